@@ -1,0 +1,49 @@
+"""Live tracked ultrasound to a 3-D bone volume. The public API is imported on first use."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# Git on Windows checks the links to the four folders out as text files.
+if (Path(__file__).parent / "engine").is_file():
+    __path__.append(str(Path(__file__).parents[2]))
+
+if TYPE_CHECKING:
+    from sonostream.engine.config import Config as Config
+    from sonostream.engine.errors import SonostreamError as SonostreamError
+    from sonostream.engine.events import Frame as Frame
+    from sonostream.engine.events import Pose as Pose
+    from sonostream.engine.pipeline import Pipeline as Pipeline
+    from sonostream.engine.volume.dense import Volume as Volume
+    from sonostream.stream.control import Control as Control
+    from sonostream.stream.formats.config_file import read_config as read_config
+    from sonostream.stream.formats.sequence_writer import SequenceWriter as SequenceWriter
+    from sonostream.stream.formats.sweeps import open_sweep as open_sweep
+    from sonostream.stream.formats.volumes import read_volume as read_volume
+    from sonostream.stream.formats.volumes import write_volume as write_volume
+    from sonostream.stream.sender import Sender as Sender
+    from sonostream.stream.subscriber import Subscriber as Subscriber
+
+_HOMES = {
+    "Config": "engine.config",
+    "Control": "stream.control",
+    "Frame": "engine.events",
+    "Pipeline": "engine.pipeline",
+    "Pose": "engine.events",
+    "Sender": "stream.sender",
+    "SequenceWriter": "stream.formats.sequence_writer",
+    "SonostreamError": "engine.errors",
+    "Subscriber": "stream.subscriber",
+    "Volume": "engine.volume.dense",
+    "open_sweep": "stream.formats.sweeps",
+    "read_config": "stream.formats.config_file",
+    "read_volume": "stream.formats.volumes",
+    "write_volume": "stream.formats.volumes",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sonostream' has no attribute {name!r}")
+    return getattr(import_module(f"sonostream.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Image mathematics and the per-frame pipeline. No sockets, threads or clocks."""

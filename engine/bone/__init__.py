@@ -1,0 +1,1 @@
+"""Bone probability maps, after Jain and Taylor (2004)."""

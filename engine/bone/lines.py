@@ -1,0 +1,30 @@
+"""One frame on the scan-line grid, with the quantities that several cues share."""
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone.filters import scan_lines, smooth
+
+_LEAST_CONTRAST = 40.0  # Grey levels. A nearly black frame is not stretched into echoes.
+
+
+class ScanLines:
+    """Arrays are (depth, line) float32.
+
+    echo: grey levels scaled so that the noise floor is 0 and the brightest echoes are 1.
+    denoised: the same with speckle smoothed.
+    """
+
+    def __init__(self, grey: Array, depth_mm: float, line_mm: float) -> None:
+        self.depth_mm, self.line_mm = depth_mm, line_mm
+        levels = np.sort(grey[::2, ::3], axis=None)
+        floor, peak = levels[len(levels) // 50], levels[-1 - len(levels) // 400]
+        self.echo = np.clip((grey - floor) / np.float32(max(peak - floor, _LEAST_CONTRAST)), 0, 1.25)
+        self.denoised = smooth(self.echo, 0.7, 1.0)
+        self.sum_above, self.sum_below, self.peak_below = scan_lines(self.denoised)
+        counts = np.arange(1, len(grey) + 1, dtype=np.float32)[:, None]
+        self.mean_above, self.mean_below = self.sum_above / counts, self.sum_below / counts[::-1]
+
+    def cells(self, distance_mm: float) -> int:
+        """A distance along the beam, in whole cells."""
+        return max(round(distance_mm / self.depth_mm), 1)

@@ -1,0 +1,39 @@
+"""A known bone outline in one frame: a label, or a simulator's truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+
+_STEEPEST = 6.0
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Points in order across the image, with NaN between bones. facing: the slope is under 60 degrees."""
+
+    x: Array
+    y: Array
+    facing: Array
+
+    @classmethod
+    def from_rows(cls, rows: Array, facing: Array | None = None) -> "Outline":
+        """From each column's row, or NaN. Unless told otherwise, all of it faces the probe."""
+        return cls(
+            np.arange(len(rows), dtype=float), rows.astype(float), np.isfinite(rows) if facing is None else facing
+        )
+
+    def by_column(self, columns: int) -> tuple[Array, Array]:
+        """For each whole x: the outline's y, or NaN, and whether it faces the probe there."""
+        rows, facing = np.full(columns, np.nan), np.zeros(columns, bool)
+        x0, x1, y0, y1 = self.x[:-1], self.x[1:], self.y[:-1], self.y[1:]
+        joined = np.flatnonzero(np.abs(y1 - y0) <= _STEEPEST * np.abs(x1 - x0))
+        wanted = np.arange(columns)[:, None]
+        share = (wanted - x0[joined]) / ((x1 - x0)[joined] + 1e-9)
+        y = np.where((share >= 0) & (share <= 1), y0[joined] + share * (y1 - y0)[joined], np.inf)
+        hit = np.isfinite(y).any(axis=1)
+        if hit.any():
+            rows[hit] = y[hit].min(axis=1)
+            facing[hit] = (self.facing[:-1] & self.facing[1:])[joined[y[hit].argmin(axis=1)]]
+        return rows, facing

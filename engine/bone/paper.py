@@ -1,0 +1,104 @@
+"""The three cues of Jain and Taylor (2004): intensity, profile shape and multiple reflections."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone.filters import along_depth, deeper
+from sonostream.engine.bone.lines import ScanLines
+from sonostream.engine.bone.pools import bayes_update, independent_pool, linear_pool
+from sonostream.engine.jit import kernel
+
+RISE_MM, FALL_MM = 0.5, 1.0
+PEAK_BELOW_SURFACE_MM = RISE_MM / 2  # The surface lies between the steepest rise and the peak.
+NEIGHBOUR_MM = 1.0
+_WINDOW_MM = 3.5
+_FLAT = 0.04  # A window that varies less than this matches no profile well.
+_REFLECTION_WEIGHTS = {2: 2 / 3, 3: 1 / 3}  # The third echo is the fainter one.
+
+
+class PaperMaps(NamedTuple):
+    """The panels of the paper's figure 7, from 2 to 7. Each is a probability per cell."""
+
+    denoised: Array
+    intensity: Array
+    shape_given_surface: Array
+    shape_given_none: Array
+    shape: Array
+    reflections: Array
+
+    def pooled(self) -> Array:
+        """Panel 8. `shape` already holds the intensity, as its prior."""
+        return independent_pool([self.shape, self.reflections])
+
+
+def paper_maps(lines: ScanLines) -> PaperMaps:
+    intensity = np.clip(lines.denoised * np.float32(0.9), 0.01, 0.99)
+    given_surface, given_none = shape_likelihoods(lines, intensity)
+    shape = bayes_update(intensity, given_surface, given_none)
+    orders = [reflection_cue(shape, order) for order in _REFLECTION_WEIGHTS]
+    reflections = linear_pool(orders, list(_REFLECTION_WEIGHTS.values()))
+    return PaperMaps(lines.denoised, intensity, given_surface, given_none, shape, reflections)
+
+
+def reflection_cue(probability: Array, order: int) -> Array:
+    """Equation 8, along depth: a cell may echo the one at 1/order of its depth, or be echoed beneath."""
+    depth = np.arange(len(probability)) + 0.5
+    p1, p2 = probability.take((depth / order).astype(int), axis=0), probability
+    p3 = np.zeros_like(probability)
+    echoes = (depth * order).astype(int)
+    echoes = echoes[echoes < len(probability)]
+    p3[: len(echoes)] = probability[echoes]
+    return 0.5 + 0.5 * p2 * (p3 - p1 - p1 * p3)
+
+
+def shape_likelihoods(lines: ScanLines, prior: Array) -> tuple[Array, Array]:
+    """Equation 7: P(profile | surface) and P(profile | none), summed over the neighbours' states.
+
+    The neighbours are the cells 1 mm above and below. Each of the eight states of the three cells
+    predicts a profile, and its likelihood is the squared correlation of the line with that profile.
+    """
+    shift = lines.cells(NEIGHBOUR_MM)
+    window, profiles, inverse_norms = _profiles(lines.depth_mm, shift, max(lines.cells(_WINDOW_MM), shift + 2))
+    mean = along_depth(lines.denoised, window)
+    variance = along_depth(lines.denoised * lines.denoised, window) - mean * mean
+    above, here, below = (along_depth(lines.denoised, profile).ravel() for profile in profiles)
+    neighbours = deeper(prior, -shift).ravel(), deeper(prior, shift).ravel()
+    given = _sum_over_states(above, here, below, variance.ravel(), *neighbours, inverse_norms)
+    return given[0].reshape(prior.shape), given[1].reshape(prior.shape)
+
+
+@lru_cache(maxsize=32)
+def _profiles(depth_mm: float, shift: int, radius: int) -> tuple[Array, Array, Array]:
+    """The averaging window, a zero-mean profile for each of the three cells, and 1 / |profile|² by state."""
+    offsets = np.arange(-radius, radius + 1)
+    past_peak = (offsets - np.array([[-shift], [0], [shift]])) * depth_mm - PEAK_BELOW_SURFACE_MM
+    profiles = np.exp(-0.5 * (past_peak / np.where(past_peak < 0, RISE_MM, FALL_MM)) ** 2)
+    profiles -= profiles.mean(axis=1, keepdims=True)
+    states = (np.arange(8)[:, None] >> np.arange(3)) & 1
+    norms = ((states @ profiles) ** 2).sum(axis=1) * len(offsets)
+    window = np.full(len(offsets), 1 / len(offsets), np.float32)
+    return window, profiles.astype(np.float32), (1 / np.maximum(norms, 1e-9)).astype(np.float32)
+
+
+@kernel
+def _sum_over_states(
+    above: Array, here: Array, below: Array, variance: Array, p_above: Array, p_below: Array, scale: Array
+) -> tuple[Array, Array]:
+    given_surface, given_none = np.empty_like(here), np.empty_like(here)
+    zero, one, least, flat = np.float32(0), np.float32(1), np.float32(0.02), np.float32(_FLAT**2)
+    s1, s2, s3, s4, s5, s6, s7 = scale[1], scale[2], scale[3], scale[4], scale[5], scale[6], scale[7]
+    for i in range(len(here)):
+        a, h, b = above[i], here[i], below[i]
+        k = one / (max(variance[i], zero) + flat)
+        only_a, only_h, only_b = max(a, zero) ** 2 * s1, max(h, zero) ** 2 * s2, max(b, zero) ** 2 * s4
+        a_h, a_b, h_b = max(a + h, zero) ** 2 * s3, max(a + b, zero) ** 2 * s5, max(h + b, zero) ** 2 * s6
+        all_three = max(a + h + b, zero) ** 2 * s7
+        no_surface = max(one / k - max(only_a, max(only_h, only_b)), zero)
+        pa, pb = p_above[i], p_below[i]
+        qa, qb = one - pa, one - pb
+        given_surface[i] = least + k * (qa * (qb * only_h + pb * h_b) + pa * (qb * a_h + pb * all_three))
+        given_none[i] = least + k * (qa * (qb * no_surface + pb * only_b) + pa * (qb * only_a + pb * a_b))
+    return given_surface, given_none

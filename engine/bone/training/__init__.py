@@ -1,0 +1,1 @@
+"""Fits bone models to labelled frames. Only `network.py` needs PyTorch."""

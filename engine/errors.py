@@ -1,0 +1,13 @@
+"""Errors whose message is meant for the user."""
+
+
+class SonostreamError(Exception):
+    """Bad input or a failed request. The message names the cause."""
+
+
+class UnusableFrameError(SonostreamError):
+    """One frame cannot be compounded. `reason` is the key that it is counted under."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

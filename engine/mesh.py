@@ -1,0 +1,33 @@
+"""A triangle mesh or a point cloud."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix, transform_points
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """vertices: (n, 3) RAS millimetres. faces: (m, 3) vertex numbers; a point cloud has none."""
+
+    vertices: Array
+    faces: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
+
+    @classmethod
+    def from_level(cls, voxels: Array, level: float, voxel_to_reference: Matrix) -> "Mesh":
+        """The closed surface around (z, y, x) voxels above `level`, with faces wound outwards."""
+        from skimage.measure import marching_cubes
+
+        padded = np.pad(voxels.astype(np.float32), 1, constant_values=min(float(voxels.min()), level - 1e-3))
+        corners, faces, _, _ = marching_cubes(padded, level)
+        return cls(corners[:, ::-1].astype(np.float64) - 1, faces.astype(np.int64)).moved(voxel_to_reference)
+
+    def moved(self, matrix: Matrix) -> "Mesh":
+        mirrored = np.linalg.det(matrix[:3, :3]) < 0
+        return Mesh(transform_points(matrix, self.vertices), self.faces[:, ::-1].copy() if mirrored else self.faces)
+
+    def area_normals(self) -> Array:
+        """(m, 3): each face's normal, as long as the face's area."""
+        a, b, c = self.vertices[self.faces].transpose(1, 0, 2)
+        return np.cross(b - a, c - a) / 2

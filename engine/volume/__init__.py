@@ -1,0 +1,1 @@
+"""The sparse volume that frames are compounded into."""

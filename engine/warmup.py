@@ -1,0 +1,24 @@
+"""Compiles the kernels, or loads them from the cache, before the first real frame has to wait for them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.config import Config
+from sonostream.engine.events import Frame
+from sonostream.engine.geometry.locator import Locator
+from sonostream.engine.pipeline import Pipeline
+
+
+def warm_up_steps(model: BoneModel) -> list[Callable[[], object]]:
+    """To be called in order. There are several so that a caller can show progress."""
+    pixels = np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)
+    frame = Frame(pixels, {"ImageToReference": np.diag([0.2, 0.2, 1, 1])})
+    grid, pipeline = Locator(Config()).locate(frame).grid, Pipeline(model=model)
+    return [
+        lambda: grid.sample(pixels),
+        lambda: model.map(pixels, grid),
+        lambda: pipeline.process(frame),
+        lambda: pipeline.volume.snapshot(),
+    ]
