@@ -1,0 +1,1 @@
+"""The wire, the server, its clients' API and file formats."""

@@ -1,0 +1,91 @@
+"""Asks the server for things, and tells it what to do."""
+
+import time
+from typing import Self, TypeVar
+
+import msgspec
+
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.events import Action
+from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
+from sonostream.stream import protocol
+from sonostream.stream.connection import Connection
+from sonostream.stream.protocol import Part
+from sonostream.stream.results import Update
+
+_Reply = TypeVar("_Reply", bound=protocol.Reply)
+
+
+class Control:
+    """Use it from one thread, in a `with` block. `probe` may be left out where only one has frames."""
+
+    def __init__(self, server: str | None = None, timeout_s: float = 3.0) -> None:
+        self.connection = Connection(server)
+        self._timeout_s, self._last_id = timeout_s, 0
+
+    def status(self) -> protocol.Status:
+        return self.request(protocol.GetStatus(), protocol.Status)[0]
+
+    def pause(self, probe: str | None = None) -> str:
+        """Stop compounding; frames still get maps. Like `resume` and `reset`, returns the probe's name."""
+        return self._command("pause", probe)
+
+    def resume(self, probe: str | None = None) -> str:
+        return self._command("resume", probe)
+
+    def reset(self, probe: str | None = None) -> str:
+        """Discard the probe's volume and counts."""
+        return self._command("reset", probe)
+
+    def latest(self, probe: str | None = None) -> Update:
+        """The last frame that got a map."""
+        return Update.from_wire(*self.request(protocol.GetLatest(probe=probe), protocol.ResultHeader))
+
+    def snapshot(self, channel: Channel = "bone", probe: str | None = None) -> Volume:
+        """The volume with every frame that was compounded before this call."""
+        header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
+        return assemble(batches, header.spacing_mm)
+
+    def bricks(self, request: protocol.GetBricks) -> tuple[protocol.BricksHeader, list[Bricks], list[Bricks]]:
+        """Every page of one pull: the first page's header, the bricks under the floor, and the others."""
+        first, empty, filled = None, list[Bricks](), list[Bricks]()
+        while True:
+            header, parts = self.request(request, protocol.BricksHeader)
+            if first is None or header.epoch != first.epoch:
+                first, empty, filled = header, [], []
+            positions = protocol.array_from(parts[0], (header.count, 3), "int32")
+            values = protocol.array_from(parts[1], (header.filled, BRICK, BRICK, BRICK), "float32")
+            filled.append(Bricks(positions[: header.filled], values))
+            empty.append(Bricks(positions[header.filled :], values[:0]))
+            if header.next_start is None:
+                return first, empty, filled
+            since = request.since if header.epoch == request.epoch else 0
+            request = msgspec.structs.replace(
+                request, probe=header.probe, epoch=header.epoch, since=since, start=header.next_start
+            )
+
+    def request(self, request: protocol.Request, expected: type[_Reply]) -> tuple[_Reply, list[Part]]:
+        self._last_id += 1
+        parts = protocol.encode(msgspec.structs.replace(request, id=self._last_id))
+        deadline = time.monotonic() + self._timeout_s
+        if self.connection.writable(min(self._timeout_s, 1.0)) and self.connection.try_send(parts):
+            while answer := self.connection.receive(deadline - time.monotonic()):
+                reply, arrays = answer
+                if isinstance(reply, protocol.Failure) and reply.id in (0, self._last_id):
+                    raise SonostreamError(reply.message)
+                if reply.id == self._last_id and isinstance(reply, expected):
+                    return reply, arrays
+        raise self.connection.silence()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _command(self, action: Action, probe: str | None) -> str:
+        self.status()  # A server that is still starting would otherwise act after we had reported failure.
+        return self.request(protocol.Do(action, probe=probe), protocol.Done)[0].probe

@@ -1,0 +1,37 @@
+"""Configuration files: our TOML, or a PLUS device-set XML."""
+
+import tomllib
+from pathlib import Path
+
+import msgspec
+import tomli_w
+
+from sonostream.engine.config import Config, parse_config
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats import plus_xml
+from sonostream.stream.formats.outputs import check_output, replacing
+
+MAX_BYTES = 4 << 20
+
+
+def read_config(path: str | Path) -> Config:
+    path = Path(path)
+    try:
+        if path.suffix.lower() not in (".toml", ".xml"):
+            raise SonostreamError("The name must end in .toml or .xml.")
+        if path.stat().st_size > MAX_BYTES:
+            raise SonostreamError(f"It is over {MAX_BYTES >> 20} MiB.")
+        if path.suffix.lower() == ".xml":
+            return parse_config(plus_xml.config_fields(path.read_bytes()))
+        return parse_config(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise SonostreamError(f"Cannot read the configuration {path}. Save it as UTF-8.") from error
+    except (SonostreamError, OSError, tomllib.TOMLDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SonostreamError(f"Cannot read the configuration {path}. {cause}") from error
+
+
+def write_config(path: Path, config: Config) -> None:
+    check_output(path, [".toml"])
+    with replacing(path) as draft:
+        draft.write_text(tomli_w.dumps(msgspec.to_builtins(config)), encoding="utf-8")

@@ -1,0 +1,79 @@
+"""Volume files. In memory positions are RAS; ITK, which reads and writes the files, works in LPS."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.volume.dense import Volume
+from sonostream.stream.formats.outputs import check_output, replacing
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""Its own inverse."""
+SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
+MAX_VOXELS = 1_000_000_000
+
+
+def write_volume(path: str | Path, volume: Volume) -> None:
+    path = Path(path)
+    suffix = check_output(path, SUFFIXES)
+    to_lps = LPS_TO_RAS @ volume.voxel_to_reference
+    image = sitk.GetImageFromArray(volume.voxels)
+    image.SetSpacing(volume.spacing_mm.tolist())
+    image.SetDirection((to_lps[:3, :3] / volume.spacing_mm).ravel().tolist())
+    image.SetOrigin(to_lps[:3, 3].tolist())
+    with replacing(path, suffix) as draft:
+        try:
+            sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=1)
+        except RuntimeError as error:
+            raise SonostreamError(f"Cannot write {path}: {_cause(error)}") from error
+
+
+def read_volume(path: str | Path) -> Volume:
+    """A NIfTI, NRRD or MetaImage file, or a folder that holds one DICOM series."""
+    path = Path(path)
+    if not path.exists():
+        raise SonostreamError(f"There is no file {path}.")
+    try:
+        image = _read_series(path) if path.is_dir() else _read_file(path)
+    except RuntimeError as error:
+        raise SonostreamError(f"Cannot read the volume {path}: {_cause(error)}") from error
+    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+        raise SonostreamError(f"{path} is not a 3-D volume with one value per voxel.")
+    to_lps = np.eye(4)
+    to_lps[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    to_lps[:3, 3] = image.GetOrigin()
+    return Volume(sitk.GetArrayFromImage(image), LPS_TO_RAS @ to_lps)
+
+
+def _read_file(path: Path) -> sitk.Image:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    if path.suffix.lower() in (".mha", ".mhd"):
+        reader.SetImageIO("MetaImageIO")  # ITK finds it by a lower-case suffix only.
+    reader.ReadImageInformation()
+    if np.prod(reader.GetSize(), dtype=float) > MAX_VOXELS:
+        raise SonostreamError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or resample it.")
+    return reader.Execute()
+
+
+def _read_series(folder: Path) -> sitk.Image:
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    reader = sitk.ImageSeriesReader()
+    every = [reader.GetGDCMSeriesFileNames(str(folder), uid) for uid in reader.GetGDCMSeriesIDs(str(folder))]
+    stacks = [files for files in every if len(files) > 4] or every  # Exports often hold a few scout images.
+    if len(stacks) != 1:
+        raise SonostreamError(f"{folder} holds {len(stacks)} DICOM series. Give a folder that holds one.")
+    reader.SetFileNames(stacks[0])
+    reader.SetForceOrthogonalDirection(False)  # A tilted gantry shears the stack.
+    image = reader.Execute()
+    uneven = "ITK_non_uniform_sampling_deviation"
+    if image.HasMetaDataKey(uneven) and float(image.GetMetaData(uneven)) > 0.1 * image.GetSpacing()[2]:
+        raise SonostreamError(f"The slices in {folder} are unevenly spaced. Are some missing or repeated?")
+    return image
+
+
+def _cause(error: RuntimeError) -> str:
+    """ITK's last line; the others name its own source files."""
+    return str(error).strip().splitlines()[-1].split("ERROR: ")[-1]

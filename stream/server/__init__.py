@@ -1,0 +1,1 @@
+"""The server. One thread runs it all, and so owns every volume."""

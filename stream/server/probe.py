@@ -1,0 +1,108 @@
+"""One probe's ordered events: those that wait, and the pipeline that consumes them."""
+
+import logging
+from collections import deque
+from dataclasses import dataclass, field
+
+from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.config import Config
+from sonostream.engine.events import Command, Configure, Drop, Event, Frame
+from sonostream.engine.pipeline import Pipeline, Result
+from sonostream.stream import protocol
+
+CREDIT = 8
+MAX_WAIT_S = 0.25
+MAX_WAITING_BYTES = 128 << 20
+_OVERLOAD = Drop("overload", "Frames came faster than the server could take them.")
+
+log = logging.getLogger("sonostream")
+
+
+@dataclass
+class Session:
+    """What the server remembers of one sender."""
+
+    sender: str
+    probe: str
+    route: bytes
+    received_seq: int
+    heard_at: float
+    fates: deque[protocol.Fate] = field(default_factory=lambda: deque(maxlen=1024))
+
+
+@dataclass
+class Entry:
+    """A waiting event, and who must hear what became of it: a session and its number, or a request."""
+
+    event: Event
+    arrived_at: float
+    session: Session | None = None
+    seq: int = 0
+    request: tuple[bytes, int] | None = None
+    time_s: float = 0.0
+
+
+class ProbeState:
+    def __init__(self, name: str, source: protocol.Source, config: Config, model: BoneModel, now: float) -> None:
+        self.name, self.source, self.config = name, source, config
+        self.pipeline = Pipeline(config, model)
+        self.queue: deque[Entry] = deque()
+        self.latest: tuple[Entry, Result] | None = None
+        self._frames: deque[tuple[Entry, int]] = deque()  # The waiting entries that hold pixels, and how many.
+        self._received = self._waiting = self._waiting_bytes = 0
+        self._frame_at = now
+
+    def add(self, entry: Entry) -> None:
+        self.queue.append(entry)
+        if isinstance(entry.event, Frame | Drop):
+            self._received += 1
+            self._waiting += 1
+            self._frame_at = entry.arrived_at
+        if isinstance(entry.event, Frame):
+            entry.time_s = entry.event.time_s
+            self._frames.append((entry, entry.event.pixels.nbytes))
+            self._waiting_bytes += entry.event.pixels.nbytes
+            self._shed(entry.arrived_at)
+
+    def step(self, now: float) -> tuple[Entry, Result | None]:
+        """Deal with the oldest waiting event."""
+        self._shed(now)
+        entry = self.queue.popleft()
+        if isinstance(entry.event, Frame):
+            self._release_oldest()
+        try:
+            result = self.pipeline.handle(entry.event)
+        except Exception as error:  # A fault of ours must not cost the volume.
+            log.exception("Probe %s could not process an event.", self.name)
+            is_frame = isinstance(entry.event, Frame)
+            result = self.pipeline.handle(Drop("error", f"Internal error: {error!r}")) if is_frame else None
+        if result is not None:
+            self._waiting -= 1
+            self.latest = (entry, result) if result.map else self.latest
+            if self.pipeline.skipped.get(result.fate) == 1:
+                log.warning("Probe %s skipped a frame (%s). %s", self.name, result.fate, result.message)
+        elif isinstance(entry.event, Configure) or entry.event == Command("reset"):
+            self._received, self.latest = self._waiting, None
+        return entry, result
+
+    def counts(self) -> protocol.Counts:
+        return protocol.Counts(self._received, self.pipeline.compounded, self._waiting, dict(self.pipeline.skipped))
+
+    def details(self, now: float) -> protocol.Details:
+        pipeline, idle_s = self.pipeline, round(now - self._frame_at, 3)
+        return protocol.Details(self.source, pipeline.paused, idle_s, pipeline.volume.size_bytes, pipeline.problems)
+
+    def _shed(self, now: float) -> None:
+        """Turn the oldest frames into drops, in place, so that the stream keeps its order and its count."""
+        # A replay stays within its credit, which bounds its memory, and may wait as long as it takes.
+        most = 1 if self.source == "live" else 2 * CREDIT
+        while len(self._frames) > most and (
+            self._waiting_bytes > MAX_WAITING_BYTES
+            or (self.source == "live" and now - self._frames[0][0].arrived_at > MAX_WAIT_S)
+        ):
+            self._release_oldest().event = _OVERLOAD
+
+    def _release_oldest(self) -> Entry:
+        entry, size = self._frames.popleft()
+        self._waiting_bytes -= size
+        return entry
