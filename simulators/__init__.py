@@ -1,0 +1,1 @@
+"""Stand-ins for a scanner. They speak the public protocol and know the true answer."""

@@ -1,0 +1,1 @@
+"""The bone phantom: a probe swept over a mesh, through simulated tissue."""

@@ -1,0 +1,31 @@
+"""Saves a phantom's sweep with everything needed to reconstruct and score it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from sonostream.simulators.bone.phantom import BonePhantom
+from sonostream.stream.formats.config_file import write_config
+from sonostream.stream.formats.meshes import write_mesh
+from sonostream.stream.formats.sequence_writer import SequenceWriter
+
+
+def write_phantom(path: Path, phantom: BonePhantom, advance: Callable[[], None] = lambda: None) -> list[Path]:
+    """Returns the sweep, its configuration, its labels and its bone."""
+    stem = path.stem.removesuffix(".igs")
+    config, labels, bone = (path.with_name(stem + end) for end in (".toml", ".truth.npz", ".truth.stl"))
+    rows, facing, poses = [], [], []
+    with SequenceWriter(path) as writer:
+        for index in range(len(phantom)):
+            frame, truth = phantom.frame(index)
+            writer.write(frame)
+            row, faces = truth.outline.by_column(frame.pixels.shape[1])
+            rows.append(row.astype(np.float32))
+            facing.append(faces)
+            poses.append(truth.image_to_reference)
+            advance()
+    write_config(config, phantom.config)
+    np.savez_compressed(labels, row=rows, facing=facing, image_to_ct=poses, pixel_mm=phantom.probe.pixel_mm)
+    write_mesh(bone, phantom.mesh)
+    return [path, config, labels, bone]
