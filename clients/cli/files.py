@@ -1,0 +1,108 @@
+"""The commands that work on files, with no server."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.options import (
+    ChannelOption,
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    SpacingOption,
+    SweepArgument,
+)
+from sonostream.engine.errors import SonostreamError, UnusableFrameError
+
+
+def bone(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A sweep or one picture.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .mha, .mhd or .nrrd sequence, or a .png for one frame.")
+    ],
+    config: ConfigOption = None,
+    pixel_mm: Annotated[
+        float | None, typer.Option(metavar="MM", help="The pixel size, where no calibration gives it.")
+    ] = None,
+    model: ModelOption = "default",
+    cues: Annotated[bool, typer.Option("--cues", help="Also write each cue's own map, beside the output.")] = False,
+) -> None:
+    """Make each frame's bone map: 8-bit, where 255 is certainty. Needs no poses."""
+    from dataclasses import replace
+
+    import numpy as np
+
+    from sonostream.engine.bone.maps import as_bytes
+    from sonostream.engine.geometry.locator import Locator
+    from sonostream.stream.formats.sweeps import FrameWriter, create_sweep, open_sweep
+
+    options.keep_inputs(output, source)
+    sweep = open_sweep(source)
+    locator = Locator(options.load_config(config, pixel_mm=None if pixel_mm is None else (pixel_mm, pixel_mm)))
+    with ExitStack() as stack:
+        maps = stack.enter_context(create_sweep(output, sweep))
+        cue_maps: dict[str, FrameWriter] = {}
+        bone_model, mapped, problem = terminal.warm_model(model), 0, None
+        for index, frame in enumerate(terminal.tracked(sweep, "Mapping", len(sweep))):
+            blank = replace(frame, pixels=np.zeros(frame.pixels.shape[:2], np.uint8), image_valid=False)
+            try:
+                located = locator.locate(frame)
+            except UnusableFrameError as error:
+                problem = error
+                for writer in (maps, *cue_maps.values()):
+                    writer.write(blank)
+                continue
+            result = bone_model.map(located.grey, located.grid)
+            maps.write(replace(frame, pixels=as_bytes(result.on_pixels())))
+            mapped += 1
+            for name, cells in (result.cues() | {"visibility": result.visibility} if cues else {}).items():
+                if name not in cue_maps:
+                    cue_maps[name] = stack.enter_context(create_sweep(output.with_stem(f"{output.stem}-{name}"), sweep))
+                    for _ in range(index):
+                        cue_maps[name].write(blank)
+                cue_maps[name].write(replace(frame, pixels=as_bytes(result.grid.on_pixels(cells))))
+        if problem and not mapped:
+            unknown_size = problem.reason in ("missing_transform", "invalid_pose")
+            advice = "The pixel size is unknown. Give --pixel-mm, or a --config with the ImageToProbe calibration."
+            raise SonostreamError(advice if unknown_size else str(problem))
+    terminal.note(sweep.warning)
+    terminal.note(f"{index + 1 - mapped} frames have empty maps. {problem}" if problem else "")
+    print(f"Saved {output}")
+
+
+def reconstruct(
+    sweep: SweepArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .nrrd, .nii, .nii.gz or .mha file.")],
+    config: ConfigOption = None,
+    channel: ChannelOption = "bone",
+    spacing: SpacingOption = None,
+    model: ModelOption = "default",
+    as_json: JsonOption = False,
+) -> None:
+    """Compound a recorded sweep into a volume."""
+    from sonostream.engine.pipeline import Pipeline
+    from sonostream.stream.formats import volumes
+    from sonostream.stream.formats.outputs import check_output
+    from sonostream.stream.formats.sweeps import open_sweep
+    from sonostream.stream.protocol import Counts
+
+    options.keep_inputs(output, sweep)
+    check_output(output, volumes.SUFFIXES)
+    frames = open_sweep(sweep)
+    pipeline = Pipeline(options.load_config(config, spacing_mm=spacing), terminal.warm_model(model))
+    received = 0
+    for frame in terminal.tracked(frames, "Reconstructing", len(frames)):
+        pipeline.process(frame)
+        received += 1
+    terminal.note(frames.warning)
+    fates = (pipeline.compounded, dict(pipeline.skipped), pipeline.problems)
+    terminal.require_frames(*fates)
+    volumes.write_volume(output, pipeline.volume.snapshot(channel))
+    if as_json:
+        terminal.note(terminal.describe_fates(*fates) if pipeline.skipped else "")
+        terminal.print_json(Counts(received, pipeline.compounded, 0, dict(pipeline.skipped)))
+    else:
+        print(f"{terminal.describe_fates(*fates)}\nSaved {output}")

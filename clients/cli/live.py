@@ -1,0 +1,172 @@
+"""The server, and the commands that talk to one."""
+
+import itertools
+import logging
+import math
+import signal
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.options import (
+    ChannelOption,
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    ProbeOption,
+    ServerOption,
+    SweepArgument,
+)
+from sonostream.engine.errors import SonostreamError
+
+
+def serve(
+    config: Annotated[Path | None, typer.Option(help="The configuration for senders that bring none.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 18950; 0 takes any free one.")] = None,
+    model: ModelOption = "default",
+) -> None:
+    """Run the server until Ctrl-C."""
+    from sonostream.stream.protocol import DEFAULT_PORT
+    from sonostream.stream.server.sockets import Server
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    default_config = options.load_config(config)
+    with Server(DEFAULT_PORT if port is None else port) as server:
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop_signal, lambda *_: server.stop())
+        bone_model = terminal.warm_model(model, cancelled=lambda: server.stopping)
+        if not server.stopping:
+            print(f"Ready at {server.address}", flush=True)
+        final = server.run(default_config, bone_model).status(time.monotonic())
+    for name, counts in final.probes.items():
+        terminal.note(
+            f"{name}: {terminal.describe_fates(counts.compounded, counts.skipped, final.details[name].problems)}"
+        )
+    terminal.note("Stopped.")
+
+
+def replay(
+    sweep: SweepArgument,
+    config: ConfigOption = None,
+    server: ServerOption = None,
+    speed: Annotated[str, typer.Option(metavar="X|max", help="A multiple of the recorded pace.")] = "1",
+    loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, until Ctrl-C.")] = False,
+    probe: Annotated[str, typer.Option(help="The probe whose volume the frames join.")] = "replay",
+) -> None:
+    """Play a recording to the server, as a scanner would."""
+    from sonostream.simulators.replay import paced
+    from sonostream.stream.formats.sweeps import open_sweep
+    from sonostream.stream.sender import Sender
+
+    multiple, frames = _parse_speed(speed), open_sweep(sweep)
+    with Sender(options.load_config(config) if config else None, server, probe, "replay") as sender:
+        if sender.already_compounded:
+            terminal.note(
+                f"Adding to the {sender.already_compounded} frames in {probe}'s volume. `sonostream reset` clears it."
+            )
+        with terminal.progress_bar("Replaying", None if loop else len(frames)) as advance:
+            for _ in itertools.count() if loop else range(1):
+                for frame in paced(frames, multiple):
+                    sender.send(frame)
+                    advance()
+                sender.flush()
+                skipped = {fate: count for fate, count in sender.fates.items() if fate != "compounded"}
+                terminal.require_frames(sender.fates["compounded"], skipped, sender.problems)
+    terminal.note(frames.warning)
+    if sender.server_restarts:
+        raise SonostreamError("The server restarted during the replay, so its volume lacks the earlier frames.")
+    print(terminal.describe_fates(sender.fates["compounded"], skipped, sender.problems))
+
+
+def _parse_speed(text: str) -> float | None:
+    if text.lower() == "max":
+        return None
+    try:
+        multiple = float(text.lower().removesuffix("x"))
+    except ValueError:
+        multiple = math.nan
+    if not multiple >= 0.001:
+        raise SonostreamError(f"--speed is {text}; give a number from 0.001 up, such as 2, or max.")
+    return multiple
+
+
+def monitor(
+    server: ServerOption = None,
+    probe: ProbeOption = None,
+    screenshot: Annotated[
+        Path | None, typer.Option(metavar="F.png", help="Save one picture and exit. Needs no display.")
+    ] = None,
+) -> None:
+    """Watch the frames, their maps and the growing volume."""
+    from sonostream.clients.monitor import launch
+
+    if screenshot:
+        launch.save_screenshot(server, probe, screenshot)
+    elif problem := launch.display_problem():
+        raise SonostreamError(problem)
+    else:
+        launch.show(server, probe)
+
+
+def status(server: ServerOption = None, as_json: JsonOption = False) -> None:
+    """Show what became of every frame."""
+    from sonostream.stream.control import Control
+
+    with Control(server) as control:
+        state = control.status()
+    if as_json:
+        terminal.print_json({key: getattr(state, key) for key in ("probes", "details", "rejected_messages")})
+        return
+    for name, counts in state.probes.items():
+        details = state.details[name]
+        mode = details.source + ", paused" * details.paused
+        print(f"{name} ({mode}): {counts.received} received, {counts.waiting} waiting, ", end="")
+        print(terminal.describe_fates(counts.compounded, counts.skipped, details.problems))
+    if not state.probes:
+        print("The server is ready. No probe has connected.")
+    if state.rejected_messages:
+        print(f"{state.rejected_messages} malformed messages were rejected.")
+
+
+def save(
+    output: Annotated[Path, typer.Argument(metavar="VOLUME", help="A .nrrd, .nii, .nii.gz or .mha file.")],
+    server: ServerOption = None,
+    channel: ChannelOption = "bone",
+    probe: ProbeOption = None,
+) -> None:
+    """Save the live volume."""
+    from sonostream.stream.control import Control
+    from sonostream.stream.formats import volumes
+    from sonostream.stream.formats.outputs import check_output
+
+    check_output(output, volumes.SUFFIXES)
+    with Control(server) as control:
+        volumes.write_volume(output, control.snapshot(channel, probe))
+    print(f"Saved {output}")
+
+
+def pause(server: ServerOption = None, probe: ProbeOption = None) -> None:
+    """Stop compounding. Frames still get their maps."""
+    from sonostream.stream.control import Control
+
+    with Control(server) as control:
+        print(f"Paused {control.pause(probe)}.")
+
+
+def resume(server: ServerOption = None, probe: ProbeOption = None) -> None:
+    """Compound again after a pause."""
+    from sonostream.stream.control import Control
+
+    with Control(server) as control:
+        print(f"Resumed {control.resume(probe)}.")
+
+
+def reset(server: ServerOption = None, probe: ProbeOption = None) -> None:
+    """Discard a probe's volume and counts."""
+    from sonostream.stream.control import Control
+
+    with Control(server) as control:
+        print(f"Reset {control.reset(probe)}.")

@@ -1,0 +1,45 @@
+"""The `sonostream` command. Only this layer prints errors and exits."""
+
+import os
+import sys
+
+import typer
+
+from sonostream.clients.cli import demo, files, live, simulate
+from sonostream.engine.errors import SonostreamError
+
+app = typer.Typer(
+    help="Live tracked ultrasound to a 3-D bone volume. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    live.serve,
+    live.replay,
+    live.monitor,
+    live.status,
+    live.save,
+    live.pause,
+    live.resume,
+    live.reset,
+    files.bone,
+    files.reconstruct,
+    simulate.simulate,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # A frame's matrices are too small to gain from BLAS threads, which would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="sonostream")
+    except SonostreamError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+    except MemoryError:
+        sys.exit("Error: There is not enough memory for this job.")

@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from sonostream.engine.errors import SonostreamError
+
+if TYPE_CHECKING:
+    from sonostream.engine.config import Config
+
+SweepArgument = Annotated[Path, typer.Argument(metavar="SWEEP", help="A PLUS sequence: .mha, .mhd or .nrrd.")]
+ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML configuration or a PLUS device-set XML.")]
+ServerOption = Annotated[str | None, typer.Option("--server", metavar="HOST:PORT", help="By default, this machine's.")]
+ProbeOption = Annotated[str | None, typer.Option("--probe", help="The probe's name, where there are several.")]
+ModelOption = Annotated[str, typer.Option("--model", help="default, classic, paper or FILE.onnx.")]
+ChannelOption = Annotated[
+    Literal["bone", "intensity", "coverage"], typer.Option("--channel", help="What each voxel holds.")
+]
+SpacingOption = Annotated[
+    float | None, typer.Option("--spacing", metavar="MM", help="The voxel size, in place of the configuration's.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def load_config(path: Path | None, **overrides: Any) -> "Config":
+    """The file's configuration, or the default one, with each override that is not None."""
+    import msgspec
+
+    from sonostream.engine.config import Config, parse_config
+    from sonostream.stream.formats.config_file import read_config
+
+    fields = msgspec.to_builtins(read_config(path) if path else Config())
+    return parse_config(fields | {key: value for key, value in overrides.items() if value is not None})
+
+
+def keep_inputs(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise SonostreamError(f"{output} is an input. Give the output another name.")

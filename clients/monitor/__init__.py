@@ -1,0 +1,1 @@
+"""The pyqtgraph monitor: a light client that loads no kernels."""
