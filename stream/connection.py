@@ -36,7 +36,7 @@ class Connection:
         self.socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.set(zmq.IMMEDIATE, 1)  # Queue nothing for a server that is not there.
         self.socket.set(zmq.SNDHWM, 64)
-        self.socket.linger = 200
+        self.socket.set(zmq.LINGER, 200)
         try:
             self.socket.connect(f"tcp://{self.address}")
         except zmq.ZMQError as error:

@@ -27,7 +27,7 @@ class Subscriber:
         self._control = Control(server, timeout_s=1.0)
         self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.SUB)
         self._socket.set(zmq.RCVHWM, 16)
-        self._socket.linger = 0
+        self._socket.set(zmq.LINGER, 0)
         self._socket.subscribe(("frame/" if frames else "result/") + (f"{probe}/" if probe else ""))
         self._socket.subscribe("status")
         self._endpoint = ""

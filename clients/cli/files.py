@@ -12,6 +12,7 @@ from sonostream.clients.cli.options import (
     ConfigOption,
     JsonOption,
     ModelOption,
+    PixelOption,
     SpacingOption,
     SweepArgument,
 )
@@ -24,9 +25,7 @@ def bone(
         Path, typer.Option("--output", "-o", help="A .mha, .mhd or .nrrd sequence, or a .png for one frame.")
     ],
     config: ConfigOption = None,
-    pixel_mm: Annotated[
-        float | None, typer.Option(metavar="MM", help="The pixel size, where no calibration gives it.")
-    ] = None,
+    pixel_mm: PixelOption = None,
     model: ModelOption = "default",
     cues: Annotated[bool, typer.Option("--cues", help="Also write each cue's own map, beside the output.")] = False,
 ) -> None:
@@ -41,7 +40,7 @@ def bone(
 
     options.keep_inputs(output, source)
     sweep = open_sweep(source)
-    locator = Locator(options.load_config(config, pixel_mm=None if pixel_mm is None else (pixel_mm, pixel_mm)))
+    locator = Locator(options.load_config(config, pixel_mm))
     with ExitStack() as stack:
         maps = stack.enter_context(create_sweep(output, sweep))
         cue_maps: dict[str, FrameWriter] = {}

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import demo, files, live, simulate
+from sonostream.clients.cli import demo, files, live, simulate, train
 from sonostream.engine.errors import SonostreamError
 
 app = typer.Typer(
@@ -30,6 +30,9 @@ for command in (
     simulate.simulate,
 ):
     app.command()(command)
+training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
+training.command("bone")(train.bone)
+app.add_typer(training, name="train")
 
 
 def main() -> None:

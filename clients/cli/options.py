@@ -21,10 +21,13 @@ ChannelOption = Annotated[
 SpacingOption = Annotated[
     float | None, typer.Option("--spacing", metavar="MM", help="The voxel size, in place of the configuration's.")
 ]
+PixelOption = Annotated[
+    float | None, typer.Option("--pixel-mm", metavar="MM", help="The pixel size, where no calibration gives it.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
-def load_config(path: Path | None, **overrides: Any) -> "Config":
+def load_config(path: Path | None, pixel_mm: float | None = None, **overrides: Any) -> "Config":
     """The file's configuration, or the default one, with each override that is not None."""
     import msgspec
 
@@ -32,6 +35,7 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
     from sonostream.stream.formats.config_file import read_config
 
     fields = msgspec.to_builtins(read_config(path) if path else Config())
+    overrides["pixel_mm"] = None if pixel_mm is None else (pixel_mm, pixel_mm)
     return parse_config(fields | {key: value for key, value in overrides.items() if value is not None})
 
 

@@ -71,3 +71,7 @@ def describe_fates(compounded: int, skipped: Mapping[str, int], problems: Mappin
 def require_frames(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str]) -> None:
     if not compounded and set(skipped) != {"paused"}:
         raise SonostreamError(describe_fates(compounded, skipped, problems))
+
+
+def describe_fields(fields: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in fields.items())

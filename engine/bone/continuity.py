@@ -16,12 +16,14 @@ from sonostream.engine.jit import kernel
 BAND_MM = 0.75  # A map gives the probability of lying within this distance of the surface.
 _TYPICAL_SLOPE = 0.8
 _END = 0.02  # The chance that a surface ends at a line, and that one starts.
-_LEAN = 1.0  # Log-odds. The chain's steps cost about this much, so even odds stay even.
 
 
-def near_surface(lines: ScanLines, evidence: Array) -> Array:
-    """Each cell's probability of lying within `BAND_MM` of its line's one surface."""
-    odds = np.exp(np.clip(evidence.T + np.float32(_LEAN), -12, 8), order="C")
+def near_surface(lines: ScanLines, evidence: Array, lean: float) -> Array:
+    """Each cell's probability of lying within `BAND_MM` of its line's one surface.
+
+    lean: log-odds added to every cell. They pay for the chain's steps, which would otherwise favour no bone.
+    """
+    odds = np.exp(np.clip(evidence.T + np.float32(lean), -12, 8), order="C")
     steps, band = _taps(lines.depth_mm, lines.line_mm)
     return along_depth(np.ascontiguousarray(_posterior(odds, steps).T), band)
 

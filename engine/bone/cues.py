@@ -6,9 +6,10 @@ A cue's evidence, a log-likelihood ratio, is the weighted sum of its terms.
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import across_lines, along_depth, deeper, gaussian, smooth
+from sonostream.engine.bone.filters import across_lines, along_depth, gaussian, smooth
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.paper import paper_maps
+from sonostream.engine.jit import kernel
 
 Terms = dict[str, list[Array]]
 
@@ -23,37 +24,22 @@ def classic_terms(lines: ScanLines) -> Terms:
         "intensity": [paper.intensity, np.sqrt(paper.intensity)],
         "shape": [paper.shape_given_surface, paper.shape_given_none, ridge],
         "reflections": [paper.reflections - 0.5],
-        "shadow": shadow_terms(lines),
+        "shadow": list(shadow_terms(lines)),
         "incidence": incidence_terms(lines, ridge),
     }
 
 
-def shadow_terms(lines: ScanLines) -> list[Array]:
+def shadow_terms(lines: ScanLines) -> Array:
     """Bone is the last strong echo on its line: dark lies beneath it, and lit tissue above."""
-    gap, span = lines.cells(2.0), lines.cells(5.0)
-    start = deeper(lines.sum_below, gap)
-    just_below = (start - deeper(start, span)) / np.float32(span)
-    end = deeper(lines.sum_above, -gap)
-    just_above = (end - deeper(end, -span)) / np.float32(span)
-    # Near either end of a line there is too little of it to tell.
-    depth_mm = np.arange(len(start), dtype=np.float32)[:, None] * np.float32(lines.depth_mm)
-    blind = np.maximum(1 - np.minimum(depth_mm, depth_mm[::-1]) / np.float32(_SKIN_MM), 0)
-    return [
-        just_below,
-        np.sqrt(np.abs(just_above)),
-        np.sqrt(deeper(lines.mean_below, gap)),
-        deeper(lines.peak_below, gap),
-        lines.peak_below - lines.denoised,
-        deeper(lines.denoised, gap),
-        np.broadcast_to(blind, start.shape),
-    ]
+    sums = lines.sum_below, lines.sum_above, lines.mean_below, lines.peak_below
+    return _shadow(lines.denoised, *sums, lines.cells(2.0), lines.cells(5.0), lines.cells(_SKIN_MM))
 
 
 def incidence_terms(lines: ScanLines, ridge: Array) -> list[Array]:
     """Bone echoes most when it faces the beam, so the same brightness says more on a slope."""
     down = along_depth(lines.denoised, _SLOPE / np.float32(lines.depth_mm))
     across = across_lines(lines.denoised, _SLOPE / np.float32(lines.line_mm))
-    facing, sideways = smooth(down * down, 1.5, 1.0), smooth(across * across, 1.5, 1.0)
+    facing, sideways = smooth(down * down, 1.0, 0.6), smooth(across * across, 1.0, 0.6)
     energy = facing + sideways + np.float32(1e-4)
     sine_squared = sideways / energy
     return [sine_squared, sine_squared * lines.denoised, sine_squared * ridge, np.sqrt(energy)]
@@ -61,6 +47,52 @@ def incidence_terms(lines: ScanLines, ridge: Array) -> list[Array]:
 
 def visibility(lines: ScanLines, probability: Array) -> Array:
     """How far each cell's map can be believed: 0 beneath bone, and where no echo returns from deeper."""
-    lit = np.clip((lines.peak_below - np.float32(0.08)) * np.float32(8), 0, 1)
-    covered = deeper(np.maximum.accumulate(probability, axis=0), -lines.cells(3.0))
-    return np.maximum(lit * np.clip(np.float32(1.75) - np.float32(2.5) * covered, 0, 1), probability)
+    return _visibility(lines.peak_below, probability, lines.cells(3.0))
+
+
+@kernel
+def _shadow(
+    echo: Array, below: Array, above: Array, mean_below: Array, peak_below: Array, gap: int, span: int, skin: int
+) -> Array:
+    depths, lines = echo.shape
+    terms, per_cell = np.empty((7, depths, lines), np.float32), np.float32(1 / span)
+    for depth in range(depths):
+        under, over = min(depth + gap, depths - 1), max(depth - gap, 0)
+        far_under, far_over = min(under + span, depths - 1), max(over - span, 0)
+        # Near either end of a line there is too little of it to tell.
+        blind = np.float32(max(1 - min(depth, depths - 1 - depth) / skin, 0))
+        for i in range(lines):
+            terms[0, depth, i] = (below[under, i] - below[far_under, i]) * per_cell
+        for i in range(lines):
+            terms[1, depth, i] = np.sqrt(abs(above[over, i] - above[far_over, i]) * per_cell)
+        for i in range(lines):
+            terms[2, depth, i] = np.sqrt(mean_below[under, i])
+        for i in range(lines):
+            terms[3, depth, i] = peak_below[under, i]
+        for i in range(lines):
+            terms[4, depth, i] = peak_below[depth, i] - echo[depth, i]
+        for i in range(lines):
+            terms[5, depth, i] = echo[under, i]
+        terms[6, depth] = blind
+    return terms
+
+
+@kernel
+def _visibility(peak_below: Array, probability: Array, margin: int) -> Array:
+    depths, lines = probability.shape
+    result, covered = np.empty_like(probability), np.zeros(lines, np.float32)
+    zero, one = np.float32(0), np.float32(1)
+    for depth in range(depths):
+        overhead, peak, here, out = (
+            probability[max(depth - margin, 0)],
+            peak_below[depth],
+            probability[depth],
+            result[depth],
+        )
+        for i in range(lines):
+            covered[i] = max(covered[i], overhead[i])
+        for i in range(lines):
+            lit = min(max((peak[i] - np.float32(0.08)) * np.float32(8), zero), one)
+            uncovered = min(max(np.float32(1.75) - np.float32(2.5) * covered[i], zero), one)
+            out[i] = max(lit * uncovered, min(np.float32(2.5) * here[i] - np.float32(0.25), one))
+    return result

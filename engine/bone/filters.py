@@ -34,13 +34,18 @@ def deeper(cells: Array, shift: int) -> Array:
 def along_depth(cells: Array, taps: Array) -> Array:
     """Correlate each line with an odd number of taps."""
     depths, lines = cells.shape
-    result = np.zeros_like(cells)
+    result, padded = np.zeros_like(cells), np.zeros(len(taps) + 2, np.float32)
+    for k in range(len(taps)):
+        padded[k] = taps[k]
     for depth in range(depths):
         out = result[depth]
-        for k in range(len(taps)):
-            source, tap = cells[min(max(depth + k - len(taps) // 2, 0), depths - 1)], taps[k]
+        for k in range(0, len(taps), 3):  # Three at a time, since storing each sum costs more than making it.
+            first = depth + k - len(taps) // 2
+            a, tap_a = cells[min(max(first, 0), depths - 1)], padded[k]
+            b, tap_b = cells[min(max(first + 1, 0), depths - 1)], padded[k + 1]
+            c, tap_c = cells[min(max(first + 2, 0), depths - 1)], padded[k + 2]
             for line in range(lines):
-                out[line] += tap * source[line]
+                out[line] += tap_a * a[line] + tap_b * b[line] + tap_c * c[line]
     return result
 
 
@@ -62,6 +67,14 @@ def across_lines(cells: Array, taps: Array) -> Array:
             for line in range(lines):
                 out[line] += tap * shifted[line]
     return result
+
+
+@kernel
+def add_scaled(total: Array, cells: Array, weight: float) -> None:
+    """`total += weight * cells`, without the temporary array."""
+    flat, source, factor = total.ravel(), cells.ravel(), np.float32(weight)
+    for i in range(len(flat)):
+        flat[i] += factor * source[i]
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.continuity import near_surface
 from sonostream.engine.bone.cues import Terms, classic_terms, visibility
+from sonostream.engine.bone.filters import add_scaled
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.maps import BoneMap
 from sonostream.engine.bone.network import Network
@@ -27,29 +28,31 @@ class Pool(msgspec.Struct, frozen=True):
     """Fitted weights. The local cues are pooled first, since the continuity cue works on their result.
 
     weights: for each cue, one weight per term.
-    typical: each cue's mean evidence, which is taken out when its own map is shown.
+    offsets: the evidence at which each cue's own map shows one half.
+    lean: see `near_surface`.
     final: the weights of the local log-odds and of the continuity cue's, and a constant.
     """
 
     prior: float
     weights: dict[str, list[float]]
-    typical: dict[str, float]
+    offsets: dict[str, float]
+    lean: float
     final: tuple[float, float, float]
 
-    def evidence(self, terms: Terms) -> dict[str, Array]:
-        evidence = {}
-        for cue, weights in self.weights.items():
-            evidence[cue] = terms[cue][0] * np.float32(weights[0])
-            for weight, term in zip(weights[1:], terms[cue][1:], strict=True):
-                evidence[cue] += term * np.float32(weight)
-        return evidence
+    def evidence(self, terms: Terms) -> Array:
+        """The sum of these cues' log-likelihood ratios."""
+        total = np.zeros_like(next(iter(terms.values()))[0])
+        for cue, own in terms.items():
+            for weight, term in zip(self.weights.get(cue, ()), own, strict=False):
+                add_scaled(total, term, weight)
+        return total
 
-    def local(self, evidence: dict[str, Array]) -> Array:
-        return np.asarray(sum(evidence.values(), np.float32(self.prior)))
+    def local(self, terms: Terms) -> Array:
+        return self.evidence(terms) + np.float32(self.prior)
 
 
 # For a network that brings no weights: believe it, and let continuity count as much.
-_NETWORK_ALONE = Pool(0.0, {"learned": [1.0]}, {"learned": 0.0}, (0.5, 0.5, 0.0))
+_NETWORK_ALONE = Pool(0.0, {"learned": [1.0]}, {"learned": 0.0}, 2.0, (0.5, 0.5, 0.0))
 
 
 def cue_terms(lines: ScanLines, network: Network | None) -> Terms:
@@ -75,34 +78,34 @@ class BoneModel:
         return pooled if prior is None else probability_of(log_odds(pooled) + prior), maps._asdict
 
     def _pooled(self, pool: Pool, lines: ScanLines, prior: Array | None) -> tuple[Array, Cues]:
-        evidence = pool.evidence(cue_terms(lines, self._network))
-        if prior is not None:
-            evidence["ct"] = prior
-        local = pool.local(evidence)
-        continuity = near_surface(lines, local)
+        terms = cue_terms(lines, self._network)
+        local = pool.local(terms) if prior is None else pool.local(terms) + prior
+        continuity = near_surface(lines, local, pool.lean)
         local_weight, continuity_weight, constant = pool.final
         probability = probability_of(local_weight * local + continuity_weight * log_odds(continuity) + constant)
 
         def cues() -> dict[str, Array]:
-            own = {cue: probability_of(e - pool.typical.get(cue, 0.0)) for cue, e in evidence.items()}
+            own = {
+                cue: probability_of(pool.evidence({cue: terms[cue]}) - pool.offsets[cue])
+                for cue in terms
+                if cue in pool.offsets
+            }
             return {"denoised": lines.denoised, **own, "continuity": continuity}
 
         return probability, cues
 
 
 def load_model(name: str | Path = "default") -> BoneModel:
-    """`default`, `classic`, `paper`, or the path of an ONNX file."""
+    """`default`, `classic`, `paper`, or the path of a model that `sonostream train bone` or a user made."""
     if name == "paper":
         return BoneModel()
-    if name == "classic":
-        return BoneModel(msgspec.json.decode((SHIPPED / "classic.json").read_bytes(), type=Pool))
-    path = SHIPPED / "bone.onnx" if name == "default" else Path(name)
+    path = {"default": SHIPPED / "bone.onnx", "classic": SHIPPED / "classic.json"}.get(str(name), Path(name))
     if not path.is_file():
         raise SonostreamError(f"There is no model {name}. Use default, classic, paper or an .onnx file.")
-    network = Network(path.read_bytes(), str(path))
-    if POOL_KEY not in network.metadata:
-        return BoneModel(_NETWORK_ALONE, network)
+    network = None if path.suffix.lower() == ".json" else Network(path.read_bytes(), str(path))
+    stored = network.metadata.get(POOL_KEY) if network else path.read_bytes()
     try:
-        return BoneModel(msgspec.json.decode(network.metadata[POOL_KEY], type=Pool), network)
+        pool = _NETWORK_ALONE if stored is None else msgspec.json.decode(stored, type=Pool)
     except msgspec.DecodeError as error:
         raise SonostreamError(f"The pool weights in {path} are damaged: {error}") from error
+    return BoneModel(pool, network)

@@ -43,15 +43,18 @@ def paper_maps(lines: ScanLines) -> PaperMaps:
     return PaperMaps(lines.denoised, intensity, given_surface, given_none, shape, reflections)
 
 
+@kernel
 def reflection_cue(probability: Array, order: int) -> Array:
     """Equation 8, along depth: a cell may echo the one at 1/order of its depth, or be echoed beneath."""
-    depth = np.arange(len(probability)) + 0.5
-    p1, p2 = probability.take((depth / order).astype(int), axis=0), probability
-    p3 = np.zeros_like(probability)
-    echoes = (depth * order).astype(int)
-    echoes = echoes[echoes < len(probability)]
-    p3[: len(echoes)] = probability[echoes]
-    return 0.5 + 0.5 * p2 * (p3 - p1 - p1 * p3)
+    depths, lines = probability.shape
+    result, outside, half = np.empty_like(probability), np.zeros(lines, np.float32), np.float32(0.5)
+    for depth in range(depths):
+        echo = int((depth + 0.5) * order)
+        p1, p2, out = probability[int((depth + 0.5) / order)], probability[depth], result[depth]
+        p3 = probability[echo] if echo < depths else outside
+        for i in range(lines):
+            out[i] = half + half * p2[i] * (p3[i] - p1[i] - p1[i] * p3[i])
+    return result
 
 
 def shape_likelihoods(lines: ScanLines, prior: Array) -> tuple[Array, Array]:
@@ -84,6 +87,12 @@ def _profiles(depth_mm: float, shift: int, radius: int) -> tuple[Array, Array, A
 
 
 @kernel
+def _fit(correlation: np.float32) -> np.float32:
+    positive = max(correlation, np.float32(0))
+    return positive * positive
+
+
+@kernel
 def _sum_over_states(
     above: Array, here: Array, below: Array, variance: Array, p_above: Array, p_below: Array, scale: Array
 ) -> tuple[Array, Array]:
@@ -93,9 +102,9 @@ def _sum_over_states(
     for i in range(len(here)):
         a, h, b = above[i], here[i], below[i]
         k = one / (max(variance[i], zero) + flat)
-        only_a, only_h, only_b = max(a, zero) ** 2 * s1, max(h, zero) ** 2 * s2, max(b, zero) ** 2 * s4
-        a_h, a_b, h_b = max(a + h, zero) ** 2 * s3, max(a + b, zero) ** 2 * s5, max(h + b, zero) ** 2 * s6
-        all_three = max(a + h + b, zero) ** 2 * s7
+        only_a, only_h, only_b = _fit(a) * s1, _fit(h) * s2, _fit(b) * s4
+        a_h, a_b, h_b = _fit(a + h) * s3, _fit(a + b) * s5, _fit(h + b) * s6
+        all_three = _fit(a + h + b) * s7
         no_surface = max(one / k - max(only_a, max(only_h, only_b)), zero)
         pa, pb = p_above[i], p_below[i]
         qa, qb = one - pa, one - pb

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sonostream.engine.arrays import Array
+from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.geometry.region import Region
 from sonostream.engine.geometry.resampling import Raster, Sampler
 
@@ -52,6 +52,18 @@ class ScanGrid:
         """Cell values on `raster`, zero outside the region."""
         sampler, inside = self._to_raster
         return sampler(cells) * inside
+
+    def flattened(self, cells: Array) -> Array:
+        """Cell values on a rectangular lattice, which `flat_to_image` places. A linear probe's cells are one."""
+        return self.on_raster(cells) if self.region.fan else cells
+
+    @cached_property
+    def flat_to_image(self) -> Matrix:
+        if self.region.fan:
+            return self.raster.to_image
+        matrix = np.diag([self.x_px[0, 1] - self.x_px[0, 0], self.y_px[1, 0] - self.y_px[0, 0], 1.0, 1.0])
+        matrix[:2, 3] = self.x_px[0, 0], self.y_px[0, 0]
+        return matrix
 
     def on_pixels(self, cells: Array) -> Array:
         """Cell values on the frame's own pixels, zero outside the region."""

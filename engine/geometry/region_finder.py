@@ -61,6 +61,13 @@ class RegionFinder:
             return Region(self._clip)
         body = np.append(False, areas >= 0.2 * areas.max())[labels]
         fan = None if self._linear else _find_fan(body, self._aspect)
+        if not (fan or self._linear):
+            # Dark speckle and lost contact leave holes in a fan's sides. Close them, and try again.
+            closed = ndimage.minimum_filter(ndimage.maximum_filter(lit, 5), 5)
+            labels, _ = ndimage.label(ndimage.maximum_filter(ndimage.minimum_filter(closed, 5), 5))
+            mended = labels == np.bincount(labels[body]).argmax()
+            if fan := _find_fan(mended, self._aspect):
+                body = mended
         x0, y0, x1, y1 = _find_box(body, curved_top=fan is not None)
         # An edge lies somewhere between two samples, so keep to the lit one.
         box = (
@@ -106,8 +113,13 @@ def _find_fan(body: Array, aspect: float) -> Fan | None:
     """The fan whose sides are the body's two straight, mirrored edges, if it has them."""
     rows, columns = np.nonzero(body & ~ndimage.binary_erosion(body))
     outline = np.column_stack([columns / aspect, rows])
-    sides = _straight_sides(outline, shortest=0.12 * np.ptp(rows))
-    pairs = [(a, b) for a in sides for b in sides if a[0] < 0 < b[0] and abs(a[0] + b[0]) < 5]
+    sides = _straight_sides(outline, shortest=0.06 * np.ptp(rows))
+    pairs = [
+        (a, b)
+        for a in sides
+        for b in sides
+        if a[0] < 0 < b[0] and abs(a[0] + b[0]) < 5 and a[2] + b[2] > 0.25 * np.ptp(rows)
+    ]
     if not pairs:
         return None
     (first, first_point, _), (last, last_point, _) = max(pairs, key=lambda pair: pair[0][2] + pair[1][2])
@@ -122,9 +134,9 @@ def _find_fan(body: Array, aspect: float) -> Fan | None:
     np.maximum.at(farthest, sector, radii)
     near, far = float(radii.min()), float(radii.max())
     # Skin that bulges under a linear probe has sloping sides too, but its top is no arc about their apex.
-    arc_top = np.mean(nearest < near + 0.04 * far) > 0.6
+    arc_top = np.mean(nearest < 1.25 * near) > 0.6 and np.mean(nearest < near + 0.04 * far) > 0.6 and near > 0.05 * far
     flat_top = last < 35 and np.ptp(outline[rows <= rows.min() + 1, 0]) > 1.5 * near * np.tan(np.radians(last))
-    if not (arc_top or flat_top or near < 0.12 * far):
+    if not (arc_top or flat_top or (near < 0.12 * far and last < 60)):
         return None
     if np.mean(farthest > far - 2) < 0.3:
         far = max(far, len(body) - apex[1])

@@ -6,19 +6,21 @@ so growing costs no copy.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.volume.dense import BRICK
+from sonostream.engine.volume.key_index import KeyIndex
 
 GREY_LAYER = 255  # Lower layers are beam directions.
 LAYER_BITS, AXIS_BITS = 8, 18
 AXIS_OFFSET = 1 << (AXIS_BITS - 1)
 MAX_BYTES = 4 << 30
-_PAGE_SHAPE = (BRICK**3, 3)
-_PAGE_BYTES = BRICK**3 * 3 * 4
+_VOXELS = BRICK**3
+_PAGE_BYTES = _VOXELS * (4 + 4 + 1)
 _CHUNK_PAGES = 4096
 
 
@@ -28,13 +30,19 @@ def brick_positions(keys: Array) -> Array:
     return (((keys[:, None] >> shifts) & ((1 << AXIS_BITS) - 1)) - AXIS_OFFSET).astype(np.int32)
 
 
+class Chunk(NamedTuple):
+    """sums: (pages, voxels, 2) float32. confidence: (pages, voxels) uint8, where 255 is full."""
+
+    sums: Array
+    confidence: Array
+
+
 class Pages:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._most = max_bytes // _PAGE_BYTES
-        self._numbers: dict[int, int] = {}
-        self._bricks: dict[int, int] = {}
-        self._chunks: list[Array] = []
-        self.keys = np.zeros(self._most, np.int64)
+        self._pages, self._bricks = KeyIndex(self._most), KeyIndex(self._most)
+        self._chunks: list[Chunk] = []
+        self.keys = self._pages.keys
         self.brick = np.zeros(self._most, np.int32)
         """Each page's brick, numbered in the order that bricks were first reached."""
         self.beam = np.zeros((self._most, 3), np.float32)
@@ -42,11 +50,11 @@ class Pages:
         self.brick_version = np.zeros(self._most, np.int64)
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return self._pages.count
 
     @property
     def brick_count(self) -> int:
-        return len(self._bricks)
+        return self._bricks.count
 
     @property
     def size_bytes(self) -> int:
@@ -54,8 +62,7 @@ class Pages:
 
     def claim(self, keys: Array) -> Array:
         """The page number of each distinct key. New pages are all made, or none is."""
-        listed, known = keys.tolist(), self._numbers
-        numbers = np.array([known.get(key, -1) for key in listed], np.int64)
+        numbers = self._pages.find(keys)
         new = np.flatnonzero(numbers < 0)
         if not len(new):
             return numbers
@@ -65,24 +72,27 @@ class Pages:
             raise UnusableFrameError(
                 "volume_full", f"The volume has reached its {limit}. Save and reset it, or use larger voxels."
             )
-        numbers[new] = np.arange(first, end)
-        self.keys[first:end] = keys[new]
-        known.update(zip(keys[new].tolist(), range(first, end), strict=True))
-        bricks = self._bricks
-        self.brick[first:end] = [bricks.setdefault(key, len(bricks)) for key in (keys[new] >> LAYER_BITS).tolist()]
+        numbers[new] = self._pages.add(keys[new])
+        self.brick[first:end] = self._bricks.add(keys[new] >> LAYER_BITS)
         while len(self._chunks) * _CHUNK_PAGES < end:
-            self._chunks.append(np.zeros((_CHUNK_PAGES, *_PAGE_SHAPE), np.float32))
+            self._chunks.append(
+                Chunk(np.zeros((_CHUNK_PAGES, _VOXELS, 2), np.float32), np.zeros((_CHUNK_PAGES, _VOXELS), np.uint8))
+            )
         return numbers
 
-    def by_chunk(self, numbers: Array) -> Iterator[tuple[Array, Array, Array]]:
+    def by_chunk(self, numbers: Array) -> Iterator[tuple[Chunk, Array, Array]]:
         """Each chunk that holds some of these pages, which of them it holds, and their places in it."""
         chunks, places = np.divmod(numbers, _CHUNK_PAGES)
         for chunk in np.flatnonzero(np.bincount(chunks)):
             held = np.flatnonzero(chunks == chunk)
             yield self._chunks[chunk], held, places[held]
 
-    def gather(self, numbers: Array) -> Array:
-        copies = np.empty((len(numbers), *_PAGE_SHAPE), np.float32)
+    def gather(self, numbers: Array) -> tuple[Array, Array]:
+        """Copies of these pages' sums, and their confidence from 0 to 1."""
+        sums, confidence = (
+            np.empty((len(numbers), _VOXELS, 2), np.float32),
+            np.empty((len(numbers), _VOXELS), np.float32),
+        )
         for chunk, held, places in self.by_chunk(numbers):
-            copies[held] = chunk[places]
-        return copies
+            sums[held], confidence[held] = chunk.sums[places], chunk.confidence[places]
+        return sums, confidence / np.float32(255)

@@ -34,7 +34,7 @@ class Falloff:
         distance = (np.arange(_TABLE + 1) + 0.5) / _TABLE * reach_mm
         weight = np.exp(-0.5 * (distance / sigma_mm) ** 2)
         confidence = np.clip((reach_mm - distance) / (reach_mm - sure_mm), 1e-3, 1)
-        return cls(reach_mm, np.column_stack([weight * confidence, confidence]).astype(np.float32))
+        return cls(reach_mm, np.column_stack([weight * confidence, 255 * confidence]).astype(np.float32))
 
 
 class Slab:
@@ -76,7 +76,7 @@ class Slab:
         order = np.argsort(offsets[2]).astype(np.uint32)
         offsets = offsets.take(order, axis=1)
         for chunk, held, places in pages.by_chunk(numbers):
-            _accumulate(chunk, places, self._corners[held], offsets, order, self._cells, self._table)
+            _accumulate(*chunk, places, self._corners[held], offsets, order, self._cells, self._table)
 
 
 @kernel
@@ -170,16 +170,24 @@ def _first_beyond(ascending: Array, value: float) -> int:
 
 @kernel
 def _accumulate(
-    chunk: Array, places: Array, corners: Array, offsets: Array, order: Array, cells: Array, table: Array
+    sums: Array,
+    confidence: Array,
+    places: Array,
+    corners: Array,
+    offsets: Array,
+    order: Array,
+    cells: Array,
+    table: Array,
 ) -> None:
     """A brick's voxels come sorted by distance from the plane, so those in reach are one run."""
     flat, row = cells.ravel(), np.uint64(2 * cells.shape[1])
     zero, last_u, last_v = np.float32(0), np.float32(cells.shape[1] - 2), np.float32(cells.shape[0] - 2)
     width, one, two, three = np.int32(cells.shape[1]), np.uint64(1), np.uint64(2), np.uint64(3)
+    almost_one = np.float32(0.999)  # Rounds up, so that any voxel with a value has some coverage.
     index, step = np.empty(len(order), np.uint32), np.empty(len(order), np.uint32)
     right, down = np.empty(len(order), np.float32), np.empty(len(order), np.float32)
     for brick in range(len(places)):
-        page = chunk[places[brick]]
+        page, sure = sums[places[brick]], confidence[places[brick]]
         u0, v0, d0 = corners[brick, 0], corners[brick, 1], corners[brick, 2]
         first, end = _first_beyond(offsets[2], -1.0 - d0), _first_beyond(offsets[2], 1.0 - d0)
         us, vs, ds, voxels = (offsets[0, first:end], offsets[1, first:end], offsets[2, first:end], order[first:end])
@@ -198,4 +206,4 @@ def _accumulate(
             voxel, falloff = voxels[i], table[step[i], 0]
             page[voxel, 0] += falloff * value
             page[voxel, 1] += falloff * weight
-            page[voxel, 2] = max(page[voxel, 2], table[step[i], 1] * weight)
+            sure[voxel] = max(sure[voxel], np.uint8(table[step[i], 1] * weight + almost_one))

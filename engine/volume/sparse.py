@@ -67,13 +67,13 @@ class SparseVolume:
         positions = brick_positions(pages.keys[numbers[np.searchsorted(pages.brick[numbers], bricks)]])
         is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
         numbers = numbers[is_grey != (channel == "bone")]
-        sums, owners = pages.gather(numbers), np.searchsorted(bricks, pages.brick[numbers])
+        (sums, confidence), owners = pages.gather(numbers), np.searchsorted(bricks, pages.brick[numbers])
         if channel == "bone":
             beams = pages.beam[numbers] / (np.linalg.norm(pages.beam[numbers], axis=1, keepdims=True) + 1e-9)
-            values = pool_views(sums, beams, np.searchsorted(owners, np.arange(len(bricks) + 1)))
+            values = pool_views(sums, confidence, beams, np.searchsorted(owners, np.arange(len(bricks) + 1)))
         elif channel in ("intensity", "coverage"):
             values = np.zeros((len(bricks), BRICK**3), np.float32)
-            values[owners] = sums[..., 2] if channel == "coverage" else sums[..., 0] / (sums[..., 1] + 1e-30)
+            values[owners] = confidence if channel == "coverage" else sums[..., 0] / (sums[..., 1] + 1e-30)
         else:
             raise SonostreamError(f"There is no channel {channel!r}. Use bone, intensity or coverage.")
         return Bricks(positions, values.reshape(-1, BRICK, BRICK, BRICK))
@@ -101,6 +101,6 @@ class SparseVolume:
         if fan := grid.region.fan:
             x, y = np.subtract(fan.apex_px, raster.origin_px) / raster.step
             source = (x, y, 1.0)
-        values, weights = grid.on_raster(widened), grid.on_raster(bone.visibility)
-        placed = image_to_reference @ raster.to_image
+        values, weights = grid.flattened(widened), grid.flattened(bone.visibility)
+        placed = image_to_reference @ grid.flat_to_image
         return Slab(values, weights, placed, self.spacing_mm, self._bone_falloff, source)

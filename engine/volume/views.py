@@ -19,12 +19,12 @@ _ALIKE = 1 / math.radians(_ALIKE_DEG) ** 2
 
 
 @kernel
-def pool_views(pages: Array, beams: Array, starts: Array) -> Array:
-    """pages, beams: sorted by brick; brick i owns `starts[i]` to `starts[i + 1]`. Returns (bricks, voxels)."""
+def pool_views(pages: Array, confidence: Array, beams: Array, starts: Array) -> Array:
+    """Pages are sorted by brick, and brick i owns `starts[i]` to `starts[i + 1]`. Returns (bricks, voxels)."""
     result = np.zeros((len(starts) - 1, pages.shape[1]), np.float32)
     for brick in range(len(result)):
         own, beam = pages[starts[brick] : starts[brick + 1]], beams[starts[brick] : starts[brick + 1]]
-        views = len(own)
+        views, sure = len(own), confidence[starts[brick] : starts[brick + 1]]
         alike = np.empty((views, views))
         for a in range(views):
             for b in range(views):
@@ -34,7 +34,7 @@ def pool_views(pages: Array, beams: Array, starts: Array) -> Array:
             seen, highest = 0.0, 0.0
             for a in range(views):
                 if own[a, voxel, 1] > 0:
-                    seen = max(seen, own[a, voxel, 2])
+                    seen = max(seen, sure[a, voxel])
                     highest = max(highest, own[a, voxel, 0] / own[a, voxel, 1])
             if views == 1 or highest <= LEAST:
                 result[brick, voxel] = seen * min(max(highest, LEAST), MOST)
@@ -44,11 +44,11 @@ def pool_views(pages: Array, beams: Array, starts: Array) -> Array:
                 if own[a, voxel, 1] > 0:
                     votes, total, weight = 0.0, 0.0, 0.0
                     for b in range(views):
-                        votes += alike[a, b] * own[b, voxel, 2]
+                        votes += alike[a, b] * sure[b, voxel]
                         if b == a or alike[a, b] > 0.5:
                             total += own[b, voxel, 0]
                             weight += own[b, voxel, 1]
                     p = min(max(total / weight, LEAST), MOST)
-                    evidence += own[a, voxel, 2] / max(votes, seen, 1e-9) * math.log(p / (1 - p))
+                    evidence += sure[a, voxel] / max(votes, seen, 1e-9) * math.log(p / (1 - p))
             result[brick, voxel] = seen * max(1 / (1 + math.exp(-evidence)), LEAST)
     return result

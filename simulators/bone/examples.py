@@ -28,7 +28,7 @@ def random_probe(rng: np.random.Generator) -> SimulatedProbe:
     return SimulatedProbe.curvilinear(radius_mm, uniform(60, 130), half_angle_deg, (400, 560), uniform(1.6, 3.2))
 
 
-def labelled_frames(count: int, seed: int) -> Iterator[tuple[Array, ScanGrid, Outline]]:
+def simulated_frames(count: int, seed: int) -> Iterator[tuple[Array, ScanGrid, Outline]]:
     rng = np.random.default_rng(seed)
     for index in range(count):
         if index % (_FRAMES_PER_SETUP * _SETUPS_PER_SHAPE) == 0:

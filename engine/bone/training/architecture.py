@@ -15,7 +15,7 @@ from sonostream.engine.bone.network import CHANNELS
 from sonostream.engine.errors import SonostreamError
 
 Weights = dict[str, Array]
-"""`NAME.weight` as (out, in, size, size) and `NAME.bias`, for each layer."""
+"""`NAME.weight` as (out, in, depths, lines) and `NAME.bias`, for each layer."""
 
 
 class Layer(NamedTuple):
@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     name: str
     inputs: int
     outputs: int
-    size: int = 3
+    size: tuple[int, int] = (3, 3)
     stride: int = 1
     dilation: tuple[int, int] = (1, 1)
     residual: bool = False
@@ -32,11 +32,15 @@ class Layer(NamedTuple):
 
     @property
     def padding(self) -> tuple[int, int]:
-        return (self.size - 1) // 2 * self.dilation[0], (self.size - 1) // 2 * self.dilation[1]
+        return (self.size[0] - 1) // 2 * self.dilation[0], (self.size[1] - 1) // 2 * self.dilation[1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.outputs, self.inputs, *self.size)
 
 
 LAYERS = (
-    Layer("half", CHANNELS, 16, size=4, stride=2),
+    Layer("half", CHANNELS, 16, size=(4, 4), stride=2),
     Layer("quarter", 16, 32, stride=2),
     Layer("eighth", 32, 32, stride=2),
     Layer("context1", 32, 32, residual=True),
@@ -44,8 +48,8 @@ LAYERS = (
     Layer("context3", 32, 32, dilation=(5, 3), residual=True),
     Layer("context4", 32, 32, residual=True),
     Layer("coarse", 32, 16, joins="quarter"),
-    Layer("fine", 16, 16, joins="half"),
-    Layer("out", 16, 4, size=1),  # No ReLU. Its four channels are the 2 x 2 cells of the full grid.
+    Layer("fine", 16, 16, size=(3, 1), joins="half"),
+    Layer("out", 16, 4, size=(1, 1)),  # No ReLU. Its four channels are the 2 x 2 cells of the full grid.
 )
 
 
@@ -89,7 +93,7 @@ def to_onnx(weights: Weights, metadata: dict[str, str] | None = None) -> bytes:
 def read_weights(path: Path) -> Weights:
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer}
     for layer in LAYERS:
-        if np.shape(stored.get(f"{layer.name}.weight", ())) != (layer.outputs, layer.inputs, layer.size, layer.size):
+        if np.shape(stored.get(f"{layer.name}.weight", ())) != layer.shape:
             raise SonostreamError(f"{path} was not made by `sonostream train bone`, so it cannot be fine-tuned.")
     return {name: array for name, array in stored.items() if name != "double"}
 
@@ -97,8 +101,7 @@ def read_weights(path: Path) -> Weights:
 def initial_weights(seed: int) -> Weights:
     rng, weights = np.random.default_rng(seed), {}
     for layer in LAYERS:
-        spread = np.sqrt(2 / (layer.inputs * layer.size**2)) * (0.3 if layer.residual or layer.joins else 1)
-        shape = (layer.outputs, layer.inputs, layer.size, layer.size)
-        weights[f"{layer.name}.weight"] = rng.normal(0, spread, shape).astype(np.float32)
+        spread = np.sqrt(2 / np.prod(layer.shape[1:])) * (0.3 if layer.residual or layer.joins else 1)
+        weights[f"{layer.name}.weight"] = rng.normal(0, spread, layer.shape).astype(np.float32)
         weights[f"{layer.name}.bias"] = np.full(layer.outputs, -4 if layer is LAYERS[-1] else 0, np.float32)
     return weights

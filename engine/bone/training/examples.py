@@ -61,15 +61,20 @@ class Example:
 def warped(example: Example, shape: tuple[int, int], rng: np.random.Generator) -> Example:
     """Cropped, scaled, mirrored and bent onto a grid of this shape."""
     depths, lines = example.grey.shape
-    span = min(shape[1] * np.exp(rng.uniform(-0.4, 0.4)), lines - 1)
-    source = rng.uniform(0, lines - 1 - span) + np.linspace(0, span, shape[1])[:: rng.choice([-1, 1])]
+    # Shrinking, with the frame mirrored beyond its sides and top, imitates a deep curvilinear scan.
+    shrink = rng.uniform(1.3, 1.9) if example.depth_mm < 0.4 and rng.random() < 0.2 else 1.0
+    span = min(shape[1] * np.exp(rng.uniform(-0.4, 0.4)), lines - 1) * shrink
+    source = rng.random() * (lines - 1 - span) + np.linspace(0, span, shape[1])[:: rng.choice([-1, 1])]
+    source = lines - 1 - np.abs(lines - 1 - np.abs(source))
     across = np.linspace(-1, 1, shape[1])
     bend = (rng.normal(0, 5) * across + rng.normal(0, 4) * (across**2 - 0.3)) * (rng.random() < 0.7)
-    scale = min(np.exp(rng.uniform(-0.3, 0.4)), 1.1 * depths / shape[0])
+    scale = min(np.exp(rng.uniform(-0.3, 0.4)), 1.1 * depths / shape[0]) * shrink**0.7
     top = rng.uniform(0, 0.12) * depths * (rng.random() < 0.5)
+    if shrink > 1:
+        top = -rng.uniform(0.3, 0.8) * np.nanmin([*example.surface, depths / 2])
     # The bend grows with depth, so that the skin stays at the probe.
-    steps = scale + bend / shape[0] * 2
-    grey = Sampler(example.grey.shape, top + np.arange(shape[0])[:, None] * steps, source)(example.grey)
+    steps = np.maximum(scale + bend / shape[0] * 2, 0.3)
+    grey = Sampler(example.grey.shape, np.abs(top + np.arange(shape[0])[:, None] * steps), source)(example.grey)
     nearest = np.rint(source).astype(int)
     between = np.interp(source, np.arange(lines), example.surface)
     surface = (np.where(np.isnan(between), example.surface[nearest], between) - top) / steps

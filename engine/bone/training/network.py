@@ -19,7 +19,7 @@ def forward(parameters: dict[str, torch.Tensor], value: torch.Tensor) -> torch.T
     for layer in LAYERS:
         if layer.joins:
             value = functional.interpolate(value, scale_factor=2) + outputs[layer.joins]
-        weight = parameters[f"{layer.name}.weight"].reshape(layer.outputs, layer.inputs, layer.size, layer.size)
+        weight = parameters[f"{layer.name}.weight"].reshape(layer.shape)
         result = functional.conv2d(
             value, weight, parameters[f"{layer.name}.bias"], layer.stride, layer.padding, layer.dilation
         )

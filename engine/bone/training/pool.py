@@ -9,6 +9,7 @@ from sonostream.engine.bone.network import Network
 from sonostream.engine.bone.pools import log_odds, probability_of
 from sonostream.engine.bone.training.examples import Example
 
+_LEANS = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
 _FAR_SHARE = 0.08  # Of the cells far from bone, this share stands for the rest.
 
 
@@ -28,17 +29,26 @@ def fit_pool(examples: list[Example], network: Network | None, seed: int = 0) ->
     *fitted, prior = _logistic(features, target, weight)
     ends = np.cumsum([len(cue) for cue in terms.values()])[:-1]
     by_cue = {cue: part.tolist() for cue, part in zip(terms, np.split(np.array(fitted), ends), strict=True)}
-    means = np.split(np.average(features, axis=0, weights=weight) * fitted, ends)
-    typical = {cue: round(float(part.sum()), 4) for cue, part in zip(terms, means, strict=True)}
-    local = Pool(prior, by_cue, typical, (1, 0, 0))
+    # A cue's own map is even halfway between its mean on bone and its mean elsewhere.
+    on, off = (np.average(features, axis=0, weights=weight * side) for side in (target, 1 - target))
+    means = np.split((on + off) / 2 * fitted, ends)
+    offsets = {cue: round(float(part.sum()), 4) for cue, part in zip(terms, means, strict=True)}
+    pool = Pool(prior, by_cue, offsets, 0, (1, 0, 0))
 
-    rows = []
-    for example, picked in zip(examples, picks, strict=True):
-        lines = example.lines()
-        evidence = local.local(local.evidence(cue_terms(lines, network)))
-        rows.append(np.column_stack([evidence[picked], log_odds(near_surface(lines, evidence))[picked]]))
-    local_weight, continuity_weight, constant = _logistic(np.concatenate(rows), target, weight)
-    return Pool(prior, by_cue, typical, (local_weight, continuity_weight, constant))
+    lines = [example.lines() for example in examples]
+    local = [pool.local(cue_terms(own, network)) for own in lines]
+    trials = []
+    for lean in _LEANS:
+        rows = [
+            np.column_stack([evidence[picked], log_odds(near_surface(own, evidence, lean))[picked]])
+            for own, evidence, picked in zip(lines, local, picks, strict=True)
+        ]
+        features = np.concatenate(rows)
+        local_weight, continuity_weight, constant = _logistic(features, target, weight)
+        pooled = features @ [local_weight, continuity_weight] + constant
+        loss = np.average(np.logaddexp(0, pooled) - target * pooled, weights=weight)
+        trials.append((loss, lean, (local_weight, continuity_weight, constant)))
+    return Pool(prior, by_cue, offsets, *min(trials)[1:])
 
 
 def _logistic(features: Array, target: Array, weight: Array) -> list[float]:

@@ -1,0 +1,57 @@
+"""Real frames for training and scoring: a user's own, or the public sets under SONOSTREAM_DATA."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone.outline import Outline
+from sonostream.engine.config import Config
+from sonostream.engine.errors import SonostreamError, UnusableFrameError
+from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.geometry.locator import Locator
+from sonostream.stream.formats.config_file import read_config
+from sonostream.stream.formats.labels import read_labels
+from sonostream.stream.formats.sweeps import open_sweep
+
+Labelled = tuple[Array, ScanGrid, Outline | None]
+
+_PIXEL_MM = {"no-bone": 0.07, "bone-unlabelled/cadaver-legs": 0.108, "bone-unlabelled/infant-hips": 0.13}
+
+
+def data_folder() -> Path | None:
+    if not (name := os.environ.get("SONOSTREAM_DATA")):
+        return None
+    if not Path(name, "fibula").is_dir():
+        raise SonostreamError(f"SONOSTREAM_DATA is {name}, which has no folder fibula.")
+    return Path(name)
+
+
+def labelled_frames(path: Path, labels: Path | None, config: Config) -> Iterator[Labelled]:
+    """Frames that the scanner marked as invalid are left out."""
+    sweep, locator = open_sweep(path), Locator(config)
+    outlines = read_labels(labels, len(sweep)) if labels else itertools.repeat(None)
+    for frame, outline in zip(sweep, outlines, strict=False):
+        if not frame.image_valid:
+            continue
+        try:
+            located = locator.locate(frame)
+        except UnusableFrameError as error:
+            raise SonostreamError(f"Cannot use {path}. {error} Give --config or --pixel-mm.") from error
+        if outline and len(outline.x) != located.grey.shape[1]:
+            raise SonostreamError(
+                f"{labels} has {len(outline.x)} columns, but the frames have {located.grey.shape[1]}."
+            )
+        yield located.grey, located.grid, outline
+
+
+def fibula(folder: Path) -> Iterator[Labelled]:
+    home = folder / "fibula"
+    return labelled_frames(home / "sweep.igs.mha", home / "sweep.truth.npz", read_config(home / "config.xml"))
+
+
+def pictures(folder: Path, name: str) -> list[Labelled]:
+    """A set of single frames without labels."""
+    config = Config(pixel_mm=(_PIXEL_MM[name],) * 2)
+    return [next(labelled_frames(path, None, config)) for path in sorted((folder / name).glob("*.png"))]

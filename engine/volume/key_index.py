@@ -1,0 +1,39 @@
+"""Numbers 64-bit keys in the order that they are first seen. A dictionary took a twentieth of a frame's time."""
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.jit import kernel
+
+
+class KeyIndex:
+    """keys: each number's key. The caller keeps the count within `capacity`."""
+
+    def __init__(self, capacity: int) -> None:
+        self.count = 0
+        self.keys = np.zeros(capacity, np.int64)
+        self._slots = np.zeros(1 << (capacity + capacity // 8).bit_length(), np.int32)  # A number plus one, or zero.
+
+    def find(self, keys: Array) -> Array:
+        """Each key's number, or -1."""
+        return _look_up(self._slots, self.keys, self.count, keys, False)[0]
+
+    def add(self, keys: Array) -> Array:
+        """Each key's number, new ones included."""
+        numbers, self.count = _look_up(self._slots, self.keys, self.count, keys, True)
+        return numbers
+
+
+@kernel
+def _look_up(slots: Array, known: Array, count: int, keys: Array, add: bool) -> tuple[Array, int]:
+    numbers, mask = np.empty(len(keys), np.int64), len(slots) - 1
+    for i in range(len(keys)):
+        slot = (((keys[i] ^ (keys[i] >> 29)) * 0x2545F4914F6CDD1D) >> 32) & mask
+        while slots[slot] and known[slots[slot] - 1] != keys[i]:
+            slot = (slot + 1) & mask
+        if add and not slots[slot]:
+            known[count] = keys[i]
+            count += 1
+            slots[slot] = count
+        numbers[i] = slots[slot] - 1
+    return numbers, count

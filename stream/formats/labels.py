@@ -1,0 +1,38 @@
+"""Bone labels for a sweep: a sequence of masks, or each column's row in a NumPy archive."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone.outline import Outline
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.sweeps import open_sweep
+
+
+def read_labels(path: Path, frames: int) -> Iterator[Outline]:
+    """One outline for each of the sweep's frames."""
+    if path.suffix.lower() == ".npz":
+        try:
+            with np.load(path) as archive:
+                rows = np.atleast_2d(archive["row"]).astype(float)
+                facing = np.isfinite(rows) & (archive["facing"].astype(bool) if "facing" in archive else True)
+        except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise SonostreamError(f"{path} must hold `row`, and may hold `facing`, as (frames, columns).") from error
+        count, outlines = len(rows), (Outline.from_rows(row, faces) for row, faces in zip(rows, facing, strict=True))
+    else:
+        masks = open_sweep(path)
+        count, outlines = len(masks), (_from_mask(frame.pixels) for frame in masks)
+    if count != frames:
+        raise SonostreamError(f"{path} labels {count} frames, but the sweep has {frames}.")
+    return outlines
+
+
+def _from_mask(pixels: Array) -> Outline:
+    """The middle of each column's first marked run."""
+    marked = pixels > 0 if pixels.ndim == 2 else pixels[..., :3].any(axis=2)
+    first = marked.argmax(axis=0)
+    run = (marked & (np.cumsum(marked, axis=0) == np.arange(1, len(marked) + 1)[:, None] - first)).sum(axis=0)
+    return Outline.from_rows(np.where(run > 0, first + (run - 1) / 2, np.nan))
