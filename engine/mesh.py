@@ -27,6 +27,18 @@ class Mesh:
         mirrored = np.linalg.det(matrix[:3, :3]) < 0
         return Mesh(transform_points(matrix, self.vertices), self.faces[:, ::-1].copy() if mirrored else self.faces)
 
+    def sampled(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points spread over the faces by area, and the unit normal at each."""
+        normals = self.area_normals()
+        areas = np.linalg.norm(normals, axis=1)
+        chosen = np.searchsorted(np.cumsum(areas), (np.arange(count) + 0.5) / count * areas.sum())
+        points = np.einsum("nk,nkd->nd", rng.dirichlet((1, 1, 1), count), self.vertices[self.faces[chosen]])
+        return points, normals[chosen] / areas[chosen, None]
+
+    @property
+    def area_mm2(self) -> float:
+        return float(np.linalg.norm(self.area_normals(), axis=1).sum())
+
     def area_normals(self) -> Array:
         """(m, 3): each face's normal, as long as the face's area."""
         a, b, c = self.vertices[self.faces].transpose(1, 0, 2)

@@ -1,10 +1,12 @@
 """Asks the server for things, and tells it what to do."""
 
 import time
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import msgspec
+import numpy as np
 
+from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
@@ -12,6 +14,9 @@ from sonostream.stream import protocol
 from sonostream.stream.connection import Connection
 from sonostream.stream.protocol import Part
 from sonostream.stream.results import Update
+
+if TYPE_CHECKING:
+    from sonostream.engine.registration.surfaces import Surface
 
 _Reply = TypeVar("_Reply", bound=protocol.Reply)
 
@@ -46,6 +51,14 @@ class Control:
         header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
         return assemble(batches, header.spacing_mm)
 
+    def load_ct(self, surface: "Surface", start: Matrix | None = None, probe: str | None = None) -> None:
+        """Have the server register the volume to this CT, and again whenever the volume has grown.
+
+        The result appears as `status().registration`, and in every heartbeat.
+        """
+        request = protocol.LoadCt(None if start is None else np.ravel(start).tolist(), probe=probe)
+        self.request(request, protocol.Done, np.hstack([surface.points, surface.normals]).astype(np.float32))
+
     def bricks(self, request: protocol.GetBricks) -> tuple[protocol.BricksHeader, list[Bricks], list[Bricks]]:
         """Every page of one pull: the first page's header, the bricks under the floor, and the others."""
         first, empty, filled = None, list[Bricks](), list[Bricks]()
@@ -64,17 +77,17 @@ class Control:
                 request, probe=header.probe, epoch=header.epoch, since=since, start=header.next_start
             )
 
-    def request(self, request: protocol.Request, expected: type[_Reply]) -> tuple[_Reply, list[Part]]:
+    def request(self, request: protocol.Request, expected: type[_Reply], *arrays: Array) -> tuple[_Reply, list[Part]]:
         self._last_id += 1
-        parts = protocol.encode(msgspec.structs.replace(request, id=self._last_id))
+        parts = protocol.encode(msgspec.structs.replace(request, id=self._last_id), *arrays)
         deadline = time.monotonic() + self._timeout_s
         if self.connection.writable(min(self._timeout_s, 1.0)) and self.connection.try_send(parts):
             while answer := self.connection.receive(deadline - time.monotonic()):
-                reply, arrays = answer
+                reply, payload = answer
                 if isinstance(reply, protocol.Failure) and reply.id in (0, self._last_id):
                     raise SonostreamError(reply.message)
                 if reply.id == self._last_id and isinstance(reply, expected):
-                    return reply, arrays
+                    return reply, payload
         raise self.connection.silence()
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
+from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Channel
 
 VERSION = 1
@@ -109,6 +110,26 @@ class GetBricks(Request, frozen=True, tag="get_bricks"):
     floor: float = 0.0
 
 
+class LoadCt(Request, frozen=True, tag="load_ct"):
+    """Its part is the CT's surface, (n, 6) float32: points and normals."""
+
+    start: Numbers | None = None
+
+
+class GetCt(Request, frozen=True, tag="get_ct"):
+    pass
+
+
+class PostRegistration(Request, frozen=True, tag="post_registration"):
+    """From the server's own worker, which alone knows the token."""
+
+    token: str
+    epoch: str
+    version: int
+    result: Registration | None
+    problem: str
+
+
 class Reply(Message, frozen=True, kw_only=True):
     id: int = 0
 
@@ -137,7 +158,7 @@ class Failure(Reply, frozen=True, tag="error"):
 
 
 class Done(Reply, frozen=True, tag="done"):
-    probe: str
+    probe: str = ""
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -157,10 +178,25 @@ class Details(msgspec.Struct, frozen=True):
     problems: dict[str, str]
 
 
+class LiveRegistration(msgspec.Struct, frozen=True):
+    """result: None until there is one, and `problem` says why. current: it takes in every frame so far."""
+
+    probe: str | None
+    result: Registration | None
+    problem: str
+    current: bool
+
+
+class CtHeader(Reply, frozen=True, tag="ct"):
+    start: Numbers | None
+    probe: str | None
+
+
 class Status(Reply, frozen=True, tag="status"):
     probes: dict[str, Counts]
     details: dict[str, Details]
     rejected_messages: int
+    registration: LiveRegistration | None = None
 
 
 class BricksHeader(Reply, frozen=True, tag="bricks"):
@@ -188,8 +224,22 @@ class ResultHeader(Reply, frozen=True, tag="result"):
     image_to_reference: Numbers | None
 
 
-ToServer = Hello | FrameHeader | PoseHeader | Dropped | Bye | Greet | GetStatus | GetLatest | Do | GetBricks
-ToClient = Welcome | Received | Fate | Failure | Done | Status | BricksHeader | ResultHeader
+ToServer = (
+    Hello
+    | FrameHeader
+    | PoseHeader
+    | Dropped
+    | Bye
+    | Greet
+    | GetStatus
+    | GetLatest
+    | Do
+    | GetBricks
+    | LoadCt
+    | GetCt
+    | PostRegistration
+)
+ToClient = Welcome | Received | Fate | Failure | Done | Status | BricksHeader | ResultHeader | CtHeader
 
 _Message = TypeVar("_Message", bound=Message)
 

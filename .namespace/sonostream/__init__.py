@@ -14,11 +14,18 @@ if TYPE_CHECKING:
     from sonostream.engine.events import Frame as Frame
     from sonostream.engine.events import Pose as Pose
     from sonostream.engine.pipeline import Pipeline as Pipeline
+    from sonostream.engine.registration.register import register as register
+    from sonostream.engine.registration.target import Target as Target
     from sonostream.engine.volume.dense import Volume as Volume
+    from sonostream.engine.volume.ridge import ridge_surface as ridge_surface
     from sonostream.stream.control import Control as Control
     from sonostream.stream.formats.config_file import read_config as read_config
+    from sonostream.stream.formats.ct import read_ct as read_ct
+    from sonostream.stream.formats.meshes import read_mesh as read_mesh
+    from sonostream.stream.formats.meshes import write_mesh as write_mesh
     from sonostream.stream.formats.sequence_writer import SequenceWriter as SequenceWriter
     from sonostream.stream.formats.sweeps import open_sweep as open_sweep
+    from sonostream.stream.formats.transform_files import write_transform as write_transform
     from sonostream.stream.formats.volumes import read_volume as read_volume
     from sonostream.stream.formats.volumes import write_volume as write_volume
     from sonostream.stream.sender import Sender as Sender
@@ -34,10 +41,17 @@ _HOMES = {
     "SequenceWriter": "stream.formats.sequence_writer",
     "SonostreamError": "engine.errors",
     "Subscriber": "stream.subscriber",
+    "Target": "engine.registration.target",
     "Volume": "engine.volume.dense",
     "open_sweep": "stream.formats.sweeps",
     "read_config": "stream.formats.config_file",
+    "read_ct": "stream.formats.ct",
+    "read_mesh": "stream.formats.meshes",
     "read_volume": "stream.formats.volumes",
+    "register": "engine.registration.register",
+    "ridge_surface": "engine.volume.ridge",
+    "write_mesh": "stream.formats.meshes",
+    "write_transform": "stream.formats.transform_files",
     "write_volume": "stream.formats.volumes",
 }
 __all__ = list(_HOMES)

@@ -44,12 +44,12 @@ def demo(
 def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: threading.Event) -> None:
     from PIL import Image
 
+    from sonostream.clients.cli.outputs import Outputs
     from sonostream.clients.monitor.mirror import SurfaceMirror
     from sonostream.clients.monitor.pictures import Camera, frame_picture, surface_picture
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.replay import paced
     from sonostream.stream.control import Control
-    from sonostream.stream.formats.volumes import write_volume
     from sonostream.stream.sender import Sender
 
     phantom = BonePhantom(frames=frames)
@@ -62,8 +62,8 @@ def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: th
                 sender.flush()
                 Image.fromarray(frame_picture(control.latest())).save(out / "frame.png")
         sender.flush()
-        write_volume(out / "bone.nrrd", control.snapshot("bone"))
-        write_volume(out / "intensity.nrrd", control.snapshot("intensity"))
+        Outputs(out / "bone.nrrd", "bone", surface=out / "bone.stl").write(control.snapshot)
+        Outputs(out / "intensity.nrrd", "intensity").write(control.snapshot)
         mirror = SurfaceMirror()
         mirror.pull(control, None)
         camera = Camera.facing(mirror.points_mm, control.latest().image_to_reference)

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,10 +13,18 @@ from sonostream.clients.cli.options import (
     JsonOption,
     ModelOption,
     PixelOption,
+    PointsOption,
     SpacingOption,
+    SurfaceOption,
     SweepArgument,
 )
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from sonostream.engine.pipeline import Prior
+    from sonostream.engine.volume.dense import Volume
 
 
 def bone(
@@ -78,30 +86,67 @@ def reconstruct(
     config: ConfigOption = None,
     channel: ChannelOption = "bone",
     spacing: SpacingOption = None,
+    surface: SurfaceOption = None,
+    points: PointsOption = None,
     model: ModelOption = "default",
+    ct_prior: Annotated[
+        Path | None,
+        typer.Option(metavar="CT", help="Use this CT as one more cue. The result then cannot check the CT."),
+    ] = None,
+    ct_transform: Annotated[
+        Path | None, typer.Option(help="That CT's registration. By default a first pass finds it.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compound a recorded sweep into a volume."""
+    from sonostream.clients.cli.outputs import Outputs
     from sonostream.engine.pipeline import Pipeline
-    from sonostream.stream.formats import volumes
-    from sonostream.stream.formats.outputs import check_output
     from sonostream.stream.formats.sweeps import open_sweep
     from sonostream.stream.protocol import Counts
 
-    options.keep_inputs(output, sweep)
-    check_output(output, volumes.SUFFIXES)
-    frames = open_sweep(sweep)
-    pipeline = Pipeline(options.load_config(config, spacing_mm=spacing), terminal.warm_model(model))
-    received = 0
-    for frame in terminal.tracked(frames, "Reconstructing", len(frames)):
-        pipeline.process(frame)
-        received += 1
-    terminal.note(frames.warning)
-    fates = (pipeline.compounded, dict(pipeline.skipped), pipeline.problems)
-    terminal.require_frames(*fates)
-    volumes.write_volume(output, pipeline.volume.snapshot(channel))
+    if ct_transform and not ct_prior:
+        raise SonostreamError("--ct-transform needs --ct-prior.")
+    outputs = Outputs(output, channel, surface, points, inputs=(sweep, ct_prior))
+    frames, settings = open_sweep(sweep), options.load_config(config, spacing_mm=spacing)
+    bone_model = terminal.warm_model(model)
+
+    def compounded(prior: "Prior | None") -> Pipeline:
+        pipeline = Pipeline(settings, bone_model, prior)
+        for frame in terminal.tracked(frames, "Reconstructing", len(frames)):
+            pipeline.process(frame)
+        terminal.note(frames.warning)
+        terminal.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+        return pipeline
+
+    pipeline = compounded(
+        _ct_prior(ct_prior, ct_transform, lambda: compounded(None).volume.snapshot()) if ct_prior else None
+    )
+    summary = terminal.describe_fates(pipeline.compounded, pipeline.skipped, pipeline.problems)
+    saved = outputs.write(pipeline.volume.snapshot)
     if as_json:
-        terminal.note(terminal.describe_fates(*fates) if pipeline.skipped else "")
-        terminal.print_json(Counts(received, pipeline.compounded, 0, dict(pipeline.skipped)))
+        terminal.note(summary if pipeline.skipped else "")
+        terminal.print_json(
+            Counts(pipeline.compounded + pipeline.skipped.total(), pipeline.compounded, 0, dict(pipeline.skipped))
+        )
     else:
-        print(f"{terminal.describe_fates(*fates)}\nSaved {output}")
+        print(f"{summary}\n{saved}")
+
+
+def _ct_prior(ct: Path, transform: Path | None, first_pass: "Callable[[], Volume]") -> "Prior":
+    import numpy as np
+
+    from sonostream.engine.registration.prior import CtPrior
+    from sonostream.engine.registration.register import register
+    from sonostream.engine.registration.target import Target
+    from sonostream.stream.formats.ct import read_ct
+    from sonostream.stream.formats.transform_files import read_transform
+
+    target = Target(read_ct(ct))
+    if transform:
+        return CtPrior(target, read_transform(transform))
+    result = register(first_pass(), target)
+    if not result.trusted:
+        raise SonostreamError(
+            f"The CT cannot serve as a prior: its registration is not trusted. {' '.join(result.doubts)}"
+        )
+    return CtPrior(target, np.array(result.ct_to_reference))

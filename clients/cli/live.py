@@ -16,8 +16,10 @@ from sonostream.clients.cli.options import (
     ConfigOption,
     JsonOption,
     ModelOption,
+    PointsOption,
     ProbeOption,
     ServerOption,
+    SurfaceOption,
     SweepArgument,
 )
 from sonostream.engine.errors import SonostreamError
@@ -118,7 +120,9 @@ def status(server: ServerOption = None, as_json: JsonOption = False) -> None:
     with Control(server) as control:
         state = control.status()
     if as_json:
-        terminal.print_json({key: getattr(state, key) for key in ("probes", "details", "rejected_messages")})
+        terminal.print_json(
+            {key: getattr(state, key) for key in ("probes", "details", "rejected_messages", "registration")}
+        )
         return
     for name, counts in state.probes.items():
         details = state.details[name]
@@ -127,6 +131,8 @@ def status(server: ServerOption = None, as_json: JsonOption = False) -> None:
         print(terminal.describe_fates(counts.compounded, counts.skipped, details.problems))
     if not state.probes:
         print("The server is ready. No probe has connected.")
+    if live := state.registration:
+        print(terminal.describe_registration(live.result) if live.result else f"Not registered. {live.problem}")
     if state.rejected_messages:
         print(f"{state.rejected_messages} malformed messages were rejected.")
 
@@ -135,17 +141,17 @@ def save(
     output: Annotated[Path, typer.Argument(metavar="VOLUME", help="A .nrrd, .nii, .nii.gz or .mha file.")],
     server: ServerOption = None,
     channel: ChannelOption = "bone",
+    surface: SurfaceOption = None,
+    points: PointsOption = None,
     probe: ProbeOption = None,
 ) -> None:
     """Save the live volume."""
+    from sonostream.clients.cli.outputs import Outputs
     from sonostream.stream.control import Control
-    from sonostream.stream.formats import volumes
-    from sonostream.stream.formats.outputs import check_output
 
-    check_output(output, volumes.SUFFIXES)
+    outputs = Outputs(output, channel, surface, points)
     with Control(server) as control:
-        volumes.write_volume(output, control.snapshot(channel, probe))
-    print(f"Saved {output}")
+        print(outputs.write(lambda wanted: control.snapshot(wanted, probe)))
 
 
 def pause(server: ServerOption = None, probe: ProbeOption = None) -> None:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import demo, files, live, simulate, train
+from sonostream.clients.cli import demo, files, live, register, simulate, train
 from sonostream.engine.errors import SonostreamError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     live.reset,
     files.bone,
     files.reconstruct,
+    register.register,
     simulate.simulate,
 ):
     app.command()(command)

@@ -24,6 +24,8 @@ SpacingOption = Annotated[
 PixelOption = Annotated[
     float | None, typer.Option("--pixel-mm", metavar="MM", help="The pixel size, where no calibration gives it.")
 ]
+SurfaceOption = Annotated[Path | None, typer.Option("--surface", help="Also save the bone as one sheet: .stl or .ply.")]
+PointsOption = Annotated[Path | None, typer.Option("--points", help="Also save the bone as a .ply point cloud.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 

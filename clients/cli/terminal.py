@@ -9,6 +9,7 @@ from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
     from sonostream.engine.bone.models import BoneModel
+    from sonostream.engine.registration.result import Registration
 
 _Item = TypeVar("_Item")
 
@@ -75,3 +76,18 @@ def require_frames(compounded: int, skipped: Mapping[str, int], problems: Mappin
 
 def describe_fields(fields: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in fields.items())
+
+
+def describe_registration(result: "Registration") -> str:
+    weakest = result.weakest
+    return "\n".join(
+        [
+            "Registration trusted." if result.trusted else "Registration NOT TRUSTED.",
+            *(f"  {doubt}" for doubt in result.doubts),
+            f"Median residual {result.residual_mm:.2f} mm; {result.fitting_share:.0%} of the scan lies within 2 mm.",
+            f"Weakest direction {weakest.direction}, to about {weakest.uncertainty_mm:.1f} mm.",
+            f"Weakest turn about {weakest.rotation_axis}, to about {weakest.uncertainty_deg:.1f} degrees.",
+            "ct_to_reference, in RAS millimetres:",
+            *("".join(f"{value:12.4f}" for value in row) for row in result.ct_to_reference),
+        ]
+    )

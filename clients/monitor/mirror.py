@@ -1,13 +1,13 @@
-"""A client's copy of where the bone is, kept current by pulling only the bricks that changed."""
+"""Where the bone is in a server's volume, as points to draw."""
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.volume.dense import BRICK
 from sonostream.stream.control import Control
-from sonostream.stream.protocol import GetBricks
+from sonostream.stream.mirror import BrickMirror, Position
 
-THRESHOLD = 0.5
+_THRESHOLD = 0.5
 
 
 class SurfaceMirror:
@@ -16,21 +16,15 @@ class SurfaceMirror:
     def __init__(self) -> None:
         self.points_mm: Array = np.empty((0, 3), np.float32)
         self.spacing_mm = 1.0
-        self._epoch, self._version = "", 0
-        self._voxels: dict[tuple[int, ...], Array] = {}
+        self._bricks = BrickMirror(_THRESHOLD)
+        self._voxels: dict[Position, Array] = {}
 
     def pull(self, control: Control, probe: str | None) -> None:
-        header, empty, filled = control.bricks(GetBricks("bone", self._epoch, self._version, 0, THRESHOLD, probe=probe))
-        if (header.epoch, header.version) == (self._epoch, self._version):
+        if (fresh := self._bricks.pull(control, probe)) is None:
             return
-        if header.epoch != self._epoch:
-            self._voxels.clear()
-        for batch in empty:
-            for position in batch.positions.tolist():
-                self._voxels.pop(tuple(position), None)
-        for batch in filled:
-            for position, values in zip(batch.positions, batch.values, strict=True):
-                inside = np.argwhere(values >= THRESHOLD)[:, ::-1]
-                self._voxels[tuple(position.tolist())] = (position * BRICK + inside).astype(np.float32)
-        self._epoch, self._version, self.spacing_mm = header.epoch, header.version, header.spacing_mm
-        self.points_mm = np.concatenate([self.points_mm[:0], *self._voxels.values()]) * np.float32(header.spacing_mm)
+        for position in fresh:
+            inside = np.argwhere(self._bricks.values[position] >= _THRESHOLD)[:, ::-1]
+            self._voxels[position] = (np.multiply(position, BRICK) + inside).astype(np.float32)
+        self._voxels = {position: self._voxels[position] for position in self._bricks.values}
+        self.spacing_mm = self._bricks.spacing_mm
+        self.points_mm = np.concatenate([self.points_mm[:0], *self._voxels.values()]) * np.float32(self.spacing_mm)

@@ -37,3 +37,10 @@ class Outline:
             rows[hit] = y[hit].min(axis=1)
             facing[hit] = (self.facing[:-1] & self.facing[1:])[joined[y[hit].argmin(axis=1)]]
         return rows, facing
+
+
+def first_run_middles(marked: Array) -> Array:
+    """For each column of a mask: the middle row of its first run of marked rows, or NaN."""
+    first = marked.argmax(axis=0)
+    run = (marked & (np.cumsum(marked, axis=0) == np.arange(1, len(marked) + 1)[:, None] - first)).sum(axis=0)
+    return np.where(run > 0, first + (run - 1) / 2, np.nan)

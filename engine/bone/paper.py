@@ -16,7 +16,7 @@ PEAK_BELOW_SURFACE_MM = RISE_MM / 2  # The surface lies between the steepest ris
 NEIGHBOUR_MM = 1.0
 _WINDOW_MM = 3.5
 _FLAT = 0.04  # A window that varies less than this matches no profile well.
-_REFLECTION_WEIGHTS = {2: 2 / 3, 3: 1 / 3}  # The third echo is the fainter one.
+_REFLECTION_ORDERS = (2, 3)
 
 
 class PaperMaps(NamedTuple):
@@ -30,16 +30,15 @@ class PaperMaps(NamedTuple):
     reflections: Array
 
     def pooled(self) -> Array:
-        """Panel 8. `shape` already holds the intensity, as its prior."""
-        return independent_pool([self.shape, self.reflections])
+        """Panel 8. `shape` has the intensity as its prior, so those two depend on each other."""
+        return independent_pool([linear_pool([self.intensity, self.shape], [1, 3]), self.reflections])
 
 
 def paper_maps(lines: ScanLines) -> PaperMaps:
     intensity = np.clip(lines.denoised * np.float32(0.9), 0.01, 0.99)
     given_surface, given_none = shape_likelihoods(lines, intensity)
     shape = bayes_update(intensity, given_surface, given_none)
-    orders = [reflection_cue(shape, order) for order in _REFLECTION_WEIGHTS]
-    reflections = linear_pool(orders, list(_REFLECTION_WEIGHTS.values()))
+    reflections = independent_pool([reflection_cue(shape, order) for order in _REFLECTION_ORDERS])
     return PaperMaps(lines.denoised, intensity, given_surface, given_none, shape, reflections)
 
 

@@ -1,6 +1,7 @@
 """The Bayes update and the opinion pools: Jain and Taylor's equations 3, 5 and 6."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -32,4 +33,4 @@ def linear_pool(opinions: Sequence[Array], weights: Sequence[float]) -> Array:
 
 def independent_pool(opinions: Sequence[Array]) -> Array:
     """Equation 6, for independent sources and a prior of one half."""
-    return probability_of(sum(map(log_odds, opinions[1:]), log_odds(opinions[0])))
+    return reduce(lambda pooled, opinion: bayes_update(pooled, opinion, 1 - opinion), opinions)

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.maps import as_bytes
-from sonostream.engine.bone.outline import Outline
+from sonostream.engine.bone.outline import Outline, first_run_middles
 
 TOLERANCE_MM = 1.0
 
@@ -30,10 +30,7 @@ class MapScore:
         """probability: on the frame's pixels."""
         levels = as_bytes(probability)
         x = np.flatnonzero(levels.max(axis=0) > 127)
-        top = levels[:, x] == levels[:, x].max(axis=0, initial=0)
-        first = top.argmax(axis=0)
-        run = (top & (np.cumsum(top, axis=0) == np.arange(1, len(top) + 1)[:, None] - first)).sum(axis=0)
-        answers = np.column_stack([x, first + (run - 1) / 2]) * pixel_mm
+        answers = np.column_stack([x, first_run_middles(levels == levels.max(axis=0))[x]]) * pixel_mm
         self.columns += levels.shape[1]
         self.answers += len(x)
         self.band_mm += float((levels > 127).sum()) * pixel_mm[1]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.errors import SonostreamError
 
 BRICK = 8
@@ -26,6 +26,22 @@ class Volume:
     def spacing_mm(self) -> Array:
         """Along x, y and z."""
         return np.asarray(np.linalg.norm(self.voxel_to_reference[:3, :3], axis=0))
+
+    def around(self, mask: Array, margin_mm: float) -> "Volume":
+        """The box that holds the mask's voxels, which must be some, and a margin. It is a view."""
+        margins = np.ceil(margin_mm / self.spacing_mm[::-1]).astype(int)
+        used = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        box = tuple(slice(max(u[0] - margin, 0), u[-1] + 1 + margin) for u, margin in zip(used, margins, strict=True))
+        shifted = self.voxel_to_reference.copy()
+        shifted[:, 3] = shifted @ [box[2].start, box[1].start, box[0].start, 1]
+        return Volume(self.voxels[box], shifted)
+
+    def sample(self, points_mm: Array) -> Array:
+        """Trilinear values at (..., 3) points. The edge repeats."""
+        from scipy.ndimage import map_coordinates
+
+        indices = transform_points(np.linalg.inv(self.voxel_to_reference), points_mm)
+        return np.asarray(map_coordinates(self.voxels, np.moveaxis(indices, -1, 0)[::-1], np.float32, 1, "nearest"))
 
 
 @dataclass(frozen=True)

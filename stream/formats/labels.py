@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.outline import Outline
+from sonostream.engine.bone.outline import Outline, first_run_middles
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.sweeps import open_sweep
 
@@ -31,8 +31,4 @@ def read_labels(path: Path, frames: int) -> Iterator[Outline]:
 
 
 def _from_mask(pixels: Array) -> Outline:
-    """The middle of each column's first marked run."""
-    marked = pixels > 0 if pixels.ndim == 2 else pixels[..., :3].any(axis=2)
-    first = marked.argmax(axis=0)
-    run = (marked & (np.cumsum(marked, axis=0) == np.arange(1, len(marked) + 1)[:, None] - first)).sum(axis=0)
-    return Outline.from_rows(np.where(run > 0, first + (run - 1) / 2, np.nan))
+    return Outline.from_rows(first_run_middles(np.atleast_3d(pixels)[..., :3].max(axis=2) > 0))

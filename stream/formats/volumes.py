@@ -37,7 +37,7 @@ def read_volume(path: str | Path) -> Volume:
         raise SonostreamError(f"There is no file {path}.")
     try:
         image = _read_series(path) if path.is_dir() else _read_file(path)
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         raise SonostreamError(f"Cannot read the volume {path}: {_cause(error)}") from error
     if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
         raise SonostreamError(f"{path} is not a 3-D volume with one value per voxel.")
@@ -67,13 +67,15 @@ def _read_series(folder: Path) -> sitk.Image:
         raise SonostreamError(f"{folder} holds {len(stacks)} DICOM series. Give a folder that holds one.")
     reader.SetFileNames(stacks[0])
     reader.SetForceOrthogonalDirection(False)  # A tilted gantry shears the stack.
+    reader.MetaDataDictionaryArrayUpdateOn()
     image = reader.Execute()
-    uneven = "ITK_non_uniform_sampling_deviation"
-    if image.HasMetaDataKey(uneven) and float(image.GetMetaData(uneven)) > 0.1 * image.GetSpacing()[2]:
+    corners = np.array([reader.GetMetaData(n, "0020|0032").split("\\") for n in range(len(stacks[0]))], float)
+    steps_mm = np.linalg.norm(np.diff(corners, axis=0), axis=1)
+    if len(steps_mm) and np.ptp(steps_mm) > 0.1 * steps_mm.max():
         raise SonostreamError(f"The slices in {folder} are unevenly spaced. Are some missing or repeated?")
     return image
 
 
-def _cause(error: RuntimeError) -> str:
+def _cause(error: Exception) -> str:
     """ITK's last line; the others name its own source files."""
     return str(error).strip().splitlines()[-1].split("ERROR: ")[-1]

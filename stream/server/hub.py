@@ -17,12 +17,14 @@ from sonostream.stream import protocol
 from sonostream.stream.protocol import Part, ProtocolError, encode
 from sonostream.stream.server.probe import CREDIT, Entry, ProbeState
 from sonostream.stream.server.readout import bricks_message, result_message
+from sonostream.stream.server.registrar import Registrar
 from sonostream.stream.server.roster import Roster
 
 log = logging.getLogger("sonostream")
 
 
 class Outlet(Protocol):
+    address: str
     publish_port: int
 
     def reply(self, route: bytes, parts: Sequence[Part]) -> None: ...
@@ -37,6 +39,7 @@ class Hub:
         self._outlet, self._roster = outlet, Roster(config, model)
         self._id = uuid.uuid4().hex
         self._rejected = 0
+        self.registrar = Registrar(outlet.address, self._roster)
 
     @property
     def busy(self) -> bool:
@@ -73,7 +76,7 @@ class Hub:
         probes = self._roster.probes
         counts = {name: probe.counts() for name, probe in probes.items()}
         details = {name: probe.details(now) for name, probe in probes.items()}
-        return protocol.Status(counts, details, self._rejected, id=request_id)
+        return protocol.Status(counts, details, self._rejected, self.registrar.state(), id=request_id)
 
     def _dispatch(self, route: bytes, message: protocol.ToServer, arrays: Sequence[Part], now: float) -> None:
         reply, roster = self._outlet.reply, self._roster
@@ -102,7 +105,15 @@ class Hub:
             case protocol.Do():
                 roster.find(message.probe).add(Entry(Command(message.action), now, request=(route, message.id)))
             case protocol.GetBricks():
-                reply(route, bricks_message(roster.find(message.probe), self._id, message))
+                reply(route, bricks_message(roster.find(message.probe), message))
+            case protocol.LoadCt():
+                self.registrar.load(message, arrays[0] if arrays else b"")
+                reply(route, encode(protocol.Done(id=message.id)))
+            case protocol.GetCt():
+                reply(route, self.registrar.ct_message(message.id))
+            case protocol.PostRegistration():
+                self.registrar.post(message)
+                reply(route, encode(protocol.Done(id=message.id)))
             case protocol.GetLatest():
                 probe = roster.find(message.probe)
                 if probe.latest is None:

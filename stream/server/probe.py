@@ -1,6 +1,7 @@
 """One probe's ordered events: those that wait, and the pipeline that consumes them."""
 
 import logging
+import uuid
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -50,7 +51,12 @@ class ProbeState:
         self.latest: tuple[Entry, Result] | None = None
         self._frames: deque[tuple[Entry, int]] = deque()  # The waiting entries that hold pixels, and how many.
         self._received = self._waiting = self._waiting_bytes = 0
-        self._frame_at = now
+        self._frame_at, self._id = now, uuid.uuid4().hex
+
+    @property
+    def epoch(self) -> str:
+        """Names the volume. A reset gives another, and so does another run of the server."""
+        return f"{self._id}/{self.pipeline.epoch}"
 
     def add(self, entry: Entry) -> None:
         self.queue.append(entry)

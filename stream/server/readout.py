@@ -33,8 +33,8 @@ def result_message(probe: str, entry: Entry, result: Result, with_frame: bool, r
     return protocol.encode(header, *arrays, *([result.grey] if with_frame else []))
 
 
-def bricks_message(probe: ProbeState, server_id: str, request: protocol.GetBricks) -> list[Part]:
-    volume, epoch = probe.pipeline.volume, f"{server_id}/{probe.name}/{probe.pipeline.epoch}"
+def bricks_message(probe: ProbeState, request: protocol.GetBricks) -> list[Part]:
+    volume, epoch = probe.pipeline.volume, probe.epoch
     since, start = (request.since, request.start) if request.epoch == epoch else (0, 0)
     changed = volume.changed_since(since)
     changed = changed[np.searchsorted(changed, start) :]

@@ -46,7 +46,15 @@ class Server:
 
     def run(self, config: Config, model: BoneModel) -> Hub:
         """Serve until `stop`, then finish the frames that were acknowledged. Returns the final state."""
-        hub, poller, beat_at = Hub(self, config, model), zmq.Poller(), 0.0
+        hub = Hub(self, config, model)
+        try:
+            self._loop(hub)
+        finally:
+            hub.registrar.stop()
+        return hub
+
+    def _loop(self, hub: Hub) -> None:
+        poller, beat_at = zmq.Poller(), 0.0
         poller.register(self._router, zmq.POLLIN)
         poller.register(self._publisher, zmq.POLLIN)
         while not self.stopping:
@@ -64,7 +72,6 @@ class Server:
                 beat_at = now + _HEARTBEAT_S
         while hub.busy:
             hub.step(time.monotonic())
-        return hub
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler."""

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench accuracy
+
+demo: $(VENV)/installed
+	$(BIN)/sonostream demo
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/speed.py
+
+accuracy: $(VENV)/installed
+	$(BIN)/python benchmarks/bone_accuracy.py
+	$(BIN)/python benchmarks/registration_accuracy.py
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -c "import sys; sys.exit('Sonostream needs Python 3.11 or later. Try: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Rigid registration of a scanned bone surface to a CT."""

@@ -1,0 +1,137 @@
+"""The bone surface of a CT: from a mesh, a label map or unsegmented Hounsfield units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from sonostream.engine.arrays import Array, one_per_cell
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.mesh import Mesh
+from sonostream.engine.volume.dense import Volume
+
+BONE_HU = 200.0
+MAX_POINTS = 600_000
+_SPACING_MM = 0.9
+_FINEST_VOXEL_MM = 0.8
+
+
+@dataclass(frozen=True)
+class Surface:
+    """points: (n, 3) RAS millimetres, evenly spread. normals: (n, 3), of unit length."""
+
+    points: Array
+    normals: Array
+
+    def where(self, keep: Array) -> "Surface":
+        return Surface(self.points[keep], self.normals[keep])
+
+    def within(self, corner: Array, opposite: Array) -> "Surface":
+        low, high = np.minimum(corner, opposite), np.maximum(corner, opposite)
+        inside = self.where(np.all((self.points >= low) & (self.points <= high), axis=1))
+        if len(inside.points) < 100:
+            spans = zip("RAS", self.points.min(axis=0), self.points.max(axis=0), strict=True)
+            extent = ", ".join(f"{axis} {first:.0f} to {last:.0f}" for axis, first, last in spans)
+            raise SonostreamError(f"The region holds no bone. The CT's bone spans {extent} mm.")
+        return inside
+
+
+def from_mesh(mesh: Mesh) -> Surface:
+    if not len(mesh.faces):
+        raise SonostreamError("The CT is a point cloud. Give a mesh with faces, a label map or the CT itself.")
+    size_mm, area = np.ptp(mesh.vertices, axis=0).max(), mesh.area_mm2
+    if not (5 < size_mm < 2500 and area > 20):
+        raise SonostreamError(f"The CT's bone is {size_mm:.3g} units long. It must be in millimetres.")
+    spacing_mm = max(_SPACING_MM, np.sqrt(1.6 * area / MAX_POINTS))
+    rng = np.random.default_rng(0)
+    surface = Surface(*mesh.sampled(int(3 * area / spacing_mm**2), rng))
+    surface = surface.where(rng.permutation(len(surface.points)))
+    return surface.where(one_per_cell(surface.points, spacing_mm)[:MAX_POINTS])
+
+
+def from_volume(volume: Volume, labels: list[int] | None = None, threshold_hu: float | None = None) -> Surface:
+    """A label map is told from a CT by its few, whole, non-negative values."""
+    if labels:
+        if missing := [label for label in labels if not (volume.voxels == label).any()]:
+            present = ", ".join(f"{value:g}" for value in np.unique(volume.voxels)[1:40])
+            raise SonostreamError(f"The CT has no label {missing[0]}. It holds {present}.")
+        return _from_mask(volume, np.isin(volume.voxels, labels))
+    values = np.unique(volume.voxels[::2, ::2, ::2])
+    few = len(values) <= 2 or (len(values) <= 200 and values[-1] <= 255 and (values % 1 == 0).all())
+    if threshold_hu is None and few and values[0] >= 0:
+        return _from_mask(volume, volume.voxels > 0)
+    return _from_hounsfield(volume, BONE_HU if threshold_hu is None else threshold_hu)
+
+
+def _coarsened(volume: Volume, voxels: Array) -> Volume:
+    """Float voxels no finer than ultrasound can use."""
+    steps = np.maximum(np.rint(_FINEST_VOXEL_MM / volume.spacing_mm), 1).astype(int)
+    nz, ny, nx = np.array(voxels.shape) // steps[::-1]
+    sx, sy, sz = steps
+    blocks = voxels[: nz * sz, : ny * sy, : nx * sx].reshape(nz, sz, ny, sy, nx, sx)
+    to_fine = np.diag([*steps, 1.0])
+    to_fine[:3, 3] = (steps - 1) / 2
+    return Volume(blocks.mean(axis=(1, 3, 5), dtype=np.float32), volume.voxel_to_reference @ to_fine)
+
+
+def _level_surface(volume: Volume, level: float) -> Surface:
+    """Without the caps where the volume's own edge cuts a bone."""
+    if not volume.voxels.max() > level:
+        raise SonostreamError("The CT's bone is too thin to have a surface.")
+    surface = from_mesh(Mesh.from_level(volume.voxels, level, volume.voxel_to_reference))
+    indices = (surface.points - volume.voxel_to_reference[:3, 3]) @ np.linalg.inv(volume.voxel_to_reference[:3, :3]).T
+    return surface.where(((indices > 0) & (indices < np.array(volume.voxels.shape[::-1]) - 1)).all(axis=1))
+
+
+def _from_mask(volume: Volume, mask: Array) -> Surface:
+    if not mask.any():
+        raise SonostreamError("The label map is empty.")
+    cropped = Volume(mask, volume.voxel_to_reference).around(mask, 8.0)
+    coarse = _coarsened(cropped, cropped.voxels)
+    return _level_surface(Volume(ndimage.gaussian_filter(coarse.voxels, 0.7), coarse.voxel_to_reference), 0.5)
+
+
+def _from_hounsfield(volume: Volume, threshold_hu: float) -> Surface:
+    dense = volume.voxels > threshold_hu
+    some = volume.voxels[::2, ::2, ::2]
+    # Some exports add 1024, which puts all of the soft tissue above any threshold for bone.
+    shifted = (
+        threshold_hu < 900 and some.min() >= 0 and np.mean((some > 900) & (some < 1150)) > 0.5 * np.mean(some > 200)
+    )
+    if shifted or not dense.any():
+        raise SonostreamError(
+            f"Bone is taken to lie above {threshold_hu:g} HU, but the CT's values, {volume.voxels.min():g} to "
+            f"{volume.voxels.max():g}, do not look like Hounsfield units. Give --threshold, or --label for a label map."
+        )
+    cropped = volume.around(dense, 10.0)
+    ct = _coarsened(cropped, np.clip(np.nan_to_num(cropped.voxels), threshold_hu - 250, threshold_hu + 1500))
+    ct = Volume(ndimage.gaussian_filter(ct.voxels, 0.6 / ct.spacing_mm[::-1]), ct.voxel_to_reference)
+    pieces, _ = ndimage.label(ct.voxels > threshold_hu)
+    specks = np.bincount(pieces.ravel()) * np.prod(ct.spacing_mm) < 300
+    ct.voxels[specks[pieces] & (pieces > 0)] = threshold_hu - 100
+    return _at_half_height(_reachable(_level_surface(ct, threshold_hu), ct, threshold_hu), ct)
+
+
+def _reachable(surface: Surface, ct: Volume, threshold_hu: float) -> Surface:
+    """Drops the cortex's inner side: no ray from it gets clear of bone, so no probe could see it."""
+    sideways = np.cross(surface.normals, [0.31, 0.53, 0.79])
+    sideways /= np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-9
+    upways = np.cross(surface.normals, sideways)
+    hidden = np.arange(len(surface.points))
+    for lean in (0 * sideways, sideways, -sideways, upways, -upways):
+        rays, clear = surface.normals + 0.6 * lean, hidden
+        for distance_mm in np.arange(2.0, 45.0, max(1.0, ct.spacing_mm.min() * 0.7)):
+            clear = clear[ct.sample(surface.points[clear] + distance_mm * rays[clear]) <= threshold_hu]
+        hidden = np.setdiff1d(hidden, clear, assume_unique=True)
+    return surface.where(np.setdiff1d(np.arange(len(surface.points)), hidden, assume_unique=True))
+
+
+def _at_half_height(surface: Surface, ct: Volume) -> Surface:
+    """A low threshold lies outside a blurred edge. Move in to halfway between the tissue and the cortex."""
+    depths_mm = np.linspace(-1.2, 1.8, 11) * max(float(ct.spacing_mm.mean()), 1.2)
+    profiles = ct.sample(surface.points[:, None] - depths_mm[:, None] * surface.normals[:, None])
+    half = (profiles[:, 0] + profiles.max(axis=1)) / 2
+    after = np.maximum((profiles >= half[:, None]).argmax(axis=1), 1)
+    low, high = (np.take_along_axis(profiles, (after - back)[:, None], axis=1)[:, 0] for back in (1, 0))
+    inward_mm = depths_mm[after] - np.clip((high - half) / (high - low + 1e-6), 0, 1) * (depths_mm[1] - depths_mm[0])
+    return Surface(surface.points - inward_mm[:, None] * surface.normals, surface.normals)

@@ -1,0 +1,99 @@
+"""The bone surface: one sheet along the ridge of the probability.
+
+The probable band is about 1.5 mm thick, so its iso-surface would be a double shell. The ridge is where
+the slope across the band, the direction of strongest downward curvature, is zero. Each lattice edge that
+crosses it gives one quad, joining the four cells around that edge (a surface net).
+"""
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse import csgraph
+
+from sonostream.engine.arrays import Array, transform_points
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.mesh import Mesh
+from sonostream.engine.volume.dense import Volume
+
+THRESHOLD = 0.5
+FLOOR = 0.1  # Voxels under this do not shape the ridge.
+_SMOOTHING_MM = 0.6
+_SMALLEST_PIECE_MM2 = 15.0
+_SIDE_MM = 5.0
+
+
+def ridge_surface(bone: Volume) -> Mesh:
+    """Faces are wound so that their normals point to the side that the probe saw."""
+    if not (bone.voxels > THRESHOLD).any():
+        raise SonostreamError("The volume shows no bone.")
+    near = bone.around(bone.voxels > THRESHOLD, 3.0)
+    probability = np.pad(near.voxels.astype(np.float32), 3)
+    smooth = ndimage.gaussian_filter(probability, _SMOOTHING_MM / near.spacing_mm[::-1], truncate=2.5)
+    strides = np.array([1, probability.shape[2], probability.shape[2] * probability.shape[1]])
+    voxels = np.flatnonzero(probability > FLOOR)
+    across, slope = _across_band(smooth.ravel(), voxels, strides)
+
+    quads, crossings, normals = [], [], []
+    for axis in range(3):
+        beyond = np.minimum(np.searchsorted(voxels, voxels + strides[axis]), len(voxels) - 1)
+        agreement = np.einsum("nd,nd->n", across, across[beyond])
+        other_slope = slope[beyond] * np.sign(agreement)
+        likely = np.maximum(probability.flat[voxels], probability.flat[voxels[beyond]]) > THRESHOLD
+        joined = (voxels[beyond] == voxels + strides[axis]) & (np.abs(agreement) > 0.7)
+        crossed = np.flatnonzero(joined & likely & ((slope > 0) != (other_slope > 0)))
+        points = np.column_stack(np.unravel_index(voxels[crossed], probability.shape)[::-1]).astype(float)
+        points[:, axis] += slope[crossed] / (slope[crossed] - other_slope[crossed])
+        u, v = strides[(axis + 1) % 3], strides[(axis + 2) % 3]
+        quads.append(voxels[crossed, None] + [-u - v, -v, 0, -u])  # Its normal is +axis.
+        crossings.append(points - 3)
+        normals.append(across[crossed] * np.where(other_slope[crossed] > slope[crossed], -1, 1)[:, None])
+    corners = np.unique(np.concatenate(quads), return_inverse=True)[1].reshape(-1, 4)
+    if not len(corners):
+        raise SonostreamError("The volume shows no bone surface.")
+    positions, normal = np.concatenate(crossings), np.concatenate(normals)
+    sums = [np.bincount(corners.ravel(), np.repeat(coordinate, 4)) for coordinate in positions.T]
+    vertices = np.column_stack(sums) / np.bincount(corners.ravel())[:, None]
+
+    pieces, flipped = _orient(corners, normal)
+    outward = normal * np.where(flipped, -1, 1)[:, None]
+    reach = outward * _SIDE_MM / near.spacing_mm
+    front, back = (bone.sample(transform_points(near.voxel_to_reference, positions + side)) for side in (reach, -reach))
+    flipped ^= (np.bincount(pieces, np.sign(np.minimum(front, FLOOR) - np.minimum(back, FLOOR))) < 0)[
+        pieces
+    ]  # Shadow is lower than seen tissue.
+    corners = np.where(flipped[:, None], corners[:, ::-1], corners)
+    faces = np.concatenate([corners[:, [0, 1, 2]], corners[:, [0, 2, 3]]])
+    whole = Mesh(vertices, faces).moved(near.voxel_to_reference)
+    owners = np.tile(pieces, 2)
+    areas = np.bincount(owners, np.linalg.norm(whole.area_normals(), axis=1))
+    used, kept = np.unique(whole.faces[(areas >= min(_SMALLEST_PIECE_MM2, areas.max()))[owners]], return_inverse=True)
+    return Mesh(whole.vertices[used], kept.reshape(-1, 3))
+
+
+def _across_band(smooth: Array, voxels: Array, strides: Array) -> tuple[Array, Array]:
+    """At each voxel: the unit direction across the band, zero where there is no band, and the slope along it."""
+    gradient = np.column_stack([smooth[voxels + step] - smooth[voxels - step] for step in strides]) / 2
+    hessian = np.empty((len(voxels), 3, 3), np.float32)
+    for i, a in enumerate(strides):
+        hessian[:, i, i] = smooth[voxels + a] + smooth[voxels - a] - 2 * smooth[voxels]
+        for j, b in enumerate(strides[:i]):
+            mixed = smooth[voxels + a + b] - smooth[voxels + a - b] - smooth[voxels - a + b] + smooth[voxels - a - b]
+            hessian[:, i, j] = hessian[:, j, i] = mixed / 4
+    # The curvature of the logarithm, which stays downward on the band's flanks and so allows coarse voxels.
+    hessian -= gradient[:, :, None] * gradient[:, None, :] / smooth[voxels, None, None]
+    curvatures, directions = np.linalg.eigh(hessian)
+    across = directions[:, :, 0] * (curvatures[:, :1] < 0)
+    return across, np.einsum("nd,nd->n", across, gradient)
+
+
+def _orient(corners: Array, normals: Array) -> tuple[Array, Array]:
+    """Each quad's connected piece, and whether to flip it so that its piece has one side."""
+    count = len(corners)
+    touches = sparse.csr_array((np.ones(corners.size), (np.repeat(np.arange(count), 4), corners.ravel())))
+    pairs = sparse.triu(touches @ touches.T, 1).tocoo()
+    agreement = np.abs(np.einsum("nd,nd->n", normals[pairs.row], normals[pairs.col]))
+    tree = csgraph.minimum_spanning_tree(sparse.coo_array((2 - agreement, pairs.coords), (count, count))).tocoo()
+    # Give each quad two nodes, one per side, and join the sides that agree.
+    opposed = np.einsum("nd,nd->n", normals[tree.row], normals[tree.col]) < 0
+    links = (np.append(tree.row, tree.row + count), np.append(tree.col + count * opposed, tree.col + count * ~opposed))
+    sides = csgraph.connected_components(sparse.coo_array((np.ones(len(links[0])), links), (2 * count,) * 2))[1]
+    return np.minimum(sides[:count], sides[count:]), sides[:count] > sides[count:]

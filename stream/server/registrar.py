@@ -1,0 +1,74 @@
+"""Holds the server's CT, and the worker process that registers the volume to it.
+
+The worker is a client like any other: it fetches the CT, pulls bricks and posts its results, so the thread
+that takes frames never waits for it.
+"""
+
+import secrets
+import subprocess
+import sys
+
+import numpy as np
+
+from sonostream.engine.arrays import Array, rigid_only
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream import protocol
+from sonostream.stream.protocol import Part
+from sonostream.stream.server.roster import Roster
+
+_MOST_POINTS = 1_000_000
+
+
+class Registrar:
+    def __init__(self, address: str, roster: Roster) -> None:
+        self._address, self._roster = address, roster
+        self._ct: tuple[protocol.LoadCt, Array] | None = None
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._token = ""
+        self._posted: protocol.PostRegistration | None = None
+
+    def load(self, request: protocol.LoadCt, part: Part) -> None:
+        surface = protocol.array_from(part, (len(part) // 24, 6), "float32")
+        if not (100 <= len(surface) <= _MOST_POINTS and np.abs(surface).max() < 1e5):
+            raise SonostreamError(f"A CT surface has 100 to {_MOST_POINTS:,} finite points, in millimetres.")
+        if request.start:
+            rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
+        self.stop()
+        self._ct, self._posted, self._token = (request, surface), None, secrets.token_hex(16)
+        command = [sys.executable, "-P", "-m", "sonostream.stream.server.registration_worker", self._address]
+        self._worker = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE)
+        assert self._worker.stdin is not None
+        self._worker.stdin.write(f"{self._token}\n".encode())
+
+    def ct_message(self, request_id: int) -> list[Part]:
+        if self._ct is None:
+            raise SonostreamError("The server has no CT.")
+        request, surface = self._ct
+        return [*protocol.encode(protocol.CtHeader(request.start, request.probe, id=request_id)), surface.data]
+
+    def post(self, message: protocol.PostRegistration) -> None:
+        if not (self._token and secrets.compare_digest(message.token.encode(), self._token.encode())):
+            raise SonostreamError("Only the server's own worker may post a registration.")
+        self._posted = message
+
+    def state(self) -> protocol.LiveRegistration | None:
+        """A result is shown only while the volume that it came from still exists."""
+        if self._ct is None:
+            return None
+        name, posted = self._ct[0].probe, self._posted
+        if self._worker and self._worker.poll() is not None:
+            return protocol.LiveRegistration(name, None, "The registration worker stopped. Load the CT again.", False)
+        try:
+            probe = self._roster.find(name)
+        except SonostreamError as error:
+            return protocol.LiveRegistration(name, None, str(error), False)
+        if posted is None or posted.epoch != probe.epoch:
+            return protocol.LiveRegistration(probe.name, None, "", False)
+        current = posted.version == probe.pipeline.volume.version
+        return protocol.LiveRegistration(probe.name, posted.result, posted.problem, current)
+
+    def stop(self) -> None:
+        if self._worker:
+            with self._worker:
+                self._worker.kill()
+            self._worker = None

@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sonostream import Config, Pipeline
+from sonostream.engine.bone.models import load_model
+from sonostream.engine.warmup import warm_up_steps
+from sonostream.simulators.bone.files import write_phantom
+from sonostream.simulators.bone.phantom import BonePhantom
+from sonostream.simulators.bone.probes import SimulatedProbe
+from sonostream.stream.server.sockets import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model():
+    loaded = load_model()
+    for step in warm_up_steps(loaded):
+        step()
+    return loaded
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return BonePhantom(probe=SimulatedProbe.linear(60, 48, (240, 320)), frames=150, seed=3)
+
+
+@pytest.fixture(scope="session")
+def frames(phantom):
+    return list(phantom)
+
+
+@pytest.fixture(scope="session")
+def reconstructed(phantom, frames, model):
+    pipeline = Pipeline(phantom.config, model)
+    for frame in frames:
+        pipeline.process(frame)
+    return pipeline
+
+
+@pytest.fixture(scope="session")
+def recording(phantom, tmp_path_factory):
+    """The paths of the phantom's sweep, configuration, labels and bone."""
+    return write_phantom(tmp_path_factory.mktemp("recording") / "sweep.igs.mha", phantom)
+
+
+@pytest.fixture
+def serving(model):
+    @contextmanager
+    def start(port=0, config=None):
+        with Server(port) as server:
+            thread = threading.Thread(target=server.run, args=(config or Config(), model))
+            thread.start()
+            try:
+                yield server
+            finally:
+                server.stop()
+                thread.join()
+
+    return start
+
+
+@pytest.fixture
+def address(serving):
+    with serving() as server:
+        yield server.address
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in the test's folder. It must exit as expected, and never with a traceback."""
+
+    def run(*arguments, fails=False):
+        environment = {
+            k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+        }
+        command = [sys.executable, "-m", "sonostream", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=280
+        )
+        assert (done.returncode != 0) == fails, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("SONOSTREAM_DATA"):
+        pytest.skip("SONOSTREAM_DATA is not set")
+    return Path(os.environ["SONOSTREAM_DATA"])

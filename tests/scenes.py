@@ -1,0 +1,48 @@
+"""Small scenes with known answers."""
+
+import time
+
+import numpy as np
+
+from sonostream import Frame
+from sonostream.engine.bone.maps import BoneMap
+from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.geometry.region import Region
+from sonostream.simulators.bone.phantom import rigid
+
+PIXEL_MM = 0.2
+SHAPE = (200, 160)
+SCALE = np.diag([PIXEL_MM, PIXEL_MM, 1, 1])
+GRID = ScanGrid(Region((0, 0, SHAPE[1], SHAPE[0])), SHAPE, (PIXEL_MM, PIXEL_MM))
+
+
+def plate_image(depth_mm=20.0, seed=0):
+    """Speckled tissue, then a flat echo, then shadow."""
+    past = np.arange(SHAPE[0])[:, None] * PIXEL_MM - depth_mm
+    echo = 230 * np.exp(-0.5 * ((past - 0.25) / np.where(past < 0.25, 0.4, 0.8)) ** 2)
+    speckle = np.random.default_rng(seed).uniform(0.6, 1.4, SHAPE)
+    return np.maximum(echo, np.where(past < 0, 70, 4) * speckle).astype(np.uint8)
+
+
+def plate_frame(z_mm=0.0, seed=0, **fields):
+    return Frame(plate_image(seed=seed), {"ImageToReference": rigid((0, 0, 0), (0, 0, z_mm)) @ SCALE}, **fields)
+
+
+def drawn_map(depth_mm=None, lit_to_mm=100.0):
+    """A map with a band at this depth, if any, that sees nothing beyond `lit_to_mm`."""
+    depth = GRID.y_px * PIXEL_MM
+    probability = 0.95 * np.exp(-0.5 * ((depth - (depth_mm or 1e3)) / 0.6) ** 2)
+    return BoneMap(GRID, probability.astype(np.float32), (depth < lit_to_mm).astype(np.float32), dict)
+
+
+def turned_about(point_mm, degrees):
+    """`image_to_reference` for an image turned in its own plane."""
+    return rigid((0, 0, degrees), point_mm) @ rigid((0, 0, 0), np.negative(point_mm)) @ SCALE
+
+
+def eventually(condition, patience_s=90):
+    deadline = time.monotonic() + patience_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.02)
+    return result

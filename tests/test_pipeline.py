@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from sonostream import Config, Frame, Pipeline, Pose, ridge_surface
+from sonostream.engine.events import Command
+from sonostream.simulators.bone.phantom import BonePhantom
+from sonostream.simulators.bone.probes import STANDARD_PROBES
+
+from scenes import SCALE, plate_frame, plate_image
+
+
+def run(model, events, config=None):
+    pipeline = Pipeline(config, model)
+    return pipeline, [result.fate for result in map(pipeline.handle, events) if result]
+
+
+def sweep(positions):
+    return [plate_frame(z, seed) for seed, z in enumerate(positions)]
+
+
+def errors_mm(volume, mesh):
+    truth = KDTree(mesh.sampled(400_000, np.random.default_rng(0))[0])
+    return truth.query(ridge_surface(volume.snapshot()).vertices)[0]
+
+
+def test_a_linear_sweep_recovers_the_phantoms_bone(reconstructed, phantom):
+    errors = errors_mm(reconstructed.volume, phantom.mesh)
+    assert reconstructed.compounded == len(phantom)
+    assert len(errors) > 10_000
+    assert errors.mean() < 0.4
+    assert np.mean(errors > 2) < 0.02
+
+
+def test_a_curvilinear_sweep_does_too_with_no_fan_configured(model):
+    phantom = BonePhantom(probe=STANDARD_PROBES["curvilinear"], frames=80, seed=4)
+    errors = errors_mm(run(model, phantom, phantom.config)[0].volume, phantom.mesh)
+    assert len(errors) > 8_000
+    assert np.median(errors) < 0.4
+
+
+def test_timestamps_never_change_the_volume(model):
+    frames = sweep(range(6))
+    scrambled = [replace(frame, time_s=t) for frame, t in zip(frames, [0, 0, -5, 3600, np.nan, 1], strict=True)]
+    assert np.array_equal(*(run(model, events)[0].volume.snapshot().voxels for events in (frames, scrambled)))
+
+
+def test_a_hidden_marker_gets_a_map_and_changes_no_voxel(model):
+    pipeline, _ = run(model, sweep([0]))
+    result = pipeline.process(plate_frame(5, 1, statuses={"ImageToReference": "MISSING"}))
+    assert (result.fate, pipeline.volume.version) == ("invalid_pose", 1)
+    assert result.map.probability.max() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("positions", "jumps", "longest_mm"),
+    [
+        ([0, 1, 1000, 2, 32, 62], 1, 80),
+        ([0, 1, 1000, 1001, 2], 2, 20),
+        ([1000, *range(10)], 6, 20),
+        ([0, 1, 200, 201, 202], 1, 220),
+    ],
+)
+def test_a_jump_is_skipped_unless_later_frames_confirm_it(model, positions, jumps, longest_mm):
+    pipeline, _ = run(model, sweep(positions))
+    assert dict(pipeline.skipped) == {"pose_jump": jumps}
+    assert pipeline.compounded == len(positions) - jumps
+    assert len(pipeline.volume.snapshot().voxels) * 0.5 < longest_mm
+
+
+def test_a_frozen_image_is_skipped_but_single_repeats_are_not(model):
+    seeds = [0, 0, 1, 1, 2, 2, 2, 2, 3]
+    _, fates = run(model, [plate_frame(z, seed) for z, seed in enumerate(seeds)])
+    assert fates == ["compounded"] * 6 + ["frozen_image"] * 2 + ["compounded"]
+
+
+def test_a_new_depth_is_followed_only_if_the_calibration_says_so(model):
+    smaller = plate_image(seed=1)[::2, ::2]
+    rescaled = Frame(smaller, {"ImageToReference": SCALE @ np.diag([2, 2, 1, 1])})
+    _, fates = run(model, [plate_frame(), replace(plate_frame(), pixels=smaller), rescaled])
+    assert fates == ["compounded", "frame_size_changed", "compounded"]
+
+
+@pytest.mark.parametrize(("scale", "cause"), [(0.0002, "metres"), (1, "no pixel scale")])
+def test_an_implausible_scale_is_refused_with_its_likely_cause(model, scale, cause):
+    result = Pipeline(model=model).process(Frame(plate_image(), {"ImageToReference": np.diag([scale, scale, 1, 1])}))
+    assert result.fate == "implausible_scale"
+    assert cause in result.message
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda p: np.dstack([p] * 3),
+        lambda p: np.dstack([p, p, p, p * 0 + 255]),
+        lambda p: p.astype("u2") * 257,
+        lambda p: p.astype("i2") * 16,
+    ],
+)
+def test_colour_and_16_bit_frames_give_the_same_volume(model, convert):
+    frame = plate_frame()
+    volumes = (
+        run(model, [f])[0].volume.snapshot().voxels for f in (frame, replace(frame, pixels=convert(frame.pixels)))
+    )
+    assert np.array_equal(*volumes)
+
+
+def test_poses_sent_apart_give_the_same_volume(model):
+    config = Config({"ImageToProbe": SCALE.tolist()})
+    poses = [Pose({"ProbeToReference": np.eye(4) + np.eye(4, k=1) * [0, 0, 0, z]}, z / 10) for z in (0, 2)]
+    early, between = Frame(plate_image(seed=1), time_s=-1), Frame(plate_image(), time_s=0.1)
+    apart, fates = run(model, [early, *poses, between], config)
+    assert fates == ["missing_transform", "compounded"]
+    assert np.allclose(
+        apart.volume.snapshot().voxels, run(model, [plate_frame(1)])[0].volume.snapshot().voxels, atol=1e-5
+    )
+
+
+def test_pause_resume_and_reset(model):
+    first, second, third = sweep(range(3))
+    pipeline, fates = run(model, [first, Command("pause"), second, Command("resume"), third])
+    assert fates == ["compounded", "paused", "compounded"]
+    pipeline.handle(Command("reset"))
+    assert (pipeline.compounded, pipeline.skipped, pipeline.volume.size_bytes) == (0, {}, 0)

@@ -1,0 +1,37 @@
+"""Runs where SONOSTREAM_DATA names the folder of public recordings."""
+
+import numpy as np
+import pytest
+
+from sonostream import Pipeline, SonostreamError, open_sweep, read_config
+from sonostream.clients import datasets
+from sonostream.engine.bone.scoring import MapScore
+from sonostream.engine.bone.training.recipe import purpose
+
+
+def test_the_fibulas_held_out_stretches(data, model):
+    score = MapScore()
+    for index, (grey, grid, outline) in enumerate(datasets.fibula(data)):
+        if purpose(index, 500) == "test":
+            score.add(model.map(grey, grid).on_pixels(), outline, grid.pixel_mm)
+    assert score.summary()["f1"] > 0.95
+    assert score.summary()["band_mm"] < 2
+
+
+def test_a_living_limb_gives_its_bone_and_not_its_fascia(data, model):
+    pipeline = Pipeline(read_config(data / "plus/BoneUltrasound_L14_config.xml"), model)
+    for frame in open_sweep(data / "plus/BoneUltrasound_L14.igs.mha"):
+        x, y = pipeline.process(frame).map.surface_px().T
+        assert y.min() > 250
+        assert np.ptp(x) > 230
+
+
+def test_every_plus_sample_opens_except_the_rf_data(data):
+    for path in sorted((data / "plus").glob("*.igs.*")):
+        if "Rf" in path.name:
+            with pytest.raises(SonostreamError, match="RF data"):
+                open_sweep(path)
+        elif "tracker" in path.name.lower():
+            assert all(pose.transforms for pose in open_sweep(path).poses())
+        else:
+            assert sum(1 for _ in open_sweep(path)) == len(open_sweep(path))

@@ -1,0 +1,278 @@
+import threading
+from dataclasses import replace
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sonostream import Config, Control, Sender, SonostreamError, Subscriber
+from sonostream.stream import protocol
+from sonostream.stream.mirror import BrickMirror
+from sonostream.stream.server.hub import Hub
+
+from scenes import SCALE, eventually, plate_frame, plate_image
+
+HELLO = {"v": 1, "type": "hello", "sender": "s", "probe": "p", "source": "live"}
+
+
+def frame_message(seq, **changes):
+    transforms = {"ImageToReference": SCALE.ravel().tolist()}
+    header = {"v": 1, "type": "frame", "sender": "s", "seq": seq, "shape": [200, 160], "transforms": transforms}
+    return [msgpack.packb(header | changes), plate_image(seed=seq).tobytes()]
+
+
+class Wire:
+    """A hub with no sockets, on a clock that the test sets."""
+
+    address, publish_port = "", 0
+
+    def __init__(self, model):
+        self.replies, self.hub = [], Hub(self, Config(), model)
+        self.say([msgpack.packb(HELLO)])
+
+    def reply(self, route, parts):
+        self.replies.append(msgpack.unpackb(parts[0]))
+
+    def wanted(self, topic):
+        return False
+
+    def say(self, parts, now=0.0):
+        self.hub.receive(b"route", parts, now)
+        return self.replies[-1]
+
+    def settle(self, now=0.0):
+        while self.hub.busy:
+            self.hub.step(now)
+        return self.hub.status(now).probes["p"]
+
+
+def test_the_wire_bytes_are_fixed():
+    assert protocol.encode(protocol.Received(7)) == [b"\x84\xa1v\x01\xa4type\xa8received\xa3seq\x07\xa2id\x00"]
+    decoded = protocol.decode_request([msgpack.packb(HELLO | {"from_a_later_version": 1})])
+    assert decoded == protocol.Hello("s", "p", "live")
+
+
+def test_each_frame_is_acknowledged_twice_and_duplicates_are_ignored(model):
+    wire = Wire(model)
+    for seq in (1, 1, 2):
+        wire.say(frame_message(seq))
+    assert wire.hub.status(0).probes["p"] == protocol.Counts(2, 0, 2, {})
+    assert wire.settle() == protocol.Counts(2, 2, 0, {})
+    assert [(r["type"], r["seq"]) for r in wire.replies[1:]] == [
+        ("received", 1),
+        ("received", 1),
+        ("received", 2),
+        ("fate", 1),
+        ("fate", 2),
+    ]
+
+
+def test_a_gap_asks_for_a_resend_and_a_new_hello_repeats_lost_fates(model):
+    wire = Wire(model)
+    wire.say(frame_message(1))
+    wire.settle()
+    assert wire.say(frame_message(3))["code"] == "reopen"
+    assert wire.say([msgpack.packb(HELLO)])["fate"] == "compounded"
+    assert wire.replies[-2]["received_seq"] == 1
+
+
+def test_a_live_source_that_outruns_the_server_loses_its_oldest_frames(model):
+    wire = Wire(model)
+    for seq in range(1, 11):
+        wire.say(frame_message(seq), now=seq / 10)
+    assert wire.settle(now=1.0) == protocol.Counts(10, 3, 0, {"overload": 7})
+    assert [r["fate"] for r in wire.replies if r["type"] == "fate"] == ["overload"] * 7 + ["compounded"] * 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"shape": [480, 640]}, "32,000 bytes; 480 x 640 uint8 needs 307,200"),
+        ({"dtype": "object"}, "uint8"),
+        ({"transforms": {"AToB": [1]}}, "transforms"),
+    ],
+)
+def test_a_malformed_frame_is_counted_with_its_cause(model, changes, cause):
+    wire = Wire(model)
+    wire.say(frame_message(1, **changes))
+    assert wire.settle() == protocol.Counts(1, 0, 0, {"malformed": 1})
+    assert cause in wire.replies[-1]["message"]
+
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text(max_size=5)
+    | st.binary(max_size=5),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=6,
+)
+keys = st.sampled_from(
+    ["seq", "shape", "dtype", "time_s", "transforms", "statuses", "config", "id", "probe", "start", "since"]
+)
+types = st.sampled_from(
+    ["frame", "hello", "pose", "drop", "get_bricks", "get_latest", "get_ct", "post_registration", "nonsense"]
+)
+
+
+@given(st.lists(st.tuples(types, st.dictionaries(keys, values, max_size=2)), max_size=8), st.binary(max_size=30))
+def test_no_message_breaks_the_counts_or_causes_an_internal_error(model, messages, junk):
+    wire = Wire(model)
+    wire.say([junk])
+    for seq, (kind, changes) in enumerate(messages, 1):
+        header, pixels = frame_message(seq)
+        wire.say([msgpack.packb(HELLO | msgpack.unpackb(header) | {"type": kind} | changes), pixels])
+    counts = wire.settle()
+    assert counts.received == counts.compounded + sum(counts.skipped.values())
+    assert not any("Internal" in reply.get("message", "") for reply in wire.replies)
+
+
+def test_live_and_offline_give_the_same_volume(address, phantom, frames, reconstructed):
+    with Sender(phantom.config, address, source="replay") as sender:
+        for frame in frames:
+            sender.send(frame)
+    with Control(address) as control:
+        assert control.status().probes == {"replay": protocol.Counts(150, 150, 0, {})}
+        for channel in ("bone", "intensity", "coverage"):
+            live, offline = control.snapshot(channel), reconstructed.volume.snapshot(channel)
+            assert np.array_equal(live.voxels, offline.voxels)
+            assert np.array_equal(live.voxel_to_reference, offline.voxel_to_reference)
+
+
+def test_a_burst_from_one_reused_buffer_is_all_accounted_for(address):
+    frame = plate_frame()
+    with Sender(server=address) as sender:
+        for seed in range(100):
+            frame.pixels[:] = plate_image(seed=seed)
+            sender.send(frame)
+            frame.pixels[:] = 0
+    with Control(address) as control:
+        counts = control.status().probes["live"]
+        assert counts.received == sender.fates.total() == 100
+        assert set(counts.skipped) <= {"overload"}
+        assert control.snapshot("intensity").voxels.max() > 200
+
+
+def test_garbage_gets_a_named_error_and_the_volume_is_kept(address):
+    with Sender(server=address) as sender:
+        sender.send(plate_frame())
+    with Control(address) as control, zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        before = control.snapshot().voxels
+        socket.connect(f"tcp://{address}")
+        for junk, cause in (
+            (b"\xc1", "not valid msgpack"),
+            (msgpack.packb({"v": 9}), "version"),
+            (msgpack.packb({"v": 1}), "type"),
+        ):
+            socket.send(junk)
+            assert socket.poll(20_000)
+            assert cause in msgpack.unpackb(socket.recv())["message"]
+        assert control.status().rejected_messages == 3
+        assert np.array_equal(control.snapshot().voxels, before)
+
+
+def test_subscribers_get_results_and_a_stalled_one_holds_nothing_up(address):
+    with (
+        Subscriber(address, frames=True),
+        Subscriber(address, frames=True) as watching,
+        Sender(server=address) as sender,
+    ):
+        for seed in range(60):
+            seq = sender.send(plate_frame(seed, seed))
+            update = watching.receive(20)
+            assert (update.seq, update.fate) == (seq, "compounded")
+    assert np.array_equal(update.grey, plate_image(seed=59))
+    assert np.median(update.surface_px[:, 1]) == pytest.approx(100, abs=3)
+    assert update.map_origin_px[1] + update.map[:, 40].argmax() * update.map_step_px[1] == pytest.approx(100, abs=4)
+
+
+def test_control_pauses_resumes_and_resets(address):
+    mirror = BrickMirror(0.5)
+    with Sender(server=address, source="replay") as sender, Control(address) as control:
+        for seed, command in enumerate((control.pause, control.resume, control.status)):
+            sender.send(plate_frame(seed, seed))
+            sender.flush()
+            command()
+        assert control.status().probes["replay"] == protocol.Counts(3, 2, 0, {"paused": 1})
+        assert mirror.pull(control, None) and mirror.pull(control, None) is None
+        control.reset()
+        assert control.status().probes["replay"] == protocol.Counts(0, 0, 0, {})
+        assert mirror.pull(control, None) == [] and not mirror.values
+        with pytest.raises(SonostreamError, match="empty"):
+            control.snapshot()
+
+
+def test_a_mirror_that_follows_along_equals_one_that_joins_late(address, phantom, frames):
+    following, late = BrickMirror(0.5), BrickMirror(0.5)
+    with Control(address) as control:
+        with Sender(phantom.config, address, source="replay") as sender:
+            for index, frame in enumerate(frames):
+                sender.send(frame)
+                if index % 20 == 0:
+                    following.pull(control, None)
+        following.pull(control, None)
+        late.pull(control, None)
+    assert following.values.keys() == late.values.keys()
+    assert all(np.array_equal(values, late.values[key]) for key, values in following.values.items())
+
+
+def test_a_replay_never_joins_a_live_volume(address):
+    with Sender(server=address, probe="left") as live:
+        live.send(plate_frame())
+        with pytest.raises(SonostreamError, match="never mix"):
+            Sender(server=address, probe="left", source="replay")
+        with Sender(server=address, source="replay") as replay:
+            replay.send(plate_frame())
+    with Control(address) as control, pytest.raises(SonostreamError, match="--probe: left, replay"):
+        control.snapshot()
+
+
+def test_the_servers_configuration_serves_senders_without_one_and_refuses_a_conflict(serving):
+    with serving(config=Config({"ImageToProbe": SCALE.tolist()})) as server:
+        with Sender(server=server.address) as sender:
+            sender.send(replace(plate_frame(), transforms={"ProbeToReference": np.eye(4)}))
+        assert sender.fates == {"compounded": 1}
+        with pytest.raises(SonostreamError, match="ImageToProbe differs"):
+            Sender(Config({"ImageToProbe": np.diag([0.3, 0.3, 1, 1]).tolist()}), server.address, "other")
+
+
+def test_a_sender_and_a_subscriber_outlive_a_restart(serving):
+    with serving() as first:
+        sender, subscriber = Sender(server=first.address, timeout_s=60), Subscriber(first.address)
+        sender.send(plate_frame())
+        sender.flush()
+        assert subscriber.receive(20).seq == 1
+    for seed in (1, 2):
+        sender.send(plate_frame(seed, seed))
+    with serving(first.port), sender, subscriber:
+        sender.flush()
+        assert (sender.fates, sender.server_restarts) == ({"compounded": 3}, 1)
+        eventually(
+            lambda: (
+                subscriber.receive(0.1) is None
+                and subscriber.status
+                and subscriber.status.probes
+                and subscriber.status.probes["live"].received == 2
+            )
+        )
+        sender.send(plate_frame(3, 3))
+        assert subscriber.receive(20).seq == 4
+
+
+def test_two_probes_at_once_keep_their_own_volumes(address):
+    def sweep(name, z):
+        with Sender(server=address, probe=name, source="replay") as sender:
+            for seed in range(20):
+                sender.send(plate_frame(z, seed))
+
+    threads = [threading.Thread(target=sweep, args=pair) for pair in (("a", 0), ("b", 80))]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    with Control(address) as control:
+        assert [control.snapshot(probe=name).voxel_to_reference[2, 3] for name in "ab"] == [-4, 76]
