@@ -29,7 +29,8 @@ from sonostream.stream.formats.transform_files import read_transform
 POSE = rigid((10, 20, 30), (1.5, -2, 300))
 XML = """<PlusConfiguration>
   <Device><VolumeReconstruction OutputSpacing="0.8 0.8 1" ReferenceCoordinateFrame="Tracker"
-    ClipRectangleOrigin="10 20" ClipRectangleSize="100 200" FanAngles="30 -30" FanOrigin="60 5" FanDepth="180"/></Device>
+    ClipRectangleOrigin="10 20" ClipRectangleSize="100 200"
+    FanAngles="30 -30" FanOrigin="60 5" FanDepth="180"/></Device>
   <ScanConversion TransducerGeometry="CURVILINEAR" RadiusStartMm="40" RadiusStopMm="100" ThetaStartDeg="-25"
     ThetaStopDeg="25" TransducerCenterPixel="320 10" OutputImageSpacingMmPerPixel="0.2 0.3"/>
   <CoordinateDefinitions>

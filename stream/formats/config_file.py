@@ -21,6 +21,8 @@ def read_config(path: str | Path) -> Config:
             raise SonostreamError("The name must end in .toml or .xml.")
         if path.stat().st_size > MAX_BYTES:
             raise SonostreamError(f"It is over {MAX_BYTES >> 20} MiB.")
+        if not path.stat().st_size:
+            raise SonostreamError("It is empty.")
         if path.suffix.lower() == ".xml":
             return parse_config(plus_xml.config_fields(path.read_bytes()))
         return parse_config(tomllib.loads(path.read_text(encoding="utf-8-sig")))

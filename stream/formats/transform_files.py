@@ -10,6 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from sonostream.engine.arrays import Matrix, rigid_only
+from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.outputs import check_output, replacing
 from sonostream.stream.formats.volumes import LPS_TO_RAS
@@ -17,7 +18,7 @@ from sonostream.stream.formats.volumes import LPS_TO_RAS
 SUFFIXES = (".tfm", ".h5")
 
 
-def write_transform(path: str | Path, ct_to_reference: Matrix) -> None:
+def write_transform(path: str | Path, ct_to_reference: Matrix | Rows) -> None:
     """In Slicer, apply the loaded transform to the CT."""
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
