@@ -55,10 +55,10 @@ def test_equation_7_matches_a_direct_sum_over_the_neighbours():
     prior = np.clip(lines.denoised, 0.01, 0.99)
     given_surface, _ = paper.shape_likelihoods(lines, prior)
     depth, line = int(lines.denoised[:, 9].argmax()) - 1, 9
-    window = lines.denoised[depth - 10 : depth + 11, line].astype(float)
+    window = lines.denoised[depth - 8 : depth + 9, line].astype(float)
     expected = 0.02
     for above, below in itertools.product((0, 1), repeat=2):
-        past = np.arange(-10, 11) / 3 - 0.25 - np.array([[-1], [0], [1]])
+        past = np.arange(-8, 9) / 3 - 0.25 - np.array([[-1], [0], [1]])
         profile = [above, 1, below] @ np.exp(-0.5 * (past / np.where(past < 0, 0.5, 1)) ** 2)
         likelihood = max(np.corrcoef(window, profile)[0, 1], 0) ** 2 * window.var() / (window.var() + 0.04**2)
         p_above, p_below = prior[depth - 3, line], prior[depth + 3, line]

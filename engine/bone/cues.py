@@ -6,14 +6,13 @@ A cue's evidence, a log-likelihood ratio, is the weighted sum of its terms.
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import across_lines, along_depth, gaussian, smooth
+from sonostream.engine.bone.filters import along_depth, gaussian
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.paper import paper_maps
 from sonostream.engine.jit import kernel
 
 Terms = dict[str, list[Array]]
 
-_SLOPE = np.array([-0.5, 0, 0.5], np.float32)
 _SKIN_MM = 4.0
 
 
@@ -25,7 +24,7 @@ def classic_terms(lines: ScanLines) -> Terms:
         "shape": [paper.shape_given_surface, paper.shape_given_none, ridge],
         "reflections": [paper.reflections - 0.5],
         "shadow": list(shadow_terms(lines)),
-        "incidence": incidence_terms(lines, ridge),
+        "incidence": list(incidence_terms(lines, ridge)),
     }
 
 
@@ -35,14 +34,9 @@ def shadow_terms(lines: ScanLines) -> Array:
     return _shadow(lines.denoised, *sums, lines.cells(2.0), lines.cells(5.0), lines.cells(_SKIN_MM))
 
 
-def incidence_terms(lines: ScanLines, ridge: Array) -> list[Array]:
+def incidence_terms(lines: ScanLines, ridge: Array) -> Array:
     """Bone echoes most when it faces the beam, so the same brightness says more on a slope."""
-    down = along_depth(lines.denoised, _SLOPE / np.float32(lines.depth_mm))
-    across = across_lines(lines.denoised, _SLOPE / np.float32(lines.line_mm))
-    facing, sideways = smooth(down * down, 1.0, 0.6), smooth(across * across, 1.0, 0.6)
-    energy = facing + sideways + np.float32(1e-4)
-    sine_squared = sideways / energy
-    return [sine_squared, sine_squared * lines.denoised, sine_squared * ridge, np.sqrt(energy)]
+    return _incidence(lines.denoised, ridge, np.float32(lines.depth_mm), np.float32(lines.line_mm))
 
 
 def visibility(lines: ScanLines, probability: Array) -> Array:
@@ -74,6 +68,33 @@ def _shadow(
         for i in range(lines):
             terms[5, depth, i] = echo[under, i]
         terms[6, depth] = blind
+    return terms
+
+
+@kernel
+def _incidence(echo: Array, ridge: Array, depth_mm: np.float32, line_mm: np.float32) -> Array:
+    """The slope comes from squared gradients, summed above and below a cell since they vanish on a crest."""
+    depths, lines = echo.shape
+    terms, sideways = np.empty((4, depths, lines), np.float32), np.zeros_like(echo)
+    per_depth, per_line = np.float32(0.25) / (depth_mm * depth_mm), np.float32(0.25) / (line_mm * line_mm)
+    for depth in range(depths):
+        left, right, out = echo[depth, :-2], echo[depth, 2:], sideways[depth, 1:-1]
+        for i in range(lines - 2):
+            out[i] = (right[i] - left[i]) * (right[i] - left[i]) * per_line
+    for depth in range(depths):
+        here, over, under = echo[depth], echo[max(depth - 2, 0)], echo[min(depth + 2, depths - 1)]
+        upper, lower = sideways[max(depth - 1, 0)], sideways[min(depth + 1, depths - 1)]
+        sine_squared, energy = terms[0, depth], terms[3, depth]
+        for i in range(lines):
+            rise, fall = here[i] - over[i], here[i] - under[i]
+            energy[i] = (rise * rise + fall * fall) * per_depth + upper[i] + lower[i] + np.float32(2e-4)
+        for i in range(lines):
+            sine_squared[i] = (upper[i] + lower[i]) / energy[i]
+            energy[i] = np.sqrt(energy[i])
+        for i in range(lines):
+            terms[1, depth, i] = sine_squared[i] * here[i]
+        for i in range(lines):
+            terms[2, depth, i] = sine_squared[i] * ridge[depth, i]
     return terms
 
 

@@ -14,7 +14,7 @@ from sonostream.engine.jit import kernel
 RISE_MM, FALL_MM = 0.5, 1.0
 PEAK_BELOW_SURFACE_MM = RISE_MM / 2  # The surface lies between the steepest rise and the peak.
 NEIGHBOUR_MM = 1.0
-_WINDOW_MM = 3.5
+_WINDOW_MM = 2.5
 _FLAT = 0.04  # A window that varies less than this matches no profile well.
 _REFLECTION_ORDERS = (2, 3)
 

@@ -11,13 +11,13 @@ _CERTAIN = 1e-4  # No source may be wholly certain, or nothing could overrule it
 
 
 def log_odds(probability: Array) -> Array:
-    bounded = np.clip(probability, _CERTAIN, 1 - _CERTAIN)
+    bounded = probability.clip(_CERTAIN, 1 - _CERTAIN)
     return np.log(bounded / (1 - bounded))
 
 
 def probability_of(evidence: Array) -> Array:
     """The inverse of `log_odds`."""
-    return 1 / (1 + np.exp(-np.clip(evidence, -30, 30)))
+    return 1 / (1 + np.exp(-evidence.clip(-30, 30)))
 
 
 def bayes_update(prior: Array, given_surface: Array, given_none: Array) -> Array:

@@ -47,7 +47,7 @@ class FreezeGate:
         self._repeats = 0
 
     def check(self, grey: Array, centre_mm: Point) -> None:
-        sample = np.ascontiguousarray(grey[::3]).tobytes()
+        sample = np.ascontiguousarray(grey[::5]).tobytes()
         if sample != self._sample:
             self._sample, self._first_mm, self._repeats = sample, centre_mm, 0
             return

@@ -10,7 +10,7 @@ from sonostream.engine.geometry.resampling import Raster, Sampler
 
 # A bone echo is 1 to 4 mm thick. Deep images use lower frequencies, so their cells may grow.
 DEPTH_CELL_MM = 0.35
-LINE_CELL_MM = 0.53
+LINE_CELL_MM = 0.6
 MAX_DEPTHS = 176
 MAX_LINES = 144
 CELL_MULTIPLE = 8  # A network can halve the grid three times.

@@ -49,7 +49,7 @@ class RegionFinder:
             self.region = self._fit()
 
     def _lit(self) -> int:
-        return int(np.count_nonzero(self._brightest[::4] > self._background + 1))
+        return int(np.count_nonzero(self._brightest[::8] > self._background + 1))
 
     def _fit(self) -> Region:
         step, (left, top, right, bottom) = self._step, self._clip

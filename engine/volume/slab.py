@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.jit import kernel
+from sonostream.engine.jit import kernel, prefetch
 from sonostream.engine.volume.dense import BRICK
 from sonostream.engine.volume.pages import AXIS_BITS, AXIS_OFFSET, GREY_LAYER, LAYER_BITS, Pages
 
@@ -188,6 +188,11 @@ def _accumulate(
     right, down = np.empty(len(order), np.float32), np.empty(len(order), np.float32)
     for brick in range(len(places)):
         page, sure = sums[places[brick]], confidence[places[brick]]
+        following = places[min(brick + 1, len(places) - 1)]  # Pages are rarely still in the cache.
+        for voxel in range(0, len(order), 8):
+            prefetch(sums.ctypes.data + 8 * (following * len(order) + voxel))
+        for voxel in range(0, len(order), 64):
+            prefetch(confidence.ctypes.data + following * len(order) + voxel)
         u0, v0, d0 = corners[brick, 0], corners[brick, 1], corners[brick, 2]
         first, end = _first_beyond(offsets[2], -1.0 - d0), _first_beyond(offsets[2], 1.0 - d0)
         us, vs, ds, voxels = (offsets[0, first:end], offsets[1, first:end], offsets[2, first:end], order[first:end])
@@ -206,4 +211,4 @@ def _accumulate(
             voxel, falloff = voxels[i], table[step[i], 0]
             page[voxel, 0] += falloff * value
             page[voxel, 1] += falloff * weight
-            sure[voxel] = max(sure[voxel], np.uint8(table[step[i], 1] * weight + almost_one))
+            sure[voxel] = max(sure[voxel], np.uint8(np.int32(table[step[i], 1] * weight + almost_one)))

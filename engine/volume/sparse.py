@@ -33,7 +33,7 @@ class SparseVolume:
         grey_reach_mm = max(GREY_REACH_MM, half_diagonal)
         self._grey_falloff = Falloff.gaussian(max(0.5 * spacing_mm, 0.2), 0.0, grey_reach_mm)
         sure_mm = max(BRIDGED_GAP_MM / 2, half_diagonal)
-        self._bone_falloff = Falloff.gaussian(math.hypot(_BEAM_SIGMA_MM, error_mm), sure_mm, sure_mm + 0.4)
+        self._bone_falloff = Falloff.gaussian(math.hypot(_BEAM_SIGMA_MM, error_mm), sure_mm, sure_mm + 0.25)
         self._blur_mm = math.hypot(error_mm, 0.3 * spacing_mm)
         self._grey_raster: tuple[ScanGrid, Raster, Array] | None = None
 

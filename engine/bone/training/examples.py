@@ -104,9 +104,9 @@ def disguised(example: Example, tissue: Example | None, rng: np.random.Generator
         letters = rng.random((rng.integers(4, 9), rng.integers(6, lines // 2))) < 0.5
         row, column = rng.integers(depths - len(letters)), rng.integers(lines - letters.shape[1])
         grey[row : row + len(letters), column : column + letters.shape[1]][letters] = rng.uniform(0.6, 1)
-    cut = int(depths * rng.uniform(0.85, 0.98))
-    if rng.random() < 0.08 and not (example.surface > cut - 8).any():  # A margin beneath the image.
-        grey[cut:] = 0
+    cut = depths * (rng.uniform(0.88, 1.02) - max(rng.uniform(-0.15, 0.15), 0) * np.linspace(-1, 1, lines) ** 2)
+    if rng.random() < 0.12 and not (example.surface > cut - 8).any():  # A margin beneath the image.
+        grey[np.arange(depths)[:, None] > cut] = 0
     return replace(example, grey=grey * 255)
 
 
