@@ -22,6 +22,8 @@ bench: $(VENV)/installed
 accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/bone_accuracy.py
 	$(BIN)/python benchmarks/registration_accuracy.py
+	$(BIN)/python benchmarks/fetal_accuracy.py
+	$(BIN)/sonostream evaluate fetal
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -c "import sys; sys.exit('Sonostream needs Python 3.11 or later. Try: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"

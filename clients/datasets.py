@@ -2,17 +2,22 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
+from sonostream.engine.fetal.boxes import Annotation
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.locator import Locator
+from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.config_file import read_config
 from sonostream.stream.formats.labels import read_labels
+from sonostream.stream.formats.markups import SUFFIX as MARKUPS
+from sonostream.stream.formats.markups import read_markups
+from sonostream.stream.formats.scans import read_scan, volume_files
 from sonostream.stream.formats.sweeps import open_sweep
 
 Labelled = tuple[Array, ScanGrid, Outline | None]
@@ -55,3 +60,21 @@ def pictures(folder: Path, name: str) -> list[Labelled]:
     """A set of single frames without labels."""
     config = Config(pixel_mm=(_PIXEL_MM[name],) * 2)
     return [next(labelled_frames(path, None, config)) for path in sorted((folder / name).glob("*.png"))]
+
+
+def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> Iterator[tuple[Volume, Annotation]]:
+    """Each volume under the folder with its markups: NAME.mrk.json, or every markups file in its own folder."""
+    count = 0
+    for home in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
+        files = volume_files(home)
+        for path in files:
+            own = path.with_name(Path(path.name.removesuffix(".gz")).stem + MARKUPS)
+            markups = [own] if own.exists() else sorted(home.glob(f"*{MARKUPS}")) if len(files) == 1 else []
+            if not markups:
+                raise SonostreamError(
+                    f"{path} has no markups. Save them as {own.name}, or give it a folder of its own."
+                )
+            yield read_scan(path, voxel_mm), read_markups(markups)
+            count += 1
+    if not count:
+        raise SonostreamError(f"{folder} holds no NIfTI, NRRD or MHA volume.")

@@ -21,6 +21,11 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(nogil=True, cache=True, fastmath=_FAST, error_model="numpy")(function))
 
 
+def inlined(function: _Function) -> _Function:
+    """A helper for kernels' inner loops, where a call that passes arrays would cost more than its work."""
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
 @intrinsic
 def prefetch(typing_context: Any, address: Any) -> tuple[Any, Callable[..., None]]:
     """Inside a kernel: start loading the cache line at this address, which is about to be written."""

@@ -1,7 +1,8 @@
 """Asks the server for things, and tells it what to do."""
 
 import time
-from typing import TYPE_CHECKING, Self, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
+from sonostream.engine.fetal.anatomy import keys_for
+from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.fetal.voxel_size import check_voxel_size
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
 from sonostream.stream import protocol
 from sonostream.stream.connection import Connection
 from sonostream.stream.protocol import Part
-from sonostream.stream.results import Update
+from sonostream.stream.results import Update, detection_from_wire
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.surfaces import Surface
@@ -59,6 +63,27 @@ class Control:
         request = protocol.LoadCt(None if start is None else np.ravel(start).tolist(), probe=probe)
         self.request(request, protocol.Done, np.hstack([surface.points, surface.normals]).astype(np.float32))
 
+    def send_volume(self, volume: Volume) -> int:
+        """Give the server a 3-D scan. It holds the latest four. Returns this one's number."""
+        check_voxel_size(volume)
+        if volume.voxels.nbytes > protocol.MAX_PART_BYTES:
+            raise SonostreamError(
+                f"The volume is over {protocol.MAX_PART_BYTES >> 20} MiB. Crop it, or store it as 8 bits."
+            )
+        header = protocol.PutVolume(
+            volume.voxels.shape, cast(Any, volume.voxels.dtype.name), volume.voxel_to_reference.ravel().tolist()
+        )
+        return self.request(header, protocol.Stored, volume.voxels, patience_s=30)[0].volume
+
+    def detect(
+        self, keywords: Iterable[str] = (), weeks: float | None = None, volume: int | None = None
+    ) -> tuple[int, Detection]:
+        """Query a volume that the server holds, by default the latest. Returns its number and the answer."""
+        self.status()  # Fails quickly where there is no server, which the long wait below would not.
+        query = protocol.Detect(keys_for([keywords] if isinstance(keywords, str) else keywords), weeks, volume)
+        header, parts = self.request(query, protocol.FindingsHeader, patience_s=180)
+        return header.volume, detection_from_wire(header, parts)
+
     def bricks(self, request: protocol.GetBricks) -> tuple[protocol.BricksHeader, list[Bricks], list[Bricks]]:
         """Every page of one pull: the first page's header, the bricks under the floor, and the others."""
         first, empty, filled = None, list[Bricks](), list[Bricks]()
@@ -77,10 +102,12 @@ class Control:
                 request, probe=header.probe, epoch=header.epoch, since=since, start=header.next_start
             )
 
-    def request(self, request: protocol.Request, expected: type[_Reply], *arrays: Array) -> tuple[_Reply, list[Part]]:
+    def request(
+        self, request: protocol.Request, expected: type[_Reply], *arrays: Array, patience_s: float = 0
+    ) -> tuple[_Reply, list[Part]]:
         self._last_id += 1
         parts = protocol.encode(msgspec.structs.replace(request, id=self._last_id), *arrays)
-        deadline = time.monotonic() + self._timeout_s
+        deadline = time.monotonic() + max(self._timeout_s, patience_s)
         if self.connection.writable(min(self._timeout_s, 1.0)) and self.connection.try_send(parts):
             while answer := self.connection.receive(deadline - time.monotonic()):
                 reply, payload = answer

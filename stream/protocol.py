@@ -13,6 +13,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
+from sonostream.engine.fetal.findings import Findings
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Channel
 
@@ -130,6 +131,28 @@ class PostRegistration(Request, frozen=True, tag="post_registration"):
     problem: str
 
 
+class PutVolume(Request, frozen=True, tag="put_volume"):
+    shape: tuple[Count, Count, Count]
+    dtype: Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64"]
+    voxel_to_reference: Numbers
+
+
+class Detect(Request, frozen=True, tag="detect"):
+    keywords: Annotated[list[Name], Meta(max_length=32)] = []
+    weeks: Annotated[float, Meta(ge=8, le=44)] | None = None
+    volume: Count | None = None
+
+
+class GetJob(Request, frozen=True, tag="get_job"):
+    token: str
+
+
+class PostFindings(Request, frozen=True, tag="post_findings"):
+    token: str
+    result: Findings | None
+    problem: str
+
+
 class Reply(Message, frozen=True, kw_only=True):
     id: int = 0
 
@@ -192,11 +215,31 @@ class CtHeader(Reply, frozen=True, tag="ct"):
     probe: str | None
 
 
+class Stored(Reply, frozen=True, tag="stored"):
+    volume: int
+
+
+class Job(Reply, frozen=True, tag="job"):
+    volume: PutVolume
+    query: Detect
+
+
+class FindingsHeader(Reply, frozen=True, tag="findings"):
+    volume: int
+    result: Findings
+
+
+class HeldVolume(msgspec.Struct, frozen=True):
+    number: int
+    shape: tuple[int, int, int]
+
+
 class Status(Reply, frozen=True, tag="status"):
     probes: dict[str, Counts]
     details: dict[str, Details]
     rejected_messages: int
     registration: LiveRegistration | None = None
+    volumes: list[HeldVolume] = []
 
 
 class BricksHeader(Reply, frozen=True, tag="bricks"):
@@ -224,6 +267,7 @@ class ResultHeader(Reply, frozen=True, tag="result"):
     image_to_reference: Numbers | None
 
 
+FetalRequest = PutVolume | Detect | GetJob | PostFindings
 ToServer = (
     Hello
     | FrameHeader
@@ -238,8 +282,22 @@ ToServer = (
     | LoadCt
     | GetCt
     | PostRegistration
+    | FetalRequest
 )
-ToClient = Welcome | Received | Fate | Failure | Done | Status | BricksHeader | ResultHeader | CtHeader
+ToClient = (
+    Welcome
+    | Received
+    | Fate
+    | Failure
+    | Done
+    | Status
+    | BricksHeader
+    | ResultHeader
+    | CtHeader
+    | Stored
+    | Job
+    | FindingsHeader
+)
 
 _Message = TypeVar("_Message", bound=Message)
 

@@ -1,4 +1,4 @@
-"""A frame's result, as clients receive it."""
+"""Messages with their arrays, as the types that users hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.stream.protocol import Part, ResultHeader, array_from
+from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.volume.dense import Volume
+from sonostream.stream.protocol import FindingsHeader, Part, PutVolume, ResultHeader, array_from
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,15 @@ class Update:
             array_from(parts[1], (len(parts[1]) // 8, 2), "float32"),
             array_from(parts[2], header.frame_shape, "uint8") if len(parts) > 2 else None,
         )
+
+
+def volume_from_wire(header: PutVolume, part: Part) -> Volume:
+    return Volume(array_from(part, header.shape, header.dtype), np.reshape(header.voxel_to_reference, (4, 4)))
+
+
+def detection_from_wire(header: FindingsHeader, parts: Sequence[Part]) -> Detection:
+    views = {key: finding.view for key, finding in header.result.findings.items() if finding.view}
+    pictures = {
+        key: array_from(part, view.shape, "uint8") for (key, view), part in zip(views.items(), parts, strict=True)
+    }
+    return Detection(header.result, pictures)

@@ -6,10 +6,11 @@ from typing import Self
 
 import zmq
 
+from sonostream.engine.fetal.findings import Detection
 from sonostream.stream import protocol
 from sonostream.stream.connection import NoServerError, receive_parts
 from sonostream.stream.control import Control
-from sonostream.stream.results import Update
+from sonostream.stream.results import Update, detection_from_wire
 
 _SILENCE_S = 2.0
 
@@ -24,12 +25,15 @@ class Subscriber:
     def __init__(self, server: str | None = None, probe: str | None = None, frames: bool = False) -> None:
         self.status: protocol.Status | None = None
         """The latest heartbeat, or None while the server is silent."""
+        self.detection: tuple[int, Detection] | None = None
+        """The latest answer to any client's fetal query, with its volume's number. `receive` updates both."""
         self._control = Control(server, timeout_s=1.0)
         self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.SUB)
         self._socket.set(zmq.RCVHWM, 16)
         self._socket.set(zmq.LINGER, 0)
         self._socket.subscribe(("frame/" if frames else "result/") + (f"{probe}/" if probe else ""))
         self._socket.subscribe("status")
+        self._socket.subscribe("findings")
         self._endpoint = ""
         try:
             self._join()
@@ -47,6 +51,8 @@ class Subscriber:
                 message = protocol.decode_reply(parts)
                 if isinstance(message, protocol.ResultHeader):
                     return Update.from_wire(message, parts[1:])
+                if isinstance(message, protocol.FindingsHeader):
+                    self.detection = message.volume, detection_from_wire(message, parts[1:])
                 if isinstance(message, protocol.Status):
                     self.status = message
                 continue

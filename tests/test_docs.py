@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sonostream import open_sweep, read_config, read_mesh
+from sonostream import open_sweep, read_config, read_mesh, write_volume
+from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream import connection
 from sonostream.stream.formats.transform_files import read_transform
 
@@ -18,6 +19,7 @@ def examples(page, language):
 def test_the_api_examples_run_and_are_short(recording, serving, tmp_path, monkeypatch):
     for path, name in zip(recording, ("sweep.mha", "sweep.toml", "sweep.truth.npz", "sweep.truth.stl"), strict=True):
         shutil.copy(path, tmp_path / name)
+    write_volume(tmp_path / "head.nii.gz", simulate_scan(0, 22, shape=None).volume)
     monkeypatch.chdir(tmp_path)
     with serving() as server:
         monkeypatch.setattr(connection, "DEFAULT_PORT", server.port)

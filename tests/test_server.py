@@ -36,6 +36,9 @@ class Wire:
     def reply(self, route, parts):
         self.replies.append(msgpack.unpackb(parts[0]))
 
+    def publish(self, topic, parts):
+        raise AssertionError("Nobody has subscribed.")
+
     def wanted(self, topic):
         return False
 

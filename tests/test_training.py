@@ -7,7 +7,7 @@ import pytest
 from sonostream import Frame, SequenceWriter, SonostreamError
 from sonostream.engine.bone.network import Network, network_input
 from sonostream.engine.bone.outline import Outline
-from sonostream.engine.bone.training.architecture import initial_weights, to_onnx
+from sonostream.engine.bone.training.architecture import LAYERS, initial_weights, to_onnx
 from sonostream.engine.bone.training.examples import Example, warped
 from sonostream.engine.bone.training.recipe import purpose
 from sonostream.stream.formats.labels import read_labels
@@ -44,11 +44,11 @@ def test_masks_label_the_middle_of_their_first_run(tmp_path):
 
 def test_pytorch_and_the_onnx_file_compute_the_same_network():
     torch = pytest.importorskip("torch")
-    from sonostream.engine.bone.training.network import forward
+    from sonostream.engine.learning.descent import forward
 
     weights, lines = initial_weights(0), PLATE.lines()
-    expected = forward({k: torch.tensor(v) for k, v in weights.items()}, torch.tensor(network_input(lines)[None]))
-    assert np.allclose(Network(to_onnx(weights))(lines), expected[0].numpy(), atol=1e-4)
+    expected = forward(LAYERS, {k: torch.tensor(v) for k, v in weights.items()}, network_input(lines)[None])
+    assert np.allclose(Network(to_onnx(weights))(lines), torch.pixel_shuffle(expected, 2)[0, 0].numpy(), atol=1e-4)
 
 
 def test_fine_tuning_learns_a_users_own_convention(cli, recording, tmp_path):

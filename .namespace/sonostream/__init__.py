@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from sonostream.engine.errors import SonostreamError as SonostreamError
     from sonostream.engine.events import Frame as Frame
     from sonostream.engine.events import Pose as Pose
+    from sonostream.engine.fetal.detect import detect as detect
+    from sonostream.engine.fetal.detect import measure_head as measure_head
     from sonostream.engine.pipeline import Pipeline as Pipeline
     from sonostream.engine.registration.register import register as register
     from sonostream.engine.registration.target import Target as Target
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from sonostream.stream.formats.ct import read_ct as read_ct
     from sonostream.stream.formats.meshes import read_mesh as read_mesh
     from sonostream.stream.formats.meshes import write_mesh as write_mesh
+    from sonostream.stream.formats.scans import read_scan as read_scan
     from sonostream.stream.formats.sequence_writer import SequenceWriter as SequenceWriter
     from sonostream.stream.formats.sweeps import open_sweep as open_sweep
     from sonostream.stream.formats.transform_files import write_transform as write_transform
@@ -43,10 +46,13 @@ _HOMES = {
     "Subscriber": "stream.subscriber",
     "Target": "engine.registration.target",
     "Volume": "engine.volume.dense",
+    "detect": "engine.fetal.detect",
+    "measure_head": "engine.fetal.detect",
     "open_sweep": "stream.formats.sweeps",
     "read_config": "stream.formats.config_file",
     "read_ct": "stream.formats.ct",
     "read_mesh": "stream.formats.meshes",
+    "read_scan": "stream.formats.scans",
     "read_volume": "stream.formats.volumes",
     "register": "engine.registration.register",
     "ridge_surface": "engine.volume.ridge",

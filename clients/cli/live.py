@@ -20,7 +20,7 @@ from sonostream.clients.cli.options import (
     ProbeOption,
     ServerOption,
     SurfaceOption,
-    SweepArgument,
+    VoxelOption,
 )
 from sonostream.engine.errors import SonostreamError
 
@@ -29,6 +29,9 @@ def serve(
     config: Annotated[Path | None, typer.Option(help="The configuration for senders that bring none.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 18950; 0 takes any free one.")] = None,
     model: ModelOption = "default",
+    fetal_model: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A model made by `train fetal`.")
+    ] = None,
 ) -> None:
     """Run the server until Ctrl-C."""
     from sonostream.stream.protocol import DEFAULT_PORT
@@ -42,7 +45,7 @@ def serve(
         bone_model = terminal.warm_model(model, cancelled=lambda: server.stopping)
         if not server.stopping:
             print(f"Ready at {server.address}", flush=True)
-        final = server.run(default_config, bone_model).status(time.monotonic())
+        final = server.run(default_config, bone_model, fetal_model).status(time.monotonic())
     for name, counts in final.probes.items():
         terminal.note(
             f"{name}: {terminal.describe_fates(counts.compounded, counts.skipped, final.details[name].problems)}"
@@ -51,19 +54,26 @@ def serve(
 
 
 def replay(
-    sweep: SweepArgument,
+    sweep: Annotated[
+        Path, typer.Argument(metavar="SWEEP|VOLUMES", help="A sweep; or a volume, a 4-D file or a folder of volumes.")
+    ],
     config: ConfigOption = None,
     server: ServerOption = None,
     speed: Annotated[str, typer.Option(metavar="X|max", help="A multiple of the recorded pace.")] = "1",
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, until Ctrl-C.")] = False,
     probe: Annotated[str, typer.Option(help="The probe whose volume the frames join.")] = "replay",
+    voxel_mm: VoxelOption = None,
 ) -> None:
     """Play a recording to the server, as a scanner would."""
     from sonostream.simulators.replay import paced
-    from sonostream.stream.formats.sweeps import open_sweep
+    from sonostream.stream.formats.sweeps import holds_volumes, open_sweep
     from sonostream.stream.sender import Sender
 
-    multiple, frames = _parse_speed(speed), open_sweep(sweep)
+    multiple = _parse_speed(speed)
+    if holds_volumes(sweep):
+        _replay_volumes(sweep, server, multiple, loop, options.voxel_size(voxel_mm))
+        return
+    frames = open_sweep(sweep)
     with Sender(options.load_config(config) if config else None, server, probe, "replay") as sender:
         if sender.already_compounded:
             terminal.note(
@@ -81,6 +91,22 @@ def replay(
     if sender.server_restarts:
         raise SonostreamError("The server restarted during the replay, so its volume lacks the earlier frames.")
     print(terminal.describe_fates(sender.fates["compounded"], skipped, sender.problems))
+
+
+def _replay_volumes(
+    path: Path, server: str | None, speed: float | None, loop: bool, voxel_mm: list[float] | None
+) -> None:
+    """One a second, at normal speed."""
+    from sonostream.stream.control import Control
+    from sonostream.stream.formats.scans import read_scans
+
+    with Control(server, timeout_s=60) as control:
+        scans = itertools.chain.from_iterable(
+            read_scans(path, voxel_mm) for _ in (itertools.count() if loop else range(1))
+        )
+        for index, scan in enumerate(scans):
+            time.sleep(1 / speed if speed and index else 0)
+            print(f"Sent volume {control.send_volume(scan)}", flush=True)
 
 
 def _parse_speed(text: str) -> float | None:
@@ -121,7 +147,7 @@ def status(server: ServerOption = None, as_json: JsonOption = False) -> None:
         state = control.status()
     if as_json:
         terminal.print_json(
-            {key: getattr(state, key) for key in ("probes", "details", "rejected_messages", "registration")}
+            {key: getattr(state, key) for key in ("probes", "details", "rejected_messages", "registration", "volumes")}
         )
         return
     for name, counts in state.probes.items():
@@ -131,6 +157,8 @@ def status(server: ServerOption = None, as_json: JsonOption = False) -> None:
         print(terminal.describe_fates(counts.compounded, counts.skipped, details.problems))
     if not state.probes:
         print("The server is ready. No probe has connected.")
+    if state.volumes:
+        print("Volumes held:", ", ".join(str(volume.number) for volume in state.volumes))
     if live := state.registration:
         print(terminal.describe_registration(live.result) if live.result else f"Not registered. {live.problem}")
     if state.rejected_messages:

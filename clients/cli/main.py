@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import demo, files, live, register, simulate, train
+from sonostream.clients.cli import demo, fetal, files, live, register, simulate, train
 from sonostream.engine.errors import SonostreamError
 
 app = typer.Typer(
@@ -28,12 +28,17 @@ for command in (
     files.bone,
     files.reconstruct,
     register.register,
+    fetal.detect,
     simulate.simulate,
 ):
     app.command()(command)
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 training.command("bone")(train.bone)
+training.command("fetal")(fetal.train)
 app.add_typer(training, name="train")
+evaluation = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
+evaluation.command("fetal")(fetal.evaluate)
+app.add_typer(evaluation, name="evaluate")
 
 
 def main() -> None:

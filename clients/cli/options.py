@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -26,6 +27,9 @@ PixelOption = Annotated[
 ]
 SurfaceOption = Annotated[Path | None, typer.Option("--surface", help="Also save the bone as one sheet: .stl or .ply.")]
 PointsOption = Annotated[Path | None, typer.Option("--points", help="Also save the bone as a .ply point cloud.")]
+VoxelOption = Annotated[
+    str | None, typer.Option("--voxel-mm", metavar="MM|X,Y,Z", help="The voxel size, in place of the file's.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -44,3 +48,20 @@ def load_config(path: Path | None, pixel_mm: float | None = None, **overrides: A
 def keep_inputs(output: Path, *inputs: Path | None) -> None:
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise SonostreamError(f"{output} is an input. Give the output another name.")
+
+
+def voxel_size(text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        sizes = [float(word) for word in text.split(",")]
+    except ValueError:
+        sizes = []
+    if len(sizes) not in (1, 3) or not all(0 < size < 100 for size in sizes):
+        raise SonostreamError(f"--voxel-mm is {text}; give one size such as 0.5, or three such as 0.5,0.4,0.8.")
+    return sizes
+
+
+def require_training_packages() -> None:
+    if not (find_spec("onnx") and find_spec("torch")):
+        raise SonostreamError('Training needs PyTorch and onnx. In the project\'s folder, run: pip install ".[train]"')

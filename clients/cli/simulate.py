@@ -1,4 +1,4 @@
-"""The bone phantom's command."""
+"""The simulators' command."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,11 +10,12 @@ from sonostream.clients.cli.options import ServerOption
 
 
 def simulate(
+    subject: Annotated[
+        Literal["bone", "fetal"], typer.Argument(help="A sweep over a bone, or a volume of a fetal head.")
+    ] = "bone",
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", help="Write this sweep, with its configuration and truth, instead of streaming."
-        ),
+        typer.Option("--output", "-o", help="Write this file, and its truth beside it, instead of streaming."),
     ] = None,
     server: ServerOption = None,
     mesh: Annotated[Path | None, typer.Option(help="The bone, as STL, PLY or OBJ. By default, two vertebrae.")] = None,
@@ -23,8 +24,13 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     tracker_noise: Annotated[float, typer.Option(min=0, max=10, metavar="MM", help="Per axis.")] = 0.15,
     probe: Annotated[str, typer.Option(help="The probe's name on the server.")] = "simulated",
+    weeks: Annotated[float | None, typer.Option(min=13, max=35, help="A fetus's age. By default, any.")] = None,
+    atrium_mm: Annotated[float | None, typer.Option(min=2, max=25, help="The width of a fetus's ventricles.")] = None,
 ) -> None:
-    """Sweep a simulated probe over a bone, to the server or to a file."""
+    """Simulate a scan, and send it to the server or write it with its truth."""
+    if subject == "fetal":
+        _fetal(output, server, seed, weeks, atrium_mm)
+        return
     from sonostream.simulators.bone.files import write_phantom
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.bone.probes import STANDARD_PROBES
@@ -42,3 +48,22 @@ def simulate(
         for frame in terminal.tracked(paced(phantom), "Simulating", frames):
             sender.send(frame)
     print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
+
+
+def _fetal(output: Path | None, server: str | None, seed: int, weeks: float | None, atrium_mm: float | None) -> None:
+    from sonostream.simulators.fetal.scan import simulate_scan
+    from sonostream.stream.control import Control
+    from sonostream.stream.formats import markups, volumes
+    from sonostream.stream.formats.outputs import check_output
+
+    suffix = check_output(output, volumes.SUFFIXES) if output else ""
+    scan = simulate_scan(seed, weeks, atrium_mm=atrium_mm)
+    if output:
+        volumes.write_volume(output, scan.volume)
+        markups.write_markups(truth := output.with_name(output.name[: -len(suffix)] + markups.SUFFIX), scan.annotation)
+        print(f"Saved {output}, {truth}")
+    else:
+        with Control(server) as control:
+            print(f"Sent volume {control.send_volume(scan.volume)}")
+    sizes = {key: f"{boxes[0].size:.1f} mm" for key, boxes in scan.annotation.items() if boxes}
+    print(f"{scan.weeks:.1f} weeks: {terminal.describe_fields(sizes | {'head': f'{scan.circumference_mm:.1f} mm'})}")

@@ -1,6 +1,5 @@
-"""The training commands."""
+"""The command that trains bone models."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -36,8 +35,7 @@ def bone(
     if len(sweeps) != len(label_files):
         raise SonostreamError("Give one --labels for each --sweep.")
     classic = check_output(output, [".onnx", ".json"]) == ".json"
-    if not (find_spec("onnx") and (classic or find_spec("torch"))):
-        raise SonostreamError('Training needs PyTorch and onnx. In the project\'s folder, run: pip install ".[train]"')
+    options.require_training_packages()
     import msgspec
 
     from sonostream.clients import datasets

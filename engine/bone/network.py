@@ -1,10 +1,11 @@
-"""The learned cue: an ONNX network, run by onnxruntime on one thread."""
+"""The learned cue: an ONNX network."""
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.learning.runtime import Runner
 
 CHANNELS = 3
 _CONTRACT = "A bone network maps float32 (1, 1 to 3, depths, lines) to log-odds (1, 1, depths, lines)"
@@ -17,28 +18,20 @@ def network_input(lines: ScanLines) -> Array:
 
 class Network:
     def __init__(self, content: bytes, name: str = "The network") -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        onnxruntime.disable_telemetry_events()
         try:
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-            source = self._session.get_inputs()[0]
-            self._input, self._channels = source.name, int(source.shape[1])
+            self._runner = Runner(content)
+            self._channels = int(self._runner.input_shape[1])
             shapes = [(16, 24), (32, 16)]
             fits = all(self._run(np.zeros((CHANNELS, *s), np.float32)).shape == s for s in shapes)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise SonostreamError(f"{name} is not a usable model. {_CONTRACT}. {error}") from error
         if not fits:
             raise SonostreamError(f"{name} gives an output of the wrong size. {_CONTRACT}.")
-        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.metadata = self._runner.metadata
 
     def __call__(self, lines: ScanLines) -> Array:
         """Log-odds per cell. An answer that is not a number counts against bone."""
         return np.fmin(np.fmax(self._run(network_input(lines)), np.float32(-12)), np.float32(12))
 
     def _run(self, channels: Array) -> Array:
-        output: Array = self._session.run(None, {self._input: channels[None, : self._channels]})[0]
-        return output[0, 0].astype(np.float32, copy=False)
+        return self._runner(channels[None, : self._channels])[0, 0].astype(np.float32, copy=False)

@@ -5,8 +5,8 @@ from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.mesh import Mesh
-from sonostream.simulators.bone.noise import smooth_noise
 from sonostream.simulators.bone.phantom import rigid
+from sonostream.simulators.noise import smooth_noise
 
 
 def random_pose(rng: np.random.Generator) -> Matrix:

@@ -6,8 +6,8 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.filters import across_lines, gaussian, smooth
-from sonostream.simulators.bone.noise import smooth_noise
 from sonostream.simulators.bone.probes import LINES, SimulatedProbe
+from sonostream.simulators.noise import smooth_noise
 
 BEAM_PLANES = np.linspace(-1, 1, 5)
 """Across the beam's thickness, in units of `Look.beam_mm`."""

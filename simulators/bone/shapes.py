@@ -4,7 +4,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.mesh import Mesh
-from sonostream.simulators.bone.noise import smooth_noise
+from sonostream.simulators.noise import smooth_noise
 
 Point = tuple[float, float, float]
 

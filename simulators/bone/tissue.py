@@ -4,8 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from sonostream.engine.arrays import Array
-from sonostream.simulators.bone.noise import smooth_noise
 from sonostream.simulators.bone.probes import LINES, SimulatedProbe
+from sonostream.simulators.noise import smooth_noise
 
 
 class Tissue:

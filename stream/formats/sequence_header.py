@@ -46,13 +46,28 @@ class Header:
         return {name: value.strip() for name, _, value in (line.partition("=") for line in lines if line)}
 
 
-def read_header(path: Path) -> Header:
+def _parsed(path: Path) -> tuple[bool, dict[str, str], dict[int, bytearray], int]:
     with path.open("rb") as file:
         if file.read(3) != codecs.BOM_UTF8:
             file.seek(0)
         nrrd = file.peek(4).startswith(b"NRRD")
-        fields, frame_fields = _read_fields(file, nrrd)
-        offset = file.tell()
+        return nrrd, *_read_fields(file, nrrd), file.tell()
+
+
+def is_sweep(path: Path) -> bool:
+    """False for a file of 3-D volumes. Whatever cannot be read is left for the sweep reader to explain."""
+    try:
+        _, fields, frame_fields, _ = _parsed(path)
+    except SonostreamError:
+        return True
+    sizes, kinds = fields.get("sizes", fields.get("dimsize", "")).split(), fields.get("kinds", "").lower().split()
+    if len(kinds) != len(sizes):
+        return len(sizes) < 3 or (len(sizes) == 3 and bool(frame_fields))
+    return sum(kind in _SPACE and size != "1" for kind, size in zip(kinds, sizes, strict=True)) < 3
+
+
+def read_header(path: Path) -> Header:
+    nrrd, fields, frame_fields, offset = _parsed(path)
     image_type = fields.get("ultrasoundimagetype", "")
     if image_type.upper().startswith("RF"):
         raise SonostreamError(f"It holds RF data ({image_type}), not B-mode. Scan-convert it with PLUS first.")

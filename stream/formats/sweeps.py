@@ -9,9 +9,11 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.formats import pictures, sequence_writer
 from sonostream.stream.formats.outputs import check_output
+from sonostream.stream.formats.sequence_header import is_sweep
 from sonostream.stream.formats.sequence_reader import SequenceFile
 
 _SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
+SUFFIXES = _SEQUENCES + pictures.SUFFIXES
 
 
 class Sweep(Protocol):
@@ -27,6 +29,14 @@ class Sweep(Protocol):
     def __iter__(self) -> Iterator[Frame]: ...
 
 
+def holds_volumes(path: Path) -> bool:
+    """Whether this is something for `read_scans`, rather than a sweep."""
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix not in SUFFIXES:
+        return path.exists()
+    return path.exists() and suffix in _SEQUENCES and not is_sweep(path)
+
+
 def open_sweep(path: str | Path) -> Sweep:
     path = Path(path)
     if not path.exists():
@@ -35,7 +45,7 @@ def open_sweep(path: str | Path) -> Sweep:
         return SequenceFile(path)
     if path.suffix.lower() in pictures.SUFFIXES:
         return pictures.PictureFile(path)
-    raise SonostreamError(f"Cannot read {path}: a sweep ends in {', '.join(_SEQUENCES + pictures.SUFFIXES)}.")
+    raise SonostreamError(f"Cannot read {path}: a sweep ends in {', '.join(SUFFIXES)}.")
 
 
 class FrameWriter(Protocol):

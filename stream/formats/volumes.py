@@ -32,13 +32,19 @@ def write_volume(path: str | Path, volume: Volume) -> None:
 
 def read_volume(path: str | Path) -> Volume:
     """A NIfTI, NRRD or MetaImage file, or a folder that holds one DICOM series."""
-    path = Path(path)
+    return as_volume(read_image(Path(path)), Path(path))
+
+
+def read_image(path: Path) -> sitk.Image:
     if not path.exists():
         raise SonostreamError(f"There is no file {path}.")
     try:
-        image = _read_series(path) if path.is_dir() else _read_file(path)
+        return _read_series(path) if path.is_dir() else _read_file(path)
     except (RuntimeError, ValueError) as error:
         raise SonostreamError(f"Cannot read the volume {path}: {_cause(error)}") from error
+
+
+def as_volume(image: sitk.Image, path: Path) -> Volume:
     if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
         raise SonostreamError(f"{path} is not a 3-D volume with one value per voxel.")
     to_lps = np.eye(4)

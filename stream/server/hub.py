@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -15,6 +16,7 @@ from sonostream.engine.pipeline import Result
 from sonostream.engine.pixels import check_layout
 from sonostream.stream import protocol
 from sonostream.stream.protocol import Part, ProtocolError, encode
+from sonostream.stream.server.fetal_desk import FetalDesk
 from sonostream.stream.server.probe import CREDIT, Entry, ProbeState
 from sonostream.stream.server.readout import bricks_message, result_message
 from sonostream.stream.server.registrar import Registrar
@@ -35,11 +37,12 @@ class Outlet(Protocol):
 
 
 class Hub:
-    def __init__(self, outlet: Outlet, config: Config, model: BoneModel) -> None:
+    def __init__(self, outlet: Outlet, config: Config, model: BoneModel, fetal_model: Path | None = None) -> None:
         self._outlet, self._roster = outlet, Roster(config, model)
         self._id = uuid.uuid4().hex
         self._rejected = 0
         self.registrar = Registrar(outlet.address, self._roster)
+        self.fetal = FetalDesk(outlet.address, fetal_model, outlet.reply, outlet.publish)
 
     @property
     def busy(self) -> bool:
@@ -76,7 +79,9 @@ class Hub:
         probes = self._roster.probes
         counts = {name: probe.counts() for name, probe in probes.items()}
         details = {name: probe.details(now) for name, probe in probes.items()}
-        return protocol.Status(counts, details, self._rejected, self.registrar.state(), id=request_id)
+        return protocol.Status(
+            counts, details, self._rejected, self.registrar.state(), self.fetal.held(), id=request_id
+        )
 
     def _dispatch(self, route: bytes, message: protocol.ToServer, arrays: Sequence[Part], now: float) -> None:
         reply, roster = self._outlet.reply, self._roster
@@ -106,6 +111,8 @@ class Hub:
                 roster.find(message.probe).add(Entry(Command(message.action), now, request=(route, message.id)))
             case protocol.GetBricks():
                 reply(route, bricks_message(roster.find(message.probe), message))
+            case _ if isinstance(message, protocol.FetalRequest):
+                self.fetal.handle(route, message, arrays)
             case protocol.LoadCt():
                 self.registrar.load(message, arrays[0] if arrays else b"")
                 reply(route, encode(protocol.Done(id=message.id)))

@@ -1,12 +1,4 @@
-"""Holds the server's CT, and the worker process that registers the volume to it.
-
-The worker is a client like any other: it fetches the CT, pulls bricks and posts its results, so the thread
-that takes frames never waits for it.
-"""
-
-import secrets
-import subprocess
-import sys
+"""Holds the server's CT, and the result of the worker process that registers the volume to it."""
 
 import numpy as np
 
@@ -15,6 +7,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream import protocol
 from sonostream.stream.protocol import Part
 from sonostream.stream.server.roster import Roster
+from sonostream.stream.server.workers import Worker, check_token
 
 _MOST_POINTS = 1_000_000
 
@@ -23,8 +16,7 @@ class Registrar:
     def __init__(self, address: str, roster: Roster) -> None:
         self._address, self._roster = address, roster
         self._ct: tuple[protocol.LoadCt, Array] | None = None
-        self._worker: subprocess.Popen[bytes] | None = None
-        self._token = ""
+        self._worker: Worker | None = None
         self._posted: protocol.PostRegistration | None = None
 
     def load(self, request: protocol.LoadCt, part: Part) -> None:
@@ -34,11 +26,8 @@ class Registrar:
         if request.start:
             rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
         self.stop()
-        self._ct, self._posted, self._token = (request, surface), None, secrets.token_hex(16)
-        command = [sys.executable, "-P", "-m", "sonostream.stream.server.registration_worker", self._address]
-        self._worker = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE)
-        assert self._worker.stdin is not None
-        self._worker.stdin.write(f"{self._token}\n".encode())
+        self._ct, self._posted = (request, surface), None
+        self._worker = Worker("registration_worker", self._address)
 
     def ct_message(self, request_id: int) -> list[Part]:
         if self._ct is None:
@@ -47,8 +36,7 @@ class Registrar:
         return [*protocol.encode(protocol.CtHeader(request.start, request.probe, id=request_id)), surface.data]
 
     def post(self, message: protocol.PostRegistration) -> None:
-        if not (self._token and secrets.compare_digest(message.token.encode(), self._token.encode())):
-            raise SonostreamError("Only the server's own worker may post a registration.")
+        check_token(self._worker, message.token)
         self._posted = message
 
     def state(self) -> protocol.LiveRegistration | None:
@@ -56,7 +44,7 @@ class Registrar:
         if self._ct is None:
             return None
         name, posted = self._ct[0].probe, self._posted
-        if self._worker and self._worker.poll() is not None:
+        if self._worker and not self._worker.alive:
             return protocol.LiveRegistration(name, None, "The registration worker stopped. Load the CT again.", False)
         try:
             probe = self._roster.find(name)
@@ -69,6 +57,5 @@ class Registrar:
 
     def stop(self) -> None:
         if self._worker:
-            with self._worker:
-                self._worker.kill()
+            self._worker.stop()
             self._worker = None

@@ -1,9 +1,6 @@
 """The process that registers a live volume, again each time that it has changed."""
 
-import os
-import signal
 import sys
-import threading
 import time
 from contextlib import suppress
 
@@ -19,19 +16,11 @@ from sonostream.engine.volume.ridge import FLOOR
 from sonostream.stream import protocol
 from sonostream.stream.control import Control
 from sonostream.stream.mirror import BrickMirror
-
-
-def _end_with_server() -> None:
-    sys.stdin.read()  # The pipe closes however the server ends.
-    os._exit(0)
+from sonostream.stream.server.workers import become_worker
 
 
 def main(address: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "win32":
-        os.nice(10)
-    token = sys.stdin.readline().strip()
-    threading.Thread(target=_end_with_server, daemon=True).start()
+    token = become_worker()
     with Control(address, timeout_s=30) as control:
         header, parts = control.request(protocol.GetCt(), protocol.CtHeader)
         surface = protocol.array_from(parts[0], (len(parts[0]) // 24, 6), "float32").astype(float)

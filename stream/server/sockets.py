@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import zmq
@@ -44,13 +45,14 @@ class Server:
         self.stopping = False
         self._topics: set[bytes] = set()
 
-    def run(self, config: Config, model: BoneModel) -> Hub:
+    def run(self, config: Config, model: BoneModel, fetal_model: Path | None = None) -> Hub:
         """Serve until `stop`, then finish the frames that were acknowledged. Returns the final state."""
-        hub = Hub(self, config, model)
+        hub = Hub(self, config, model, fetal_model)
         try:
             self._loop(hub)
         finally:
             hub.registrar.stop()
+            hub.fetal.stop()
         return hub
 
     def _loop(self, hub: Hub) -> None:
@@ -68,6 +70,7 @@ class Server:
                 hub.receive(bytes(parts[0]), parts[1:], time.monotonic())
             hub.step(now := time.monotonic())
             if now >= beat_at:
+                hub.fetal.watch()
                 self.publish(b"status", encode(hub.status(now)))
                 beat_at = now + _HEARTBEAT_S
         while hub.busy:

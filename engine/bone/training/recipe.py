@@ -10,9 +10,10 @@ import numpy as np
 from sonostream.engine.bone.models import POOL_KEY, Pool
 from sonostream.engine.bone.network import Network
 from sonostream.engine.bone.pools import probability_of
-from sonostream.engine.bone.training.architecture import Weights, initial_weights, to_onnx
+from sonostream.engine.bone.training.architecture import initial_weights, to_onnx
 from sonostream.engine.bone.training.examples import Example, Mixture
 from sonostream.engine.bone.training.pool import fit_pool
+from sonostream.engine.learning.layers import Weights
 
 Purpose = Literal["train", "fit", "test", "gap"]
 

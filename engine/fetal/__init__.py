@@ -1,0 +1,1 @@
+"""Finds and measures fetal brain anatomy, after Carneiro et al. (2008)."""

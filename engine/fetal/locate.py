@@ -1,0 +1,105 @@
+"""Finds the head, then each anatomy under its context, and keeps the head whose anatomies agree best."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sonostream.engine.bone.pools import probability_of
+from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
+from sonostream.engine.fetal.boxes import Box, as_seen_from
+from sonostream.engine.fetal.context import Expectation
+from sonostream.engine.fetal.model import Detector, FetalModel
+from sonostream.engine.fetal.patches import STEP_SCALES, block, standardised
+from sonostream.engine.fetal.sampling import Pyramid
+from sonostream.engine.fetal.search import aligned_cube, head_scenes, inner_scene
+from sonostream.engine.fetal.trees import Tree
+
+_PLACES, _TURNS = 4, 12
+_HEADS_BY_ROUND = (14, 6, 4, 3)
+_WORTH_FOLLOWING = 0.1
+
+
+class Hypothesis(NamedTuple):
+    """context: the log-density of the box given its parents, 0 at best."""
+
+    probability: float
+    box: Box
+    context: float = 0.0
+
+
+Located = dict[str, list[Hypothesis]]
+"""By anatomy, best first. A paired anatomy has one for each hemisphere."""
+
+
+def locate(pyramid: Pyramid, model: FetalModel) -> Located:
+    """Empty if the volume is too small to hold a head."""
+    heads = [Hypothesis(0.0, box) for box in head_proposals(pyramid, model.detectors[HEAD].trees)]
+    for count in _HEADS_BY_ROUND if heads else ():
+        heads = _distinct(_refined(pyramid, HEAD, model.detectors[HEAD], [head.box for head in heads]), count)
+    followed = heads[:1] + [head for head in heads[1:] if head.probability > _WORTH_FOLLOWING]
+    return max((_inside(pyramid, model, head) for head in followed), key=_joint_score, default={})
+
+
+def head_proposals(pyramid: Pyramid, trees: list[Tree]) -> list[Box]:
+    """The trees' answer: a few places, each with several orientations."""
+    factor, places, taken = ANATOMIES[HEAD].box_factor, [], list[Box]()
+    for scene in head_scenes(pyramid):
+        found = scene.search(trees[:2], factor)
+        places += [(found.scores[n], scene, found.at(np.array([n]))) for n in range(len(found.scores))]
+    proposals: list[Box] = []
+    for _, scene, found in sorted(places, key=lambda place: -place[0]):
+        (box,) = scene.boxes(found, 1, 0)
+        if len(taken) < _PLACES and not any(_same_place(box, other, 0.1) for other in taken):
+            taken.append(box)
+            proposals += scene.boxes(scene.search(trees, factor, found, stage=2), _TURNS + 8 * (len(taken) == 1), 35)
+    return proposals
+
+
+def _same_place(a: Box, b: Box, share: float) -> bool:
+    return bool(np.linalg.norm(a.centre - b.centre) < share * a.size and abs(np.log(a.size / b.size)) < 1.5 * share)
+
+
+def _distinct(heads: list[Hypothesis], count: int) -> list[Hypothesis]:
+    kept: list[Hypothesis] = []
+    for head in heads:
+        if len(kept) < count and not any(
+            _same_place(head.box, other.box, 0.08) and head.box.angle_deg(other.box) < 15 for other in kept
+        ):
+            kept.append(head)
+    return kept
+
+
+def _refined(pyramid: Pyramid, key: str, detector: Detector, boxes: list[Box]) -> list[Hypothesis]:
+    """One step of the refining network, best first. The boxes go in with the head's length as their size."""
+    answers = detector.refiner(np.array([standardised(block(pyramid, key, box)) for box in boxes]))
+    answers = answers.reshape(len(boxes), -1).astype(float)
+    steps = (answers[:, :7] * STEP_SCALES).clip(-4, 1)
+    moved = [box.stepped(step, box.size) for box, step in zip(boxes, steps, strict=True)]
+    return [Hypothesis(float(probability_of(answers[n, 7])), moved[n]) for n in np.argsort(-answers[:, 7])]
+
+
+def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
+    located: Located = {HEAD: [head]}
+    views = [(box, aligned_cube(pyramid, box)) for box in (head.box, head.box.mirrored())]
+    for key, detector in model.detectors.items():
+        for view, aligned in () if key == HEAD else views[: 1 + ANATOMIES[key].paired]:
+            believed = {k: [h.box for h in found if h.probability > 0.5] for k, found in located.items()}
+            seen = {parent: as_seen_from(view, parent, believed) for parent in detector.contexts} | {HEAD: view}
+            parents = [(detector.contexts[parent], box) for parent, box in seen.items() if box]
+            scene, expected = inner_scene(aligned, parents), Expectation(parents)
+            boxes = [*scene.boxes(scene.search(detector.trees, ANATOMIES[key].box_factor), 1, 0), expected.box]
+            for count in (2, 1, 1):
+                found = _refined(pyramid, key, detector, [replace(box, size=view.size) for box in boxes])[:count]
+                boxes = [hypothesis.box for hypothesis in found]
+            context = expected.of_centres(boxes[0].centre[None]) + expected.of_axes(boxes[0].axes[None])
+            located[key] = sorted(
+                [*located.get(key, ()), found[0]._replace(context=float(context[0]))], key=lambda h: -h.probability
+            )
+    return located
+
+
+def _joint_score(located: Located) -> float:
+    """Equation 5, in logarithms. An anatomy may be hidden, so its absence costs only so much."""
+    scores = [np.log(best.probability + 1e-6) + 0.1 * best.context for best, *_ in located.values()]
+    return float(scores[0] + np.maximum(scores[1:], -2).sum())

@@ -1,0 +1,1 @@
+"""Fits the fetal model to annotated volumes. Only `networks.py` needs PyTorch."""

@@ -1,0 +1,1 @@
+"""Small convolutional networks: described once, trained with PyTorch and run by onnxruntime."""

@@ -1,0 +1,21 @@
+"""Simulated volumes for training: lifelike heads, wildly varied ones, and volumes with no head."""
+
+import numpy as np
+
+from sonostream.engine.fetal.sampling import Pyramid
+from sonostream.engine.fetal.training.examples import Example
+from sonostream.engine.volume.dense import Volume
+from sonostream.simulators.fetal.canvas import coarse_noise
+from sonostream.simulators.fetal.scan import simulate_scan
+
+FIRST_SEED = 1_000_000  # Lower seeds are never trained on.
+
+
+def simulated_example(index: int, seed: int = 0) -> Example:
+    own = FIRST_SEED * (seed + 1) + index
+    if index % 40 == 39:
+        rng = np.random.default_rng(own)
+        blobs = np.maximum(coarse_noise(rng, (90, 90, 90), rng.uniform(1, 25, 3)), rng.uniform(-3, 1.5))
+        return Example(Pyramid(Volume(blobs, np.diag([*[rng.uniform(0.6, 1.8)] * 3, 1]))), {})
+    scan = simulate_scan(own, shape=None, wild=index % 5 < 3, with_head=index % 11 != 10)
+    return Example(Pyramid(scan.volume), scan.annotation)
