@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench accuracy
+.PHONY: demo test lint bench accuracy soak fuzz
 
 demo: $(VENV)/installed
 	$(BIN)/sonostream demo
@@ -24,6 +24,12 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/sonostream evaluate fetal
+
+soak: $(VENV)/installed
+	$(BIN)/python benchmarks/soak.py
+
+fuzz: $(VENV)/installed
+	$(BIN)/python -m pytest --hypothesis-profile long -m parser
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -c "import sys; sys.exit('Sonostream needs Python 3.11 or later. Try: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy import ndimage
@@ -52,7 +53,10 @@ def per_frame(name, probe, model="default", spacing_mm=0.5):
 
 def through_server(name, config, frames):
     command = [sys.executable, "-m", "sonostream", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+    with (
+        TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server,
+    ):
         try:
             address = server.stdout.readline().split()[-1]
             start = time.perf_counter()

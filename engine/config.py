@@ -92,6 +92,7 @@ class Config(_Section, frozen=True):
     clip_px: tuple[int, int, int, int] | None = None
     tracker_error_mm: float = 0.25
     calibration_error_mm: float = 0.0
+    lag_s: float = 0.0
 
     def __post_init__(self) -> None:
         _require(len(self.transforms) <= MAX_TRANSFORMS, f"At most {MAX_TRANSFORMS} transforms may be given.")
@@ -112,6 +113,7 @@ class Config(_Section, frozen=True):
             _require(all(0 < x < math.inf for x in self.pixel_mm), "The pixel size must be above zero.")
         if self.clip_px:
             _require(min(self.clip_px[2:]) > 0, "clip_px needs a width and a height above zero.")
+        _require(abs(self.lag_s) <= 2, f"The lag must be within 2 seconds, not {self.lag_s:g}. Is it in milliseconds?")
         for error_mm in (self.tracker_error_mm, self.calibration_error_mm):
             _require(0 <= error_mm <= 5, "Tracker and calibration errors must be 0 to 5 mm.")
 

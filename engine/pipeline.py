@@ -46,6 +46,18 @@ class Pipeline:
         """Counts the times that the volume started again."""
         self._start(config or Config())
 
+    @property
+    def warning(self) -> str:
+        """A doubt about frames that are being compounded all the same."""
+        return "The tracker repeats one pose while the image changes." if self._freezes.stuck >= 10 else ""
+
+    @property
+    def has_poses(self) -> bool:
+        return bool(self._locator.poses)
+
+    def awaits_poses(self, frame: Frame) -> bool:
+        return self._locator.poses.is_behind(frame)
+
     def handle(self, event: Event) -> Result | None:
         """Frames and drops give a result; other events give none."""
         match event:

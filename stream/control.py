@@ -9,13 +9,12 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Action
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.voxel_size import check_voxel_size
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
 from sonostream.stream import protocol
-from sonostream.stream.connection import Connection
+from sonostream.stream.connection import Connection, Where
 from sonostream.stream.protocol import Part
 from sonostream.stream.results import Update, detection_from_wire
 
@@ -28,7 +27,7 @@ _Reply = TypeVar("_Reply", bound=protocol.Reply)
 class Control:
     """Use it from one thread, in a `with` block. `probe` may be left out where only one has frames."""
 
-    def __init__(self, server: str | None = None, timeout_s: float = 3.0) -> None:
+    def __init__(self, server: Where = None, timeout_s: float = 3.0) -> None:
         self.connection = Connection(server)
         self._timeout_s, self._last_id = timeout_s, 0
 
@@ -36,15 +35,22 @@ class Control:
         return self.request(protocol.GetStatus(), protocol.Status)[0]
 
     def pause(self, probe: str | None = None) -> str:
-        """Stop compounding; frames still get maps. Like `resume` and `reset`, returns the probe's name."""
-        return self._command("pause", probe)
+        """Stop compounding; frames still get maps. Like `resume`, returns the probe's name."""
+        return self._order(protocol.Do("pause", probe=probe)).probe
 
     def resume(self, probe: str | None = None) -> str:
-        return self._command("resume", probe)
+        return self._order(protocol.Do("resume", probe=probe)).probe
 
-    def reset(self, probe: str | None = None) -> str:
-        """Discard the probe's volume and counts."""
-        return self._command("reset", probe)
+    def reset(self, probe: str | None = None) -> list[str]:
+        """Empty the probe's volume and counts. Returns the files on the server that the volume was saved in."""
+        return self._order(protocol.Do("reset", probe=probe)).saved
+
+    def new_case(self, name: str | None = None) -> list[str]:
+        """Clear every volume, the CT and the 3-D scans, for the next patient. Returns the saved files."""
+        return self._order(protocol.NewCase(name)).saved
+
+    def record(self, on: bool = True) -> None:
+        self._order(protocol.SetRecording(on))
 
     def latest(self, probe: str | None = None) -> Update:
         """The last frame that got a map."""
@@ -126,6 +132,6 @@ class Control:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _command(self, action: Action, probe: str | None) -> str:
+    def _order(self, request: protocol.Request) -> protocol.Done:
         self.status()  # A server that is still starting would otherwise act after we had reported failure.
-        return self.request(protocol.Do(action, probe=probe), protocol.Done)[0].probe
+        return self.request(request, protocol.Done, patience_s=300)[0]

@@ -16,11 +16,13 @@ class BrickMirror:
     def __init__(self, floor: float) -> None:
         self.values: dict[Position, Array] = {}
         self.epoch, self.version, self.spacing_mm = "", 0, 1.0
+        self.probe: str | None = None
         self._floor = floor
 
     def pull(self, control: Control, probe: str | None) -> list[Position] | None:
         """Returns the bricks that have new values, or None if the volume is as it was."""
         header, empty, filled = control.bricks(GetBricks("bone", self.epoch, self.version, 0, self._floor, probe=probe))
+        self.probe = header.probe
         if (header.epoch, header.version) == (self.epoch, self.version):
             return None
         if header.epoch != self.epoch:

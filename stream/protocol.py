@@ -74,7 +74,7 @@ class PoseHeader(Numbered, frozen=True, tag="pose"):
 class Dropped(Numbered, frozen=True, tag="drop"):
     """Stands in for a frame that the sender had to discard."""
 
-    reason: Literal["overload", "malformed"] = "overload"
+    reason: Literal["overload", "malformed", "earlier_case", "paused", "error"] = "overload"
     message: str = "The sender discarded a frame because the server did not keep up."
 
 
@@ -101,6 +101,14 @@ class GetLatest(Request, frozen=True, tag="get_latest"):
 
 class Do(Request, frozen=True, tag="command"):
     action: Action
+
+
+class NewCase(Request, frozen=True, tag="new_case"):
+    name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,100}\Z")] | None = None
+
+
+class SetRecording(Request, frozen=True, tag="set_recording"):
+    on: bool
 
 
 class GetBricks(Request, frozen=True, tag="get_bricks"):
@@ -163,6 +171,7 @@ class Welcome(Reply, frozen=True, tag="welcome"):
     credit: int
     received_seq: int = 0
     compounded: int = 0
+    case: str = ""
 
 
 class Received(Reply, frozen=True, tag="received"):
@@ -182,6 +191,7 @@ class Failure(Reply, frozen=True, tag="error"):
 
 class Done(Reply, frozen=True, tag="done"):
     probe: str = ""
+    saved: list[str] = []
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -199,6 +209,7 @@ class Details(msgspec.Struct, frozen=True):
     idle_s: float
     volume_bytes: int
     problems: dict[str, str]
+    warning: str = ""
 
 
 class LiveRegistration(msgspec.Struct, frozen=True):
@@ -234,12 +245,36 @@ class HeldVolume(msgspec.Struct, frozen=True):
     shape: tuple[int, int, int]
 
 
+class CaseState(msgspec.Struct, frozen=True):
+    """problem: why recording stopped, if it failed."""
+
+    name: str
+    id: str
+    recording: bool
+    file: str
+    recorded_bytes: int
+    problem: str
+
+
+class Scanner(msgspec.Struct, frozen=True):
+    """An OpenIGTLink connection. streams: how many messages of each type and name have come."""
+
+    address: str
+    probe: str
+    connected: bool
+    problem: str
+    damaged_messages: int
+    streams: dict[str, int]
+
+
 class Status(Reply, frozen=True, tag="status"):
     probes: dict[str, Counts]
     details: dict[str, Details]
     rejected_messages: int
+    case: CaseState
     registration: LiveRegistration | None = None
     volumes: list[HeldVolume] = []
+    scanners: list[Scanner] = []
 
 
 class BricksHeader(Reply, frozen=True, tag="bricks"):
@@ -278,6 +313,8 @@ ToServer = (
     | GetStatus
     | GetLatest
     | Do
+    | NewCase
+    | SetRecording
     | GetBricks
     | LoadCt
     | GetCt

@@ -3,18 +3,21 @@
 import time
 import uuid
 from collections import Counter, deque
-from typing import Self
+from typing import Any, Self, cast
 
 import msgspec
+import numpy as np
 
+from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame, Pose
+from sonostream.engine.events import Drop, Frame, Pose
 from sonostream.engine.pixels import check_layout
 from sonostream.stream import protocol
-from sonostream.stream.connection import Connection
+from sonostream.stream.connection import Connection, Where
 from sonostream.stream.protocol import Part, Source, encode
 
+_CALIBRATIONS = ("ImageToProbe", "ImageToTransducer", "TransducerToProbe")  # Often sent only once.
 _RETRY_S = 1.0
 _STARTUP_S = 120.0  # A server that listens but does not answer yet is compiling its kernels.
 _MAX_HELD_BYTES = 128 << 20
@@ -32,7 +35,7 @@ class Sender:
     def __init__(
         self,
         config: Config | None = None,
-        server: str | None = None,
+        server: Where = None,
         probe: str | None = None,
         source: Source = "live",
         timeout_s: float = 10.0,
@@ -40,7 +43,7 @@ class Sender:
         self.probe = probe or source
         self.fates: Counter[str] = Counter()
         self.problems: dict[str, str] = {}
-        self.server_restarts = 0
+        self._calibrations: dict[str, Matrix] = {}
         self._id, self._source, self._timeout_s = uuid.uuid4().hex, source, timeout_s
         self._config = msgspec.to_builtins(config)
         self._outbox: dict[int, list[Part]] = {}  # Everything whose fate is not yet known, by number.
@@ -61,7 +64,7 @@ class Sender:
         self.already_compounded: int = self._welcome.compounded
         """The frames that the probe's volume held when this sender joined it."""
 
-    def send(self, event: Frame | Pose) -> int:
+    def send(self, event: Frame | Pose | Drop) -> int:
         """Returns the event's sequence number. The pixels are copied, so their buffer may be reused."""
         parts = self._encoded(event, self._last_seq + 1)
         if not self._outbox:
@@ -79,6 +82,10 @@ class Sender:
             oldest = self._release_oldest_pixels()
             self._outbox[oldest] = encode(protocol.Dropped(self._id, oldest))
         return self._last_seq
+
+    def poll(self) -> None:
+        """Take in acknowledgements and resend, for a sender that has nothing to send just now."""
+        self._pump(0)
 
     def flush(self) -> None:
         """Wait until the server has dealt with everything sent."""
@@ -100,9 +107,12 @@ class Sender:
         finally:
             self.close()
 
-    def _encoded(self, event: Frame | Pose, seq: int) -> list[Part]:
+    def _encoded(self, event: Frame | Pose | Drop, seq: int) -> list[Part]:
+        if isinstance(event, Drop):
+            return encode(protocol.Dropped(self._id, seq, cast(Any, event.reason), event.message))
         time_s, transforms, statuses = (float(event.time_s), protocol.flattened(event.transforms), dict(event.statuses))
         if isinstance(event, Pose):
+            self._calibrations |= {name: np.array(m) for name, m in event.transforms.items() if name in _CALIBRATIONS}
             return encode(protocol.PoseHeader(self._id, seq, time_s, transforms, statuses))
         shape, dtype = event.pixels.shape, event.pixels.dtype.name
         check_layout(shape, dtype)
@@ -138,7 +148,8 @@ class Sender:
     def _handle(self, reply: protocol.ToClient) -> None:
         match reply:
             case protocol.Welcome():
-                self.server_restarts += self._welcome is not None and self._welcome.server != reply.server
+                if self._welcome and self._welcome.case != reply.case:
+                    self._join_new_case()
                 self._welcome, self._open = reply, True
                 self._sent_seq = max(reply.received_seq, self._settled_seq)
             case protocol.Fate():
@@ -147,6 +158,19 @@ class Sender:
                 self._open, self._retry_at = False, 0.0
             case protocol.Failure():
                 raise SonostreamError(f"The server refused: {reply.message}")
+
+    def _join_new_case(self) -> None:
+        """Frames from before it may show another patient, so they are never resent."""
+        if self._source == "replay":
+            raise SonostreamError("The server has begun a new case, or restarted without --resume. The replay stopped.")
+        while self._with_pixels:
+            seq = self._release_oldest_pixels()
+            self._outbox[seq] = encode(
+                protocol.Dropped(self._id, seq, "earlier_case", "The frame is from before this case began.")
+            )
+        if self._calibrations:
+            self._last_seq += 1
+            self._outbox[self._last_seq] = self._encoded(Pose(self._calibrations, 0.0), self._last_seq)
 
     def _settle(self, fate: protocol.Fate) -> None:
         """Fates come in order, so any that was skipped over was lost with a connection."""

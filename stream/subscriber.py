@@ -8,7 +8,7 @@ import zmq
 
 from sonostream.engine.fetal.findings import Detection
 from sonostream.stream import protocol
-from sonostream.stream.connection import NoServerError, receive_parts
+from sonostream.stream.connection import NoServerError, Where, receive_parts
 from sonostream.stream.control import Control
 from sonostream.stream.results import Update, detection_from_wire
 
@@ -22,19 +22,19 @@ class Subscriber:
     frames: whether each update also carries the image.
     """
 
-    def __init__(self, server: str | None = None, probe: str | None = None, frames: bool = False) -> None:
+    def __init__(self, server: Where = None, probe: str | None = None, frames: bool = False) -> None:
         self.status: protocol.Status | None = None
         """The latest heartbeat, or None while the server is silent."""
         self.detection: tuple[int, Detection] | None = None
         """The latest answer to any client's fetal query, with its volume's number. `receive` updates both."""
         self._control = Control(server, timeout_s=1.0)
-        self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.SUB)
+        self._socket: zmq.Socket = self._control.connection.new_socket(zmq.SUB)
         self._socket.set(zmq.RCVHWM, 16)
         self._socket.set(zmq.LINGER, 0)
         self._socket.subscribe(("frame/" if frames else "result/") + (f"{probe}/" if probe else ""))
         self._socket.subscribe("status")
         self._socket.subscribe("findings")
-        self._endpoint = ""
+        self._endpoint = self._case = ""
         try:
             self._join()
             self._socket.poll(1000)  # The server answers a subscription, so no later result is missed.
@@ -54,7 +54,9 @@ class Subscriber:
                 if isinstance(message, protocol.FindingsHeader):
                     self.detection = message.volume, detection_from_wire(message, parts[1:])
                 if isinstance(message, protocol.Status):
-                    self.status = message
+                    if self._case not in ("", message.case.id):
+                        self.detection = None
+                    self.status, self._case = message, message.case.id
                 continue
             if time.monotonic() - self._heard_at > _SILENCE_S:
                 self.status = None

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,11 +14,13 @@ from sonostream.engine.warmup import warm_up_steps
 from sonostream.simulators.bone.files import write_phantom
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
+from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=20_000)
 settings.load_profile("seeded")
 
 
@@ -55,11 +57,12 @@ def recording(phantom, tmp_path_factory):
 
 
 @pytest.fixture
-def serving(model):
+def serving(model, tmp_path):
     @contextmanager
-    def start(port=0, config=None):
-        with Server(port) as server:
-            thread = threading.Thread(target=server.run, args=(config or Config(), model))
+    def start(port=0, config=None, keys=None, **settings):
+        settings = Settings({None: config or Config()}, tmp_path / "cases", **settings)
+        with Server(port, keys=keys) as server:
+            thread = threading.Thread(target=server.run, args=(model, settings))
             thread.start()
             try:
                 yield server
@@ -74,6 +77,25 @@ def serving(model):
 def address(serving):
     with serving() as server:
         yield server.address
+
+
+@pytest.fixture
+def launch(model, tmp_path):
+    """Starts a command in the test's folder. Returns its process and the last word of its first line."""
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-m", "sonostream", *map(str, arguments)]
+            process = subprocess.Popen(
+                command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8"
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            words = process.stdout.readline().split()
+            assert words, process.stderr.read()
+            return process, words[-1]
+
+        yield start
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Small scenes with known answers."""
 
+import socket
 import time
 
 import numpy as np
@@ -38,6 +39,11 @@ def drawn_map(depth_mm=None, lit_to_mm=100.0):
 def turned_about(point_mm, degrees):
     """`image_to_reference` for an image turned in its own plane."""
     return rigid((0, 0, degrees), point_mm) @ rigid((0, 0, 0), np.negative(point_mm)) @ SCALE
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def eventually(condition, patience_s=90):

@@ -16,13 +16,8 @@ COUNTS = {"received": 150, "compounded": 150, "waiting": 0, "skipped": {}}
 
 
 @pytest.fixture
-def served(model):
-    command = [sys.executable, "-m", "sonostream", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.kill()
+def served(launch):
+    return launch("serve", "--port", 0)
 
 
 def test_replay_serve_save_and_reconstruct_agree(cli, served, recording, tmp_path):
@@ -48,12 +43,15 @@ def test_replay_serve_save_and_reconstruct_agree(cli, served, recording, tmp_pat
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_server_stops_cleanly(cli, served, stop):
+def test_the_server_stops_cleanly(cli, served, stop, tmp_path):
     process, address = served
     cli("simulate", "--frames", 3, "--server", address)
     process.send_signal(stop)
     assert process.wait(30) == 0
-    assert process.stderr.read().endswith("simulated: 3 frames compounded, 0 skipped.\nStopped.\n")
+    log = process.stderr.read()
+    assert log.endswith("simulated: 3 frames compounded, 0 skipped.\nStopped.\n")
+    (saved,) = (tmp_path / "sonostream-cases").glob("*-simulated-intensity.nrrd")
+    assert saved.name in log and read_volume(saved).voxels.max() > 100
     assert "No server is running" in cli("status", "--json", "--server", address, fails=True)
 
 

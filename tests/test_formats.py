@@ -132,6 +132,7 @@ def test_unreadable_sequences_name_the_cause(tmp_path, old, new, cause):
 
 
 @given(st.sampled_from(["s.mha", "s.nrrd"]), st.integers(0, 1500), st.integers(0, 30), st.binary(max_size=12))
+@pytest.mark.parser
 def test_a_damaged_sequence_is_read_or_refused_but_never_crashes(tmp_path, name, at, length, junk):
     written(path := tmp_path / name)
     content = path.read_bytes()
@@ -185,6 +186,24 @@ def test_bad_configurations_name_the_cause(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(SonostreamError, match=cause):
         read_config(tmp_path / name)
+
+
+@given(
+    st.booleans(),
+    st.integers(0, 700),
+    st.integers(0, 8),
+    st.sampled_from([b"", b"0", b"-", b"1e99", b"nan", b'"', b" "]) | st.binary(max_size=4),
+)
+@pytest.mark.parser
+def test_a_damaged_configuration_is_read_or_refused(tmp_path, as_toml, at, length, junk):
+    (path := tmp_path / "c.xml").write_text(XML)
+    if as_toml:
+        write_config(tmp_path / "c.toml", read_config(path))
+        path = tmp_path / "c.toml"
+    content = path.read_bytes()
+    path.write_bytes(content[:at] + junk + content[at + length :])
+    with contextlib.suppress(SonostreamError):
+        assert 0.1 <= read_config(path).spacing_mm <= 5
 
 
 @pytest.mark.parametrize("name", ["v.nrrd", "v.nii.gz", "v.nii", "v.mha", "é V.NRRD", "V.MHA"])

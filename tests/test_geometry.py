@@ -76,11 +76,11 @@ def test_poses_are_interpolated_but_never_across_a_gap():
     history.add(Pose({"ImageToProbe": SCALE}, 0.0))
     for time_s, degrees, x in ((1.0, 0, 0), (1.1, 40, 10), (2.0, 40, 10)):
         history.add(Pose({"ProbeToReference": rigid((0, 0, degrees), (x, 0, 0))}, time_s))
-    transforms, statuses = history.at(1.025)
+    transforms, statuses = history.for_frame(plate_frame(time_s=1.025))
     assert np.allclose(transforms["ProbeToReference"], rigid((0, 0, 10), (2.5, 0, 0)))
     assert statuses == {"ImageToProbe": "OK", "ProbeToReference": "OK"}
-    assert history.at(1.5)[1]["ProbeToReference"] == "GAP_IN_POSES"
-    assert history.at(0.5)[1]["ProbeToReference"] == "NO_POSE_AT_THIS_TIME"
+    assert history.for_frame(plate_frame(time_s=1.5))[1]["ProbeToReference"] == "GAP_IN_POSES"
+    assert history.for_frame(plate_frame(time_s=0.5))[1]["ProbeToReference"] == "NO_POSE_AT_THIS_TIME"
 
 
 @given(st.floats(0, 1), st.floats(0.01, 1), st.floats(0.5, 2), st.floats(10, 85))

@@ -1,5 +1,7 @@
 """Runs where SONOSTREAM_DATA names the folder of public recordings."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,11 @@ def test_a_living_limb_gives_its_bone_and_not_its_fascia(data, model):
         x, y = pipeline.process(frame).map.surface_px().T
         assert y.min() > 250
         assert np.ptp(x) > 230
+
+
+def test_the_water_tanks_lag_agrees_with_plus(data, cli):
+    files = [data / f"plus/WaterTankBottomTranslation{kind}Buffer.igs.mha" for kind in ("Video", "Tracker")]
+    assert json.loads(cli("calibrate-lag", *files, "--json"))["tracker_lag_ms"] == pytest.approx(-64.8, abs=10)
 
 
 def test_every_plus_sample_opens_except_the_rf_data(data):

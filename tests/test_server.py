@@ -11,45 +11,9 @@ from hypothesis import strategies as st
 from sonostream import Config, Control, Sender, SonostreamError, Subscriber
 from sonostream.stream import protocol
 from sonostream.stream.mirror import BrickMirror
-from sonostream.stream.server.hub import Hub
 
 from scenes import SCALE, eventually, plate_frame, plate_image
-
-HELLO = {"v": 1, "type": "hello", "sender": "s", "probe": "p", "source": "live"}
-
-
-def frame_message(seq, **changes):
-    transforms = {"ImageToReference": SCALE.ravel().tolist()}
-    header = {"v": 1, "type": "frame", "sender": "s", "seq": seq, "shape": [200, 160], "transforms": transforms}
-    return [msgpack.packb(header | changes), plate_image(seed=seq).tobytes()]
-
-
-class Wire:
-    """A hub with no sockets, on a clock that the test sets."""
-
-    address, publish_port = "", 0
-
-    def __init__(self, model):
-        self.replies, self.hub = [], Hub(self, Config(), model)
-        self.say([msgpack.packb(HELLO)])
-
-    def reply(self, route, parts):
-        self.replies.append(msgpack.unpackb(parts[0]))
-
-    def publish(self, topic, parts):
-        raise AssertionError("Nobody has subscribed.")
-
-    def wanted(self, topic):
-        return False
-
-    def say(self, parts, now=0.0):
-        self.hub.receive(b"route", parts, now)
-        return self.replies[-1]
-
-    def settle(self, now=0.0):
-        while self.hub.busy:
-            self.hub.step(now)
-        return self.hub.status(now).probes["p"]
+from wire import HELLO, Wire, frame_message
 
 
 def test_the_wire_bytes_are_fixed():
@@ -124,6 +88,7 @@ types = st.sampled_from(
 
 
 @given(st.lists(st.tuples(types, st.dictionaries(keys, values, max_size=2)), max_size=8), st.binary(max_size=30))
+@pytest.mark.parser
 def test_no_message_breaks_the_counts_or_causes_an_internal_error(model, messages, junk):
     wire = Wire(model)
     wire.say([junk])
@@ -244,7 +209,7 @@ def test_the_servers_configuration_serves_senders_without_one_and_refuses_a_conf
             Sender(Config({"ImageToProbe": np.diag([0.3, 0.3, 1, 1]).tolist()}), server.address, "other")
 
 
-def test_a_sender_and_a_subscriber_outlive_a_restart(serving):
+def test_clients_outlive_a_restart_and_old_frames_stay_out_of_the_new_case(serving):
     with serving() as first:
         sender, subscriber = Sender(server=first.address, timeout_s=60), Subscriber(first.address)
         sender.send(plate_frame())
@@ -254,7 +219,7 @@ def test_a_sender_and_a_subscriber_outlive_a_restart(serving):
         sender.send(plate_frame(seed, seed))
     with serving(first.port), sender, subscriber:
         sender.flush()
-        assert (sender.fates, sender.server_restarts) == ({"compounded": 3}, 1)
+        assert sender.fates == {"compounded": 1, "earlier_case": 2}
         eventually(
             lambda: (
                 subscriber.receive(0.1) is None

@@ -19,7 +19,7 @@ def demo(
 ) -> None:
     """Watch a simulated sweep of two vertebrae grow into a bone volume."""
     from sonostream.clients.monitor import launch
-    from sonostream.engine.config import Config
+    from sonostream.stream.server.settings import Settings
     from sonostream.stream.server.sockets import Server
 
     out.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def demo(
         headless = True
     model, cancel = terminal.warm_model("default"), threading.Event()
     with Server(0) as server, ThreadPoolExecutor(2) as threads:
-        threads.submit(server.run, Config(), model)
+        threads.submit(server.run, model, Settings())
         sweeping = threads.submit(_sweep, server.address, frames, None if headless else 1.0, out, cancel)
         try:
             if not headless:

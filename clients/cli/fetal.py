@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonostream.clients.cli import options, terminal
-from sonostream.clients.cli.options import JsonOption, ServerOption, VoxelOption
+from sonostream.clients.cli.options import JsonOption, KeyOption, ServerOption, VoxelOption
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def detect(
     pixel_mm: Annotated[float | None, typer.Option(metavar="MM", help="A picture's pixel size.")] = None,
     model: FetalModelOption = None,
     server: ServerOption = None,
+    key: KeyOption = None,
     volume: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="An earlier volume on the server, by its number in `status`.")
     ] = None,
@@ -74,8 +75,8 @@ def detect(
     if as_json:
         terminal.print_json(detection.result)
         return
-    for key, finding in detection.result.findings.items():
-        print(f"{ANATOMIES[key].title}: {describe(finding)}")
+    for anatomy, finding in detection.result.findings.items():
+        print(f"{ANATOMIES[anatomy].title}: {describe(finding)}")
     print(detection.result.note + (f"\nSaved the report in {out}" if out else ""))
 
 
@@ -104,9 +105,9 @@ def train(
     data: DataOption = None,
     voxel_mm: VoxelOption = None,
     simulated: Annotated[
-        int, typer.Option(min=0, help="Simulated volumes to add. Each takes about 2 MB of memory.")
-    ] = 2400,
-    steps: Annotated[int, typer.Option(min=1, help="Per network.")] = 5000,
+        int, typer.Option(min=0, help="Simulated volumes to add. Each takes about 2.5 MB of memory.")
+    ] = 2600,
+    steps: Annotated[int, typer.Option(min=1, help="Per network.")] = 4800,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Reproduce the shipped fetal model, or train one with your own annotated volumes."""

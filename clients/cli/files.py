@@ -11,12 +11,16 @@ from sonostream.clients.cli.options import (
     ChannelOption,
     ConfigOption,
     JsonOption,
+    LagOption,
     ModelOption,
     PixelOption,
     PointsOption,
+    PosesOption,
+    ProbeOption,
     SpacingOption,
     SurfaceOption,
     SweepArgument,
+    UntilOption,
 )
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 
@@ -48,7 +52,8 @@ def bone(
 
     options.keep_inputs(output, source)
     sweep = open_sweep(source)
-    locator = Locator(options.load_config(config, pixel_mm))
+    recorded = None if config or pixel_mm else getattr(sweep, "config", None)
+    locator = Locator(recorded or options.load_config(config, pixel_mm))
     with ExitStack() as stack:
         maps = stack.enter_context(create_sweep(output, sweep))
         cue_maps: dict[str, FrameWriter] = {}
@@ -88,7 +93,13 @@ def reconstruct(
     spacing: SpacingOption = None,
     surface: SurfaceOption = None,
     points: PointsOption = None,
-    model: ModelOption = "default",
+    poses: PosesOption = None,
+    lag: LagOption = None,
+    probe: ProbeOption = None,
+    until: UntilOption = None,
+    model: Annotated[
+        str | None, typer.Option(help="default, classic, paper or FILE.onnx. A recording names its own.")
+    ] = None,
     ct_prior: Annotated[
         Path | None,
         typer.Option(metavar="CT", help="Use this CT as one more cue. The result then cannot check the CT."),
@@ -100,21 +111,29 @@ def reconstruct(
 ) -> None:
     """Compound a recorded sweep into a volume."""
     from sonostream.clients.cli.outputs import Outputs
+    from sonostream.clients.cli.sources import Source
+    from sonostream.engine.events import Frame
     from sonostream.engine.pipeline import Pipeline
-    from sonostream.stream.formats.sweeps import open_sweep
     from sonostream.stream.protocol import Counts
 
+    if lag and not poses and sweep.suffix.lower() != ".mcap":
+        raise SonostreamError(
+            "--lag applies to poses that were recorded apart from the images. Give them with --poses."
+        )
     if ct_transform and not ct_prior:
         raise SonostreamError("--ct-transform needs --ct-prior.")
     outputs = Outputs(output, channel, surface, points, inputs=(sweep, ct_prior))
-    frames, settings = open_sweep(sweep), options.load_config(config, spacing_mm=spacing)
-    bone_model = terminal.warm_model(model)
+    source = Source(sweep, config, poses, lag, spacing, probe, until)
+    bone_model = terminal.warm_model(model or source.model)
 
     def compounded(prior: "Prior | None") -> Pipeline:
-        pipeline = Pipeline(settings, bone_model, prior)
-        for frame in terminal.tracked(frames, "Reconstructing", len(frames)):
-            pipeline.process(frame)
-        terminal.note(frames.warning)
+        pipeline = Pipeline(source.config, bone_model, prior)
+        with terminal.progress_bar("Reconstructing", len(source.sweep)) as advance:
+            for event in source.events():
+                pipeline.handle(event)
+                if isinstance(event, Frame):
+                    advance()
+        terminal.note(source.sweep.warning)
         terminal.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
         return pipeline
 
@@ -150,3 +169,26 @@ def _ct_prior(ct: Path, transform: Path | None, first_pass: "Callable[[], Volume
             f"The CT cannot serve as a prior: its registration is not trusted. {' '.join(result.doubts)}"
         )
     return CtPrior(target, np.array(result.ct_to_reference))
+
+
+def convert(
+    sweep: SweepArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .mha, .mhd or .nrrd sequence.")],
+    probe: ProbeOption = None,
+    until: UntilOption = None,
+) -> None:
+    """Write a sweep or a recording as a PLUS sequence. A recording's configuration goes beside it, as TOML."""
+    from sonostream.clients.cli.sources import Source
+    from sonostream.stream.formats.config_file import write_config
+    from sonostream.stream.formats.sequence_writer import SequenceWriter
+
+    options.keep_inputs(output, sweep)
+    source, written = Source(sweep, None, probe=probe, until=until), [output]
+    with SequenceWriter(output) as writer:
+        for frame in terminal.tracked(source.sweep, "Converting", len(source.sweep)):
+            writer.write(frame)
+    if source.config:
+        written.append(output.with_name(f"{output.name}.toml"))
+        write_config(written[-1], source.config)
+    terminal.note(source.sweep.warning)
+    print("Saved", ", ".join(map(str, written)))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import demo, fetal, files, live, register, simulate, train
+from sonostream.clients.cli import checks, demo, fetal, files, live, register, replay, serve, simulate, train
 from sonostream.engine.errors import SonostreamError
 
 app = typer.Typer(
@@ -17,16 +17,22 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    live.serve,
-    live.replay,
+    serve.serve,
+    replay.replay,
     live.monitor,
     live.status,
     live.save,
     live.pause,
     live.resume,
     live.reset,
+    live.case,
+    live.record,
+    checks.check,
+    checks.calibrate_lag,
+    serve.keys,
     files.bone,
     files.reconstruct,
+    files.convert,
     register.register,
     fetal.detect,
     simulate.simulate,

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,7 +12,32 @@ from sonostream.engine.errors import SonostreamError
 if TYPE_CHECKING:
     from sonostream.engine.config import Config
 
-SweepArgument = Annotated[Path, typer.Argument(metavar="SWEEP", help="A PLUS sequence: .mha, .mhd or .nrrd.")]
+
+def _use_key(path: Path | None) -> None:
+    if path:
+        os.environ["SONOSTREAM_KEY"] = str(path)
+
+
+KeyOption = Annotated[
+    Path | None, typer.Option("--key", callback=_use_key, help="This client's key, for a server that has --keys.")
+]
+PosesOption = Annotated[Path | None, typer.Option("--poses", help="A PLUS sequence of poses that were recorded apart.")]
+LagOption = Annotated[
+    float | None,
+    typer.Option("--lag", metavar="SECONDS", help="How late the images are, against poses that come apart."),
+]
+UntilOption = Annotated[
+    str | None, typer.Option("--until", metavar="SECONDS|reset[:N]", help="Stop this far into a .mcap recording.")
+]
+ImageNameOption = Annotated[
+    str | None, typer.Option("--igtl-image", metavar="NAME", help="The image stream to use. By default, the first.")
+]
+FaultsOption = Annotated[
+    str, typer.Option("--faults", help="Inject all, or some of: dropouts,hidden,jumps,lag,jitter,bursts,corrupt.")
+]
+SweepArgument = Annotated[
+    Path, typer.Argument(metavar="SWEEP", help="A PLUS sequence, or the server's .mcap recording.")
+]
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML configuration or a PLUS device-set XML.")]
 ServerOption = Annotated[str | None, typer.Option("--server", metavar="HOST:PORT", help="By default, this machine's.")]
 ProbeOption = Annotated[str | None, typer.Option("--probe", help="The probe's name, where there are several.")]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonostream.clients.cli import options, terminal
-from sonostream.clients.cli.options import JsonOption, ProbeOption, ServerOption
+from sonostream.clients.cli.options import JsonOption, KeyOption, ProbeOption, ServerOption
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def register(
         float | None, typer.Option(metavar="HU", help="Where bone begins in a CT. By default 200.")
     ] = None,
     server: ServerOption = None,
+    key: KeyOption = None,
     probe: ProbeOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from sonostream.clients.cli import terminal
-from sonostream.clients.cli.options import ServerOption
+from sonostream.clients.cli.options import FaultsOption, KeyOption, ServerOption
 
 
 def simulate(
@@ -18,12 +18,14 @@ def simulate(
         typer.Option("--output", "-o", help="Write this file, and its truth beside it, instead of streaming."),
     ] = None,
     server: ServerOption = None,
+    key: KeyOption = None,
     mesh: Annotated[Path | None, typer.Option(help="The bone, as STL, PLY or OBJ. By default, two vertebrae.")] = None,
     geometry: Annotated[Literal["linear", "curvilinear", "phased"], typer.Option(help="The probe's kind.")] = "linear",
     frames: Annotated[int, typer.Option(min=1, max=1_000_000)] = 240,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     tracker_noise: Annotated[float, typer.Option(min=0, max=10, metavar="MM", help="Per axis.")] = 0.15,
     probe: Annotated[str, typer.Option(help="The probe's name on the server.")] = "simulated",
+    faults: FaultsOption = "",
     weeks: Annotated[float | None, typer.Option(min=13, max=35, help="A fetus's age. By default, any.")] = None,
     atrium_mm: Annotated[float | None, typer.Option(min=2, max=25, help="The width of a fetus's ventricles.")] = None,
 ) -> None:
@@ -31,12 +33,13 @@ def simulate(
     if subject == "fetal":
         _fetal(output, server, seed, weeks, atrium_mm)
         return
+    from sonostream.clients.cli.replay import to_server
     from sonostream.simulators.bone.files import write_phantom
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.bone.probes import STANDARD_PROBES
+    from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.meshes import read_mesh
-    from sonostream.stream.sender import Sender
 
     phantom = BonePhantom(read_mesh(mesh) if mesh else None, STANDARD_PROBES[geometry], frames, seed, tracker_noise)
     if output:
@@ -44,10 +47,7 @@ def simulate(
             written = write_phantom(output, phantom, advance)
         print("Saved", ", ".join(map(str, written)))
         return
-    with Sender(phantom.config, server, probe, "replay") as sender:
-        for frame in terminal.tracked(paced(phantom), "Simulating", frames):
-            sender.send(frame)
-    print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
+    to_server([with_faults(paced(phantom), parse_faults(faults), seed)], phantom.config, server, probe, frames)
 
 
 def _fetal(output: Path | None, server: str | None, seed: int, weeks: float | None, atrium_mm: float | None) -> None:

@@ -61,7 +61,10 @@ class Feed:
             self.state = State(status)
             return
         self._mirror.pull(self._control, probe)
-        update = self.state.update if probe == self.state.probe and status.probes[probe].received else None
+        same = (
+            probe == self.state.probe and self.state.status is not None and self.state.status.case.id == status.case.id
+        )
+        update = self.state.update if same and status.probes[probe].received else None
         if status.probes[probe].received and (update is None or _PULL_S < status.details[probe].idle_s < 1):
             try:
                 update = self._control.latest(probe)

@@ -36,6 +36,16 @@ def headline(state: State) -> tuple[str, str]:
     return details.source.upper(), _GOOD
 
 
+def alarms(state: State) -> list[str]:
+    if (status := state.status) is None:
+        return []
+    found = [status.case.problem, *(scanner.problem for scanner in status.scanners)]
+    found += [f"{name}: {details.warning}" for name, details in status.details.items() if details.warning]
+    if status.registration and (result := status.registration.result) and not result.trusted:
+        found.append(f"REGISTRATION NOT TRUSTED. {result.doubts[0]}")
+    return [f"WARNING: {alarm}" for alarm in found if alarm]
+
+
 class Window(QWidget):
     def __init__(self, address: str) -> None:
         super().__init__()
@@ -43,6 +53,8 @@ class Window(QWidget):
         self.setStyleSheet(f"background: rgb{BACKGROUND}; color: #d8dee9")
         self.resize(1280, 700)
         self.headline, self.counts, self.problems = _label(22), _label(17), _label(12)
+        self.alarms = _label(15)
+        self.alarms.setStyleSheet(f"background: {_WARNING}; color: black; padding: 6px")
         self.frame_view, self.volume_view = FrameView(), VolumeView()
         self._colour = ""
         layout = QGridLayout(self)
@@ -54,13 +66,19 @@ class Window(QWidget):
         layout.addWidget(self.volume_view, 2, 1)
         layout.addWidget(self.counts, 3, 0, 1, 2)
         layout.addWidget(self.problems, 4, 0, 1, 2)
+        layout.addWidget(self.alarms, 5, 0, 1, 2)
         layout.setRowStretch(2, 1)
         layout.setColumnStretch(0, 1)
         layout.setColumnStretch(1, 1)
 
     def display(self, state: State) -> None:
         text, colour = headline(state)
-        self.headline.setText(f"{text}   |   probe {state.probe}" if state.probe else text)
+        labels = [text, state.probe and f"probe {state.probe}"]
+        if state.status:
+            labels += [f"case {state.status.case.name}", "RECORDING" if state.status.case.recording else ""]
+        self.headline.setText("   |   ".join(filter(None, labels)))
+        self.alarms.setText("\n".join(alarms(state)))
+        self.alarms.setVisible(bool(self.alarms.text()))
         if colour != self._colour:
             self._colour = colour
             self.headline.setStyleSheet(f"color: {colour}")

@@ -1,5 +1,6 @@
 """Bone models: which cues are pooled, and with what weights."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -62,8 +63,10 @@ def cue_terms(lines: ScanLines, network: Network | None) -> Terms:
 class BoneModel:
     """With no pool this is the paper's model: three cues and a prior of one half."""
 
-    def __init__(self, pool: Pool | None = None, network: Network | None = None) -> None:
-        self._pool, self._network = pool, network
+    def __init__(
+        self, pool: Pool | None = None, network: Network | None = None, name: str = "paper", digest: str = ""
+    ) -> None:
+        self._pool, self._network, self.name, self.digest = pool, network, name, digest
 
     def map(self, grey: Array, grid: ScanGrid, prior: Array | None = None) -> BoneMap:
         """grey: (rows, columns) uint8. prior: further evidence per cell, as log-likelihood ratios."""
@@ -108,4 +111,4 @@ def load_model(name: str | Path = "default") -> BoneModel:
         pool = _NETWORK_ALONE if stored is None else msgspec.json.decode(stored, type=Pool)
     except msgspec.DecodeError as error:
         raise SonostreamError(f"The pool weights in {path} are damaged: {error}") from error
-    return BoneModel(pool, network)
+    return BoneModel(pool, network, Path(name).name, hashlib.sha256(path.read_bytes()).hexdigest())

@@ -17,7 +17,7 @@ class Anatomy:
     direction: roughly where its calipers point, from the first to the second.
     box_factor: the paper's k: its box's side, over its measurement.
     view, strip: how much the refining network sees, and how far the calipers' strip runs.
-    paired: whether each hemisphere has one.
+    paired: whether each hemisphere has one. widest: whether it is measured where it is widest.
     """
 
     title: str
@@ -29,6 +29,7 @@ class Anatomy:
     view: float
     strip: float = 0.0
     paired: bool = False
+    widest: bool = False
 
 
 ANATOMIES = {
@@ -57,6 +58,7 @@ ANATOMIES = {
         2,
         0.72,
         0.72,
+        widest=True,
     ),
     "cisterna_magna": Anatomy(
         "Cisterna magna",

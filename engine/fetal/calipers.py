@@ -1,18 +1,18 @@
 """Places calipers on the edges of a found anatomy, at the volume's full resolution."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import softmax
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.pools import probability_of
+from sonostream.engine.fetal.anatomy import ANATOMIES
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import STRIP, standardised, strip, strip_step_mm
 from sonostream.engine.fetal.sampling import Pyramid
 
 _SHARP_MM = 1.3
+_CLEARLY_MM = 0.3
 _LEAST_SURE = 0.55
 _LEAST_CONTRAST = 3.0  # Grey levels of 255 across an edge.
 
@@ -24,7 +24,18 @@ def place_calipers(
 
     The network is told neither the box's size nor the age: it sees only the image along the measuring line.
     """
-    box = replace(box, size=head_mm)
+    offsets = (0, -0.025, 0.025) if ANATOMIES[key].widest else (0,)
+    lines = [Box(box.centre + offset * head_mm * box.axes[1], box.axes, head_mm) for offset in offsets]
+    placed = [_on_line(pyramid, key, detector, line) for line in lines]
+    # Noise alone must not make the result wider, so another line has to win clearly.
+    widths = [
+        (found.size if found else 0) - _CLEARLY_MM * abs(np.sign(o))
+        for (_, found), o in zip(placed, offsets, strict=True)
+    ]
+    return placed[int(np.argmax(widths))]
+
+
+def _on_line(pyramid: Pyramid, key: str, detector: Detector, box: Box) -> tuple[float, Box | None]:
     step_mm, image = strip_step_mm(key, box), strip(pyramid, key, box)
     # The strip is symmetric through the plane, so reading it both ways averages out some noise.
     answers = detector.edges(np.array([standardised(image), standardised(image)[::-1]]))[..., 0].mean(axis=0)

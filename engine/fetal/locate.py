@@ -5,19 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonostream.engine.bone.pools import probability_of
+from sonostream.engine.bone.pools import log_odds, probability_of
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
 from sonostream.engine.fetal.boxes import Box, as_seen_from
 from sonostream.engine.fetal.context import Expectation
-from sonostream.engine.fetal.model import Detector, FetalModel
+from sonostream.engine.fetal.model import FetalModel
 from sonostream.engine.fetal.patches import STEP_SCALES, block, standardised
 from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.engine.fetal.search import aligned_cube, head_scenes, inner_scene
 from sonostream.engine.fetal.trees import Tree
+from sonostream.engine.learning.runtime import Runner
 
-_PLACES, _TURNS = 4, 12
-_HEADS_BY_ROUND = (14, 6, 4, 3)
-_WORTH_FOLLOWING = 0.1
+_PLACES = 3
+_TURNS = (16, 10, 8, 5)
+_HEADS_BY_ROUND = (14, 6, 5, 4, 3)
+_WORTH_FOLLOWING = 0.03
 
 
 class Hypothesis(NamedTuple):
@@ -34,26 +36,41 @@ Located = dict[str, list[Hypothesis]]
 
 def locate(pyramid: Pyramid, model: FetalModel) -> Located:
     """Empty if the volume is too small to hold a head."""
-    heads = [Hypothesis(0.0, box) for box in head_proposals(pyramid, model.detectors[HEAD].trees)]
-    for count in _HEADS_BY_ROUND if heads else ():
-        heads = _distinct(_refined(pyramid, HEAD, model.detectors[HEAD], [head.box for head in heads]), count)
+    detector = model.detectors[HEAD]
+    proposals = head_proposals(pyramid, detector.trees)
+    heads = refined_heads(pyramid, detector.refiner, proposals, _HEADS_BY_ROUND) if proposals else []
     followed = heads[:1] + [head for head in heads[1:] if head.probability > _WORTH_FOLLOWING]
-    return max((_inside(pyramid, model, head) for head in followed), key=_joint_score, default={})
+    settled = [_symmetric(pyramid, HEAD, detector.refiner, head.box, 1) for head in followed]
+    return max((_inside(pyramid, model, head) for head in settled), key=_joint_score, default={})
 
 
 def head_proposals(pyramid: Pyramid, trees: list[Tree]) -> list[Box]:
-    """The trees' answer: a few places, each with several orientations."""
+    """The trees' answer: the best places, and the best of each level, each with several orientations."""
     factor, places, taken = ANATOMIES[HEAD].box_factor, [], list[Box]()
     for scene in head_scenes(pyramid):
         found = scene.search(trees[:2], factor)
-        places += [(found.scores[n], scene, found.at(np.array([n]))) for n in range(len(found.scores))]
+        places += [(found.scores[n], n, scene, found.at(np.array([n]))) for n in range(len(found.scores))]
     proposals: list[Box] = []
-    for _, scene, found in sorted(places, key=lambda place: -place[0]):
+    for _, rank, scene, found in sorted(places, key=lambda place: -place[0]):
         (box,) = scene.boxes(found, 1, 0)
-        if len(taken) < _PLACES and not any(_same_place(box, other, 0.1) for other in taken):
+        if (len(taken) < _PLACES or rank == 0) and not any(_same_place(box, other, 0.1) for other in taken):
+            turns = _TURNS[min(len(taken), len(_TURNS) - 1)]
+            proposals += scene.boxes(scene.search(trees, factor, found, stage=2), turns, 35)
             taken.append(box)
-            proposals += scene.boxes(scene.search(trees, factor, found, stage=2), _TURNS + 8 * (len(taken) == 1), 35)
     return proposals
+
+
+def refined_heads(pyramid: Pyramid, refiner: Runner, boxes: list[Box], counts: tuple[int, ...]) -> list[Hypothesis]:
+    """counts: how many go on from each round. A head looks much alike from behind, so the best is also turned round."""
+    for index, count in enumerate(counts):
+        heads = _distinct(_refined(pyramid, HEAD, refiner, boxes), count)
+        boxes = [head.box for head in heads]
+        boxes += [
+            replace(boxes[0], axes=boxes[0].axes * (2 * np.eye(3)[axis] - 1)[:, None])
+            for axis in range(3)
+            if index == 1
+        ]
+    return heads
 
 
 def _same_place(a: Box, b: Box, share: float) -> bool:
@@ -70,13 +87,25 @@ def _distinct(heads: list[Hypothesis], count: int) -> list[Hypothesis]:
     return kept
 
 
-def _refined(pyramid: Pyramid, key: str, detector: Detector, boxes: list[Box]) -> list[Hypothesis]:
+def _refined(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box]) -> list[Hypothesis]:
     """One step of the refining network, best first. The boxes go in with the head's length as their size."""
-    answers = detector.refiner(np.array([standardised(block(pyramid, key, box)) for box in boxes]))
+    answers = refiner(np.array([standardised(block(pyramid, key, box)) for box in boxes]))
     answers = answers.reshape(len(boxes), -1).astype(float)
     steps = (answers[:, :7] * STEP_SCALES).clip(-4, 1)
     moved = [box.stepped(step, box.size) for box, step in zip(boxes, steps, strict=True)]
     return [Hypothesis(float(probability_of(answers[n, 7])), moved[n]) for n in np.argsort(-answers[:, 7])]
+
+
+def _symmetric(pyramid: Pyramid, key: str, refiner: Runner, box: Box, side_axis: int) -> Hypothesis:
+    """One more step for a midline anatomy: the mean of what the network says of it and of its mirror image."""
+    flip = 1 - 2 * np.eye(3)[side_axis][:, None]
+    (own,), (other,) = (
+        _refined(pyramid, key, refiner, [replace(box, axes=axes)]) for axes in (box.axes, box.axes * flip)
+    )
+    half = own.box.step_to(replace(other.box, axes=other.box.axes * flip), 1) / 2
+    return Hypothesis(
+        float(probability_of(log_odds(np.array([own.probability, other.probability])).mean())), own.box.stepped(half, 1)
+    )
 
 
 def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
@@ -90,8 +119,13 @@ def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
             scene, expected = inner_scene(aligned, parents), Expectation(parents)
             boxes = [*scene.boxes(scene.search(detector.trees, ANATOMIES[key].box_factor), 1, 0), expected.box]
             for count in (2, 1, 1):
-                found = _refined(pyramid, key, detector, [replace(box, size=view.size) for box in boxes])[:count]
+                found = _refined(pyramid, key, detector.refiner, [replace(box, size=view.size) for box in boxes])[
+                    :count
+                ]
                 boxes = [hypothesis.box for hypothesis in found]
+            if not ANATOMIES[key].paired:
+                side_axis = int(np.abs(boxes[0].axes @ view.axes[1]).argmax())
+                found = [_symmetric(pyramid, key, detector.refiner, replace(boxes[0], size=view.size), side_axis)]
             context = expected.of_centres(boxes[0].centre[None]) + expected.of_axes(boxes[0].axes[None])
             located[key] = sorted(
                 [*located.get(key, ()), found[0]._replace(context=float(context[0]))], key=lambda h: -h.probability

@@ -39,16 +39,20 @@ class JumpGate:
 
 
 class FreezeGate:
-    """Refuses a run of identical images while the probe moves. A single repeat is normal."""
+    """Refuses a run of identical images while the probe moves. A single repeat is normal.
+
+    stuck: how many changing images in a row have come at exactly one position, which no real tracker reports.
+    """
 
     def __init__(self) -> None:
         self._sample = b""
         self._first_mm: Point = ()
-        self._repeats = 0
+        self._repeats = self.stuck = 0
 
     def check(self, grey: Array, centre_mm: Point) -> None:
         sample = np.ascontiguousarray(grey[::5]).tobytes()
         if sample != self._sample:
+            self.stuck = self.stuck + 1 if centre_mm == self._first_mm else 0
             self._sample, self._first_mm, self._repeats = sample, centre_mm, 0
             return
         self._repeats += 1

@@ -66,11 +66,9 @@ class Locator:
         if not frame.image_valid:
             raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
         grey = self._to_grey(frame.pixels)
-        transforms, statuses = self.poses.at(frame.time_s)
-        statuses = {name: status for name, status in statuses.items() if name not in frame.transforms}
-        transforms |= frame.transforms
+        transforms, statuses = self.poses.for_frame(frame)
         try:
-            pose = self._graph.image_to_reference(transforms, {**statuses, **frame.statuses})
+            pose = self._graph.image_to_reference(transforms, statuses)
             return Located(grey, self._tracked_layout(grey.shape, pixel_size(pose)).grid(grey), pose)
         except UnusableFrameError as problem:
             if problem.reason == "implausible_scale":

@@ -44,7 +44,7 @@ def chains_from(source: str, names: tuple[str, ...]) -> dict[str, Chain]:
 
 def is_calibration(name: str, config: Config) -> bool:
     """Whether a transform may carry the pixel scale, rather than being a tracker's rigid pose."""
-    return config.image_frame in name or "Pixel" in name
+    return config.image_frame in name or "Pixel" in name or name == "TransducerToProbe"
 
 
 def pixel_size(image_to_any: Matrix) -> tuple[float, float]:

@@ -5,7 +5,9 @@ highest confidence. All three are independent of the frames' order. Pages live i
 so growing costs no copy.
 """
 
-from collections.abc import Iterator
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +51,8 @@ class Pages:
         """Each page's sum of beam directions."""
         self.brick_version = np.zeros(self._most, np.int64)
 
+        self._copy: weakref.ref[_Copy] | None = None
+
     def __len__(self) -> int:
         return self._pages.count
 
@@ -63,6 +67,8 @@ class Pages:
     def claim(self, keys: Array) -> Array:
         """The page number of each distinct key. New pages are all made, or none is."""
         numbers = self._pages.find(keys)
+        if self._copy and (copy := self._copy()):
+            copy.keep(numbers[(numbers >= 0) & (numbers < len(copy.owed))])
         new = np.flatnonzero(numbers < 0)
         if not len(new):
             return numbers
@@ -87,12 +93,50 @@ class Pages:
             held = np.flatnonzero(chunks == chunk)
             yield self._chunks[chunk], held, places[held]
 
+    def copy_out(self, batch: int) -> Iterator[tuple[Array, ...]]:
+        """The pages as they are at this call, in batches that may be taken while frames go on changing them."""
+        copy = _Copy(self, batch)
+        self._copy = weakref.ref(copy)  # A copy that is abandoned must not go on keeping pages.
+        return iter(copy)
+
+    def copy_in(self, batches: Iterable[tuple[Array, ...]]) -> None:
+        """Fills empty pages from what `copy_out` gave."""
+        keys, beams, versions = next(batches := iter(batches))
+        self.claim(keys)
+        self.beam[: len(beams)], self.brick_version[: len(versions)] = beams, versions
+        for numbers, sums, confidence in batches:
+            for chunk, held, places in self.by_chunk(numbers):
+                chunk.sums[places], chunk.confidence[places] = sums[held], confidence[held]
+
     def gather(self, numbers: Array) -> tuple[Array, Array]:
-        """Copies of these pages' sums, and their confidence from 0 to 1."""
+        """Copies of these pages' sums, and of their confidence."""
         sums, confidence = (
             np.empty((len(numbers), _VOXELS, 2), np.float32),
-            np.empty((len(numbers), _VOXELS), np.float32),
+            np.empty((len(numbers), _VOXELS), np.uint8),
         )
         for chunk, held, places in self.by_chunk(numbers):
             sums[held], confidence[held] = chunk.sums[places], chunk.confidence[places]
-        return sums, confidence / np.float32(255)
+        return sums, confidence
+
+
+class _Copy:
+    """Copy on write: a page that is about to change is copied out of turn."""
+
+    def __init__(self, pages: Pages, batch: int) -> None:
+        self.owed = np.ones(len(pages), bool)
+        self._pages, self._batch = pages, batch
+        index = pages.keys[: len(pages)], pages.beam[: len(pages)], pages.brick_version[: pages.brick_count]
+        self._ready = deque([tuple(array.copy() for array in index)])
+
+    def keep(self, numbers: Array) -> None:
+        numbers = numbers[self.owed[numbers]]
+        self.owed[numbers] = False
+        for first in range(0, len(numbers), self._batch):
+            some = numbers[first : first + self._batch]
+            self._ready.append((some, *self._pages.gather(some)))
+
+    def __iter__(self) -> Iterator[tuple[Array, ...]]:
+        for first in range(0, len(self.owed) + 1, self._batch):
+            self.keep(np.arange(first, min(first + self._batch, len(self.owed))))
+            while self._ready:
+                yield self._ready.popleft()

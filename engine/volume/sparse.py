@@ -56,6 +56,11 @@ class SparseVolume:
         """The numbers of the bricks changed after `version`, ascending. Version 0 gives them all."""
         return np.flatnonzero(self._pages.brick_version[: self._pages.brick_count] > version)
 
+    def positions(self) -> Array:
+        """(bricks, 3): each brick's x, y and z, by number."""
+        pages = self._pages
+        return brick_positions(pages.keys[np.unique(pages.brick[: len(pages)], return_index=True)[1]])
+
     def read(self, bricks: Array, channel: Channel) -> Bricks:
         """bricks: ascending brick numbers."""
         pages = self._pages
@@ -68,6 +73,7 @@ class SparseVolume:
         is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
         numbers = numbers[is_grey != (channel == "bone")]
         (sums, confidence), owners = pages.gather(numbers), np.searchsorted(bricks, pages.brick[numbers])
+        confidence = confidence / np.float32(255)
         if channel == "bone":
             beams = pages.beam[numbers] / (np.linalg.norm(pages.beam[numbers], axis=1, keepdims=True) + 1e-9)
             values = pool_views(sums, confidence, beams, np.searchsorted(owners, np.arange(len(bricks) + 1)))

@@ -13,9 +13,9 @@ FIRST_SEED = 1_000_000  # Lower seeds are never trained on.
 
 def simulated_example(index: int, seed: int = 0) -> Example:
     own = FIRST_SEED * (seed + 1) + index
-    if index % 40 == 39:
+    if index % 30 == 29:
         rng = np.random.default_rng(own)
         blobs = np.maximum(coarse_noise(rng, (90, 90, 90), rng.uniform(1, 25, 3)), rng.uniform(-3, 1.5))
         return Example(Pyramid(Volume(blobs, np.diag([*[rng.uniform(0.6, 1.8)] * 3, 1]))), {})
-    scan = simulate_scan(own, shape=None, wild=index % 5 < 3, with_head=index % 11 != 10)
+    scan = simulate_scan(own, shape=None, wild=index % 5 < 3, with_head=index % 7 != 6)
     return Example(Pyramid(scan.volume), scan.annotation)

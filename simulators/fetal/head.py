@@ -44,12 +44,14 @@ class Head:
         self._tilt = tilt = np.radians(draw(24, 32))
         self._forward = np.array([0, np.cos(tilt), np.sin(tilt)])
         self._normal = np.cross([1, 0, 0], self._forward)
-        self._centre = np.array([0, -draw(0.19, 0.25, 0.15, 0.28), -draw(0.19, 0.24, 0.16, 0.29)])
+        self._centre = np.array([0, -draw(0.19, 0.25, 0.15, 0.3), -draw(0.19, 0.24, 0.16, 0.33)])
         self._centre += 0.3 * (gap - 0.07) * self._forward
         lobe = width * np.array(
-            [draw(0.23, 0.29, 0.22, 0.36), draw(0.2, 0.26, 0.19, 0.32), draw(0.17, 0.23, 0.16, 0.3)]
+            [draw(0.23, 0.29, 0.22, 0.36), draw(0.2, 0.26, 0.19, 0.32), draw(0.17, 0.23, 0.16, 0.34)]
         )
-        vermis = width * np.array([draw(0.12, 0.17, 0.1, 0.3), draw(0.16, 0.23), draw(0.2, 0.27, 0.18, 0.32)])
+        vermis = width * np.array(
+            [draw(0.12, 0.17, 0.1, 0.3), draw(0.16, 0.23, 0.16, 0.3), draw(0.2, 0.27, 0.18, 0.42)]
+        )
         behind = width * draw(0.0, 0.05) * (4 if draw.odd(0.15) else 1)  # Far behind makes a banana.
         window = canvas.window(self._centre[None], width / 2 + 0.12)
         u, v, w = canvas.offsets(window, self._centre, tilt)
@@ -58,8 +60,9 @@ class Head:
         self._cerebellum = Shape(window, np.minimum(lobes, self._vermis.distance))
         self._vermis_back = self._centre - (behind + vermis[1]) * self._forward
 
+        gap *= draw(0.1, 0.6) if draw.odd(0.15) else 1  # A crowded fossa.
         back, front = behind + vermis[1] + gap, lobe[1] + 0.12
-        radii = (width / 2 + draw(0.03, 0.06, 0.0, 0.08), (back + front) / 2, vermis[2] + draw(0.03, 0.07))
+        radii = (width / 2 + draw(0.03, 0.06, 0.0, 0.08), (back + front) / 2, vermis[2] + draw(0.03, 0.07, 0, 0.07))
         self._fossa = ellipsoid_distance(
             canvas.offsets(WHOLE, self._centre + (front - back) / 2 * self._forward, tilt), radii
         )
@@ -170,7 +173,7 @@ class Head:
         canvas, draw, length = self.canvas, self._draw, self._sizes.length
         splay, offset, y, z = np.radians(draw(-5, 18)), draw(0.15, 0.2, 0.13, 0.22), -draw(0.17, 0.22), draw(0.03, 0.07)
         horns, plexus, rim = (
-            draw(0.35, 0.7, 0.25, 0.9),
+            draw(0.35, 0.7, 0.25, 1.1),
             0.0 if draw.odd(0.35) else draw(0.55, 0.85, 0.4, 0.9),
             self._rims * draw(0.7, 1.1),
         )
@@ -207,7 +210,7 @@ class Head:
 
     def _paint_cerebellum(self, cavity: Array) -> None:
         canvas, draw, window = self.canvas, self._draw, self._cerebellum.window
-        grey = draw(0.17, 0.3, 0.18, 0.75) + 0.15 * self._age if self._rims else draw(0.28, 0.75)
+        grey = draw(0.17, 0.3, 0.18, 0.75) + 0.15 * self._age if self._rims else draw(0.22, 0.75)
         # The rim lies inside the outline, since the calipers go from outer edge to outer edge.
         thickness = max(draw(0.012, 0.02, 0.01, 0.035), 1.1 * canvas.step)
         canvas.paint(self._cerebellum, grey)
@@ -220,6 +223,8 @@ class Head:
         half = np.array([self._sizes.cerebellum / self._sizes.length / 2, 0, 0])
         self.annotation["cerebellum"] = [Box.from_calipers(self._centre - half, self._centre + half, self._normal)]
         gap = canvas.first_crossing(cavity, self._vermis_back[None], -self._forward[None])[0]
+        if gap * self._sizes.length < 1:
+            return
         self.annotation["cisterna_magna"] = [
             Box.from_calipers(self._vermis_back, self._vermis_back - gap * self._forward, self._normal)
         ]

@@ -48,7 +48,9 @@ def simulate_scan(
     length = sizes.length
     if shape is None:
         voxel_mm = max(length / rng.uniform(72, 92), rng.uniform(0.35, 0.8))
-        nz, ny, nx = (length * rng.uniform(1.15, 1.55, 3) / voxel_mm).astype(int).tolist()
+        # Young heads often lie in much larger volumes, and a detector must not learn to lean on the edge.
+        room = rng.uniform(1.15, 1.55, 3) * (rng.uniform(1, 2.2) if rng.random() < 0.45 else 1)
+        nz, ny, nx = np.minimum(length * room / voxel_mm, 150).astype(int).tolist()
         shape = (nz, ny, nx)
     else:
         voxel_mm = max(length * rng.uniform(1.2, 1.4) / min(shape), rng.uniform(0.35, 0.5))
@@ -76,7 +78,9 @@ def simulate_scan(
         )
         inner = tissue + _facing(echo, max(round(length / 50 / voxel_mm), 1), gloss)
         grey = grey * (1 - cover) + inner + haze * (cover * np.float32(0.7) - inner) * 2
-        shine = draw(0.0, 0.4) if draw.odd(0.12) else draw(0.85, 1.15, 0.6, 1.15)
+        uneven = np.exp(np.float32(draw(0.0, 0.12, 0, 0.4)) * coarse_noise(rng, shape, 0.35 * length / voxel_mm))
+        grey *= 1 + cover * (uneven - 1)
+        shine = draw(0.0, 0.4) if draw.odd(0.15) else draw(0.85, 1.15, 0.6, 1.15)
         grey = np.maximum(grey, np.float32(shine) * _facing(skull, max(round(length / 18 / voxel_mm), 2), gloss * 0.6))
         bone = np.maximum(bone * (1 - cover), skull)
 
@@ -104,7 +108,7 @@ def _pose(rng: np.random.Generator, length: float, size_mm: Array) -> Matrix:
         turn = Rotation.from_rotvec(rng.normal(0, 0.25, 3)) * sideways
     matrix = np.eye(4)
     matrix[:3, :3] = turn.as_matrix() * length
-    spare_mm = np.minimum(np.maximum(size_mm - 1.1 * length, 0) / 2, 0.2 * length)
+    spare_mm = np.minimum(np.maximum(size_mm - 1.1 * length, 0) / 2, 0.35 * length)
     matrix[:3, 3] = rng.uniform(-1, 1, 3) * spare_mm
     return matrix
 
@@ -161,7 +165,7 @@ def _fan(draw: Variety, axes: list[Array], apex_mm: float, size_mm: Array, lengt
 
 def _speckled(draw: Variety, grey: Array, voxel_mm: float, length: float) -> Array:
     rng, scale = draw.rng, (length / 65) ** 0.5
-    axial = draw(0.2, 0.35) * scale * (draw(1.5, 4) if draw.odd(0.25) else 1)
+    axial = draw(0.2, 0.35) * scale * (draw(1.5, 5) if draw.odd(0.3) else 1)
     pulse = axial * np.array([draw(1.4, 2.3, 1, 2.5), 1, draw(1.2, 1.8, 1, 2)]).clip(0, 1.7 * scale / axial) / voxel_mm
     grey = ndimage.gaussian_filter(grey, pulse, truncate=2.5)
     grain = ndimage.gaussian_filter(

@@ -44,7 +44,7 @@ class SequenceFile:
 
     def poses(self) -> Iterator[Pose]:
         """Every frame's transforms, without reading a pixel."""
-        return (_pose(self._header.fields(index)) for index in sorted(self._header.frame_fields))
+        return (pose_from_fields(self._header.fields(index)) for index in sorted(self._header.frame_fields))
 
     def __iter__(self) -> Iterator[Frame]:
         header = self._header
@@ -62,7 +62,7 @@ class SequenceFile:
                 pixels = np.frombuffer(block, header.dtype).reshape(header.frame_shape)
                 pixels = reorient(pixels.astype(header.dtype.name, copy=False), self.orientation)
                 fields = header.fields(whole)
-                pose, status = _pose(fields), fields.get("ImageStatus", fields.get("Status", "OK"))
+                pose, status = pose_from_fields(fields), fields.get("ImageStatus", fields.get("Status", "OK"))
                 yield Frame(pixels, pose.transforms, pose.time_s, pose.statuses, status.upper() == "OK")
                 whole += 1
                 if whole == header.count and not header.compressed and not file.read(3).strip():
@@ -93,7 +93,7 @@ class SequenceFile:
             yield b"".join(pieces)
 
 
-def _pose(fields: dict[str, str]) -> Pose:
+def pose_from_fields(fields: dict[str, str]) -> Pose:
     transforms, statuses = {}, {}
     for field, text in fields.items():
         if field.endswith("Transform"):

@@ -11,9 +11,10 @@ from sonostream.stream.formats import pictures, sequence_writer
 from sonostream.stream.formats.outputs import check_output
 from sonostream.stream.formats.sequence_header import is_sweep
 from sonostream.stream.formats.sequence_reader import SequenceFile
+from sonostream.stream.recording.playback import RecordedSweep
 
 _SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
-SUFFIXES = _SEQUENCES + pictures.SUFFIXES
+SUFFIXES = (*_SEQUENCES, ".mcap", *pictures.SUFFIXES)
 
 
 class Sweep(Protocol):
@@ -43,9 +44,18 @@ def open_sweep(path: str | Path) -> Sweep:
         raise SonostreamError(f"There is no file {path}.")
     if path.suffix.lower() in _SEQUENCES:
         return SequenceFile(path)
+    if path.suffix.lower() == ".mcap":
+        return RecordedSweep(path)
     if path.suffix.lower() in pictures.SUFFIXES:
         return pictures.PictureFile(path)
     raise SonostreamError(f"Cannot read {path}: a sweep ends in {', '.join(SUFFIXES)}.")
+
+
+def open_poses(path: Path) -> SequenceFile | RecordedSweep:
+    """A file whose `poses` can be read without its images."""
+    if not isinstance(source := open_sweep(path), SequenceFile | RecordedSweep):
+        raise SonostreamError(f"{path} holds no poses.")
+    return source
 
 
 class FrameWriter(Protocol):

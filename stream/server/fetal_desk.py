@@ -9,6 +9,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.voxel_size import check_voxel_size
 from sonostream.stream import protocol
+from sonostream.stream.connection import Endpoint
 from sonostream.stream.protocol import Part, encode
 from sonostream.stream.results import volume_from_wire
 from sonostream.stream.server.workers import Worker, check_token
@@ -30,8 +31,8 @@ class _Query:
 class FetalDesk:
     """Volumes pass through as the bytes that came, uncopied, so they cost the frames' thread next to nothing."""
 
-    def __init__(self, address: str, model: Path | None, reply: Send, publish: Send) -> None:
-        self._arguments, self._reply, self._publish = (address, str(model or "")), reply, publish
+    def __init__(self, server: Endpoint, model: Path | None, reply: Send, publish: Send) -> None:
+        self._arguments, self._reply, self._publish = (server, str(model or "")), reply, publish
         self._volumes: dict[int, tuple[protocol.PutVolume, Part]] = {}
         self._queries: deque[_Query] = deque()
         self._worker: Worker | None = None
@@ -61,11 +62,15 @@ class FetalDesk:
     def watch(self) -> None:
         """If the worker has died, tell those who wait for it. The next query starts another."""
         if self._worker and not self._worker.alive:
-            self.stop()
-            while self._queries:
-                self._answer(protocol.PostFindings("", None, "The detection worker stopped. See the server's log."), ())
+            self.stop("The detection worker stopped. See the server's log.")
 
-    def stop(self) -> None:
+    def clear(self) -> None:
+        self.stop("The case has ended.")
+        self._volumes.clear()
+
+    def stop(self, cause: str) -> None:
+        while self._queries:
+            self._answer(protocol.PostFindings("", None, cause), ())
         if self._worker:
             self._worker.stop()
         self._worker = self._idle = None

@@ -12,9 +12,9 @@ from sonostream.stream.results import volume_from_wire
 from sonostream.stream.server.workers import become_worker
 
 
-def main(address: str, model_path: str) -> None:
-    token, model = become_worker(), load_fetal_model(model_path or None)
-    with Control(address, timeout_s=600) as control:
+def main(model_path: str) -> None:
+    (token, server), model = become_worker(), load_fetal_model(model_path or None)
+    with Control(server, timeout_s=600) as control:
         while True:
             try:
                 job, parts = control.request(protocol.GetJob(token), protocol.Job)

@@ -3,54 +3,30 @@
 import logging
 import uuid
 from collections import deque
-from dataclasses import dataclass, field
 
-from sonostream.engine.bone.models import BoneModel
-from sonostream.engine.config import Config
-from sonostream.engine.events import Command, Configure, Drop, Event, Frame
+from sonostream.engine.events import Command, Configure, Drop, Frame, Pose
 from sonostream.engine.pipeline import Pipeline, Result
 from sonostream.stream import protocol
+from sonostream.stream.server.sessions import Entry
 
 CREDIT = 8
 MAX_WAIT_S = 0.25
+POSE_WAIT_S = 0.15
 MAX_WAITING_BYTES = 128 << 20
 _OVERLOAD = Drop("overload", "Frames came faster than the server could take them.")
 
 log = logging.getLogger("sonostream")
 
 
-@dataclass
-class Session:
-    """What the server remembers of one sender."""
-
-    sender: str
-    probe: str
-    route: bytes
-    received_seq: int
-    heard_at: float
-    fates: deque[protocol.Fate] = field(default_factory=lambda: deque(maxlen=1024))
-
-
-@dataclass
-class Entry:
-    """A waiting event, and who must hear what became of it: a session and its number, or a request."""
-
-    event: Event
-    arrived_at: float
-    session: Session | None = None
-    seq: int = 0
-    request: tuple[bytes, int] | None = None
-    time_s: float = 0.0
-
-
 class ProbeState:
-    def __init__(self, name: str, source: protocol.Source, config: Config, model: BoneModel, now: float) -> None:
-        self.name, self.source, self.config = name, source, config
-        self.pipeline = Pipeline(config, model)
+    """config: the latest asked for, which the pipeline takes on when its event's turn comes."""
+
+    def __init__(self, name: str, source: protocol.Source, pipeline: Pipeline, now: float) -> None:
+        self.name, self.source, self.config, self.pipeline = name, source, pipeline.config, pipeline
         self.queue: deque[Entry] = deque()
         self.latest: tuple[Entry, Result] | None = None
         self._frames: deque[tuple[Entry, int]] = deque()  # The waiting entries that hold pixels, and how many.
-        self._received = self._waiting = self._waiting_bytes = 0
+        self._received, self._waiting, self._waiting_bytes = pipeline.compounded + pipeline.skipped.total(), 0, 0
         self._frame_at, self._id = now, uuid.uuid4().hex
 
     @property
@@ -65,17 +41,32 @@ class ProbeState:
             self._waiting += 1
             self._frame_at = entry.arrived_at
         if isinstance(entry.event, Frame):
-            entry.time_s = entry.event.time_s
             self._frames.append((entry, entry.event.pixels.nbytes))
             self._waiting_bytes += entry.event.pixels.nbytes
             self._shed(entry.arrived_at)
 
-    def step(self, now: float) -> tuple[Entry, Result | None]:
-        """Deal with the oldest waiting event."""
+    def take(self, now: float, patient: bool = True) -> Entry | None:
+        """The next event, if one is ready. A frame waits a little for the poses after its time, which overtake it."""
         self._shed(now)
-        entry = self.queue.popleft()
+        if not self.queue:
+            return None
+        entry = self.queue[0]
         if isinstance(entry.event, Frame):
+            if self.pipeline.awaits_poses(entry.event):
+                other = next((e for e in self.queue if not isinstance(e.event, Frame | Drop)), None)
+                if other and isinstance(other.event, Pose):
+                    self.queue.remove(other)
+                    return other
+                if patient and self.pipeline.has_poses and now - entry.arrived_at < POSE_WAIT_S + self._lead_s:
+                    return None
             self._release_oldest()
+        return self.queue.popleft()
+
+    @property
+    def _lead_s(self) -> float:
+        return max(-self.config.lag_s, 0)
+
+    def consume(self, entry: Entry) -> Result | None:
         try:
             result = self.pipeline.handle(entry.event)
         except Exception as error:  # A fault of ours must not cost the volume.
@@ -89,14 +80,16 @@ class ProbeState:
                 log.warning("Probe %s skipped a frame (%s). %s", self.name, result.fate, result.message)
         elif isinstance(entry.event, Configure) or entry.event == Command("reset"):
             self._received, self.latest = self._waiting, None
-        return entry, result
+        return result
 
     def counts(self) -> protocol.Counts:
         return protocol.Counts(self._received, self.pipeline.compounded, self._waiting, dict(self.pipeline.skipped))
 
     def details(self, now: float) -> protocol.Details:
         pipeline, idle_s = self.pipeline, round(now - self._frame_at, 3)
-        return protocol.Details(self.source, pipeline.paused, idle_s, pipeline.volume.size_bytes, pipeline.problems)
+        return protocol.Details(
+            self.source, pipeline.paused, idle_s, pipeline.volume.size_bytes, pipeline.problems, pipeline.warning
+        )
 
     def _shed(self, now: float) -> None:
         """Turn the oldest frames into drops, in place, so that the stream keeps its order and its count."""
@@ -104,7 +97,7 @@ class ProbeState:
         most = 1 if self.source == "live" else 2 * CREDIT
         while len(self._frames) > most and (
             self._waiting_bytes > MAX_WAITING_BYTES
-            or (self.source == "live" and now - self._frames[0][0].arrived_at > MAX_WAIT_S)
+            or (self.source == "live" and now - self._frames[0][0].arrived_at > MAX_WAIT_S + self._lead_s)
         ):
             self._release_oldest().event = _OVERLOAD
 

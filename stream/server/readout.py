@@ -6,19 +6,21 @@ from sonostream.engine.bone.maps import as_bytes
 from sonostream.engine.pipeline import Result
 from sonostream.stream import protocol
 from sonostream.stream.protocol import Part
-from sonostream.stream.server.probe import Entry, ProbeState
+from sonostream.stream.server.probe import ProbeState
+from sonostream.stream.server.sessions import Entry
 
 _PAGE_BRICKS = 256  # About a millisecond's work, so that a pull never holds frames up for long.
 
 
 def result_message(probe: str, entry: Entry, result: Result, with_frame: bool, request_id: int = 0) -> list[Part]:
     assert result.map is not None and result.grey is not None and entry.session is not None
+    assert isinstance(entry.message, protocol.FrameHeader)
     grid, pose = result.map.grid, result.image_to_reference
     header = protocol.ResultHeader(
         probe=probe,
         sender=entry.session.sender,
-        seq=entry.seq,
-        time_s=entry.time_s,
+        seq=entry.message.seq,
+        time_s=entry.message.time_s,
         fate=result.fate,
         message=result.message,
         frame_shape=result.grey.shape,

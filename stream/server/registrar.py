@@ -5,7 +5,9 @@ import numpy as np
 from sonostream.engine.arrays import Array, rigid_only
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream import protocol
+from sonostream.stream.connection import Endpoint
 from sonostream.stream.protocol import Part
+from sonostream.stream.recording.records import Record
 from sonostream.stream.server.roster import Roster
 from sonostream.stream.server.workers import Worker, check_token
 
@@ -13,8 +15,8 @@ _MOST_POINTS = 1_000_000
 
 
 class Registrar:
-    def __init__(self, address: str, roster: Roster) -> None:
-        self._address, self._roster = address, roster
+    def __init__(self, server: Endpoint, roster: Roster) -> None:
+        self._server, self._roster = server, roster
         self._ct: tuple[protocol.LoadCt, Array] | None = None
         self._worker: Worker | None = None
         self._posted: protocol.PostRegistration | None = None
@@ -27,7 +29,10 @@ class Registrar:
             rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
         self.stop()
         self._ct, self._posted = (request, surface), None
-        self._worker = Worker("registration_worker", self._address)
+        self._worker = Worker("registration_worker", self._server)
+
+    def as_record(self) -> Record | None:
+        return self._ct and Record("", ct=self._ct[0], data=self._ct[1].tobytes())
 
     def ct_message(self, request_id: int) -> list[Part]:
         if self._ct is None:

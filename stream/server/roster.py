@@ -1,6 +1,7 @@
 """Who may feed which probe."""
 
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure
+from sonostream.engine.pipeline import Pipeline
 from sonostream.stream import protocol
-from sonostream.stream.server.probe import Entry, ProbeState, Session
+from sonostream.stream.server.probe import ProbeState
+from sonostream.stream.server.sessions import Entry, Session
 
 MAX_PROBES = 16
 _MAX_SESSIONS = 256
@@ -19,12 +22,12 @@ log = logging.getLogger("sonostream")
 
 
 class Roster:
-    """config: for senders that bring none."""
+    """configs: for senders that bring none, by probe. The one under None serves every other probe."""
 
-    def __init__(self, config: Config, model: BoneModel) -> None:
+    def __init__(self, configs: Mapping[str | None, Config], model: BoneModel) -> None:
         self.probes: dict[str, ProbeState] = {}
         self.sessions: dict[str, Session] = {}
-        self._config, self._model = config, model
+        self._configs, self._model = configs, model
 
     def admit(self, hello: protocol.Hello, route: bytes, now: float) -> Session:
         session = self.sessions.get(hello.sender)
@@ -32,11 +35,14 @@ class Roster:
             self._prepare(hello, now)
             if len(self.sessions) >= _MAX_SESSIONS:
                 del self.sessions[min(self.sessions.values(), key=lambda other: other.heard_at).sender]
-            session = self.sessions[hello.sender] = Session(hello.sender, hello.probe, route, 0, now)
+            session = self.sessions[hello.sender] = Session(hello.sender, hello.probe, route, now)
             log.info("A %s sender joined probe %s.", hello.source, hello.probe)
         session.route, session.heard_at = route, now
         session.received_seq = max(session.received_seq, hello.next_seq - 1)
         return session
+
+    def new_probe(self, name: str, source: protocol.Source, config: Config, now: float) -> ProbeState:
+        return ProbeState(name, source, Pipeline(config, self._model), now)
 
     def find(self, name: str | None) -> ProbeState:
         """The named probe, or else the only one with frames."""
@@ -55,11 +61,10 @@ class Roster:
         raise SonostreamError(f"{problem}. Choose one with --probe: {', '.join(self.probes)}.")
 
     def _prepare(self, hello: protocol.Hello, now: float) -> None:
-        config = self._config if hello.config is None else parse_config(hello.config)
+        own = self._configs.get(hello.probe) or self._configs.get(None) or Config()
+        config = own if hello.config is None else parse_config(hello.config)
         if clashes := [
-            name
-            for name in _differing(config, self._config)
-            if name in config.transforms and name in self._config.transforms
+            name for name in _differing(config, own) if name in config.transforms and name in own.transforms
         ]:
             raise SonostreamError(
                 f"The sender's calibration conflicts with the server's: {', '.join(clashes)} differs."
@@ -68,7 +73,8 @@ class Roster:
         if probe is None:
             if len(self.probes) >= MAX_PROBES:
                 raise SonostreamError(f"The server already has its limit of {MAX_PROBES} probes.")
-            self.probes[hello.probe] = ProbeState(hello.probe, hello.source, config, self._model, now)
+            self.probes[hello.probe] = self.new_probe(hello.probe, hello.source, config, now)
+            self.probes[hello.probe].add(Entry(Configure(config), now))
             return
         differing = _differing(config, probe.config)
         if probe.source == hello.source and not differing:

@@ -10,20 +10,23 @@ import subprocess
 import sys
 import threading
 
+import msgspec
+
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.connection import Endpoint
 
 
 class Worker:
     """The server's side. module: one in this package, which is run with the given arguments."""
 
-    def __init__(self, module: str, *arguments: str) -> None:
+    def __init__(self, module: str, server: Endpoint, *arguments: str) -> None:
         self._token = secrets.token_hex(16)
         command = [sys.executable, "-P", "-m", f"sonostream.stream.server.{module}", *arguments]
         self._process = subprocess.Popen(
             command, bufsize=0, stdin=subprocess.PIPE, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         )
         assert self._process.stdin is not None
-        self._process.stdin.write(f"{self._token}\n".encode())
+        self._process.stdin.write(msgspec.json.encode((self._token, server)) + b"\n")
 
     @property
     def alive(self) -> bool:
@@ -42,16 +45,16 @@ def check_token(worker: Worker | None, token: str) -> None:
         raise SonostreamError("Only the server's own worker may send this.")
 
 
-def become_worker() -> str:
-    """The worker's side. Returns its token, and ends the process when the server ends, however that happens."""
+def become_worker() -> tuple[str, Endpoint]:
+    """The worker's side. Returns its token and its server, and ends the process when the server ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         os.nice(10)
-    token = sys.stdin.readline().strip()
+    token, server = msgspec.json.decode(sys.stdin.readline(), type=tuple[str, Endpoint])
 
     def end_with_server() -> None:
         sys.stdin.read()
         os._exit(0)
 
     threading.Thread(target=end_with_server, daemon=True).start()
-    return token
+    return token, server

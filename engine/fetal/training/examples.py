@@ -13,12 +13,21 @@ from sonostream.engine.fetal.sampling import Pyramid
 class Example:
     """An anatomy that is not annotated is taken to be absent or hidden.
 
-    mistakes: boxes that the trees proposed as the head, wrongly.
+    proposals: the trees' boxes for the head.
     """
 
     pyramid: Pyramid
     annotation: Annotation
-    mistakes: list[Box] = field(default_factory=list)
+    proposals: list[Box] = field(default_factory=list)
+
+    def is_wrong(self, box: Box) -> bool:
+        """Whether it is too far from the head for refinement to reach."""
+        return not any(
+            np.linalg.norm(box.centre - head.centre) < 0.22 * head.size
+            and box.angle_deg(head) < 55
+            and abs(np.log(box.size / head.size)) < 0.35
+            for head in self.annotation.get(HEAD, ())
+        )
 
     def view(self, rng: np.random.Generator) -> tuple[Box, dict[str, Box]]:
         """The head, mirrored half of the time, and each anatomy as seen from it."""

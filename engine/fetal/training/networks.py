@@ -13,11 +13,15 @@ from sonostream.engine.fetal import patches
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.context import Context
+from sonostream.engine.fetal.locate import refined_heads
 from sonostream.engine.fetal.training.examples import Example, shaken
 from sonostream.engine.learning.descent import Forward, descend
 from sonostream.engine.learning.layers import Layer, initial_weights, to_onnx
+from sonostream.engine.learning.runtime import Runner
 
 _BATCH = 32
+_HEAD_ROUNDS = ((0.35, 0.7), (0.35, 0.5), (0.3, 0.3))  # Each one's share of the steps, and its pace.
+_MINED_EXAMPLES = 1000
 _CUBE = (3, 3, 3)
 EDGE_LAYERS = (
     Layer("fine", patches.STRIP[0], 16, (5, 4), (1, 2)),
@@ -47,7 +51,9 @@ class _Draws:
 
     def __init__(self, key: str, examples: list[Example], context: Context | None, seed: int) -> None:
         self.key, self.rng, self._context = key, np.random.default_rng(seed), context
-        self._mistaken = [example for example in examples if example.mistakes]
+        self._mistakes = [(example, box) for example in examples for box in example.proposals if example.is_wrong(box)]
+        self._lures: list[tuple[Example, Box]] = []
+        self._searched = [example for example in examples if example.proposals]
         self._heads = [example for example in examples if HEAD in example.annotation]
 
     def _any(self, examples: list[Example]) -> Example:
@@ -65,13 +71,14 @@ class _Draws:
 
     def wrong(self) -> tuple[Example, Box, None]:
         rng, kind = self.rng, self.rng.random()
-        if self._mistaken and kind < 0.5:
-            example = self._any(self._mistaken)
-            box = example.mistakes[rng.integers(len(example.mistakes))]
-            return example, shaken(box, box.size, rng, 0.04, 0.08, 8), None
+        if pool := (self._lures if kind < 0.45 and self._lures else self._mistakes if kind < 0.6 else None):
+            example, head = pool[rng.integers(len(pool))]
+            box = replace(head.stepped(self._context.mean, head.size), size=head.size) if self._context else head
+            spread = rng.uniform(0.1, 1)
+            return example, shaken(box, box.size, rng, 0.04 * spread, 0.08 * spread, 8 * spread), None
         example, box, _ = self.near(0.4)
-        if kind < 0.9:  # The right place in a head, but turned too far: half of the time, right round.
-            axis = np.eye(3)[rng.integers(3)] if kind < 0.7 else rng.normal(size=3)
+        if kind < 0.93:  # The right place in a head, but turned too far: half of the time, right round.
+            axis = np.eye(3)[rng.integers(3)] if kind < 0.8 else rng.normal(size=3)
             turn = Rotation.from_rotvec(axis / np.linalg.norm(axis) * rng.choice([np.pi, rng.uniform(1.2, np.pi)]))
             pivot = example.annotation[HEAD][0].centre
             whole = box.axes.T @ turn.as_matrix() @ box.axes
@@ -80,6 +87,16 @@ class _Draws:
         place = transform_points(volume.voxel_to_reference, rng.random(3) * volume.voxels.shape[::-1])
         away = (place - box.centre) / np.linalg.norm(place - box.centre)
         return example, replace(box, centre=box.centre + away * box.size * rng.uniform(0.28, 0.6)), None
+
+    def mine(self, refiner: Runner) -> None:
+        """Refinement makes a wrong box look ever more like a head, so learn from where it ends."""
+        for n in self.rng.permutation(len(self._searched))[:_MINED_EXAMPLES]:
+            example = self._searched[n]
+            some = [box for box in example.proposals if self.rng.random() < 0.5] or example.proposals
+            heads = refined_heads(example.pyramid, refiner, some, (8, 4, 5))
+            self._lures += [
+                (example, head.box) for head in heads if head.probability > 0.03 and example.is_wrong(head.box)
+            ]
 
     def disguised(self, patch: Array) -> Array:
         rng = self.rng
@@ -96,7 +113,7 @@ def train_refiner(
     typical = context.mean[3] / patches.STEP_SCALES[3] if context else 0.0
 
     def loss(network: Forward) -> torch.Tensor:
-        inputs, targets, wrong = [], np.zeros((_BATCH, 9), np.float32), _BATCH * (3 if key == HEAD else 1) // 8
+        inputs, targets, wrong = [], np.zeros((_BATCH, 9), np.float32), _BATCH * (3 if key == HEAD else 2) // 8
         for n in range(_BATCH):
             spread = draws.rng.uniform(0.1, 1.15)
             example, box, truth = draws.wrong() if n < wrong else draws.near(spread)
@@ -112,7 +129,12 @@ def train_refiner(
     weights = initial_weights(layers, seed)
     weights["out.weight"] *= 0.1
     weights["out.bias"][3] = typical
-    return to_onnx(layers, descend(layers, weights, loss, steps, 0.7, advance))
+    rounds = _HEAD_ROUNDS if key == HEAD else ((1.0, 0.7),)
+    for index, (share, pace) in enumerate(rounds):
+        if index:
+            draws.mine(Runner(to_onnx(layers, weights)))
+        weights = descend(layers, weights, loss, max(round(share * steps), 1), pace, advance)
+    return to_onnx(layers, weights)
 
 
 def train_edges(

@@ -18,7 +18,7 @@ from sonostream.engine.fetal.trees import Tree
 RunAll = Callable[[list[Callable[[], Any]]], Iterable[Any]]
 """Runs independent jobs, perhaps at once, and gives their results in order."""
 
-_TREE_EXAMPLES, _MISTAKE_EXAMPLES = 600, 1200
+_TREE_EXAMPLES, _SEARCHED_EXAMPLES = 600, 900
 _HEAD_SHARE = 2.5  # The head's network has the hardest task, and gets this many times the steps.
 
 
@@ -39,7 +39,14 @@ def train_model(
         return train_trees(key, examples[:_TREE_EXAMPLES], contexts[key], np.random.default_rng(seed))
 
     head_trees, *inner_trees = run_all([partial(trees_for, key) for key in ANATOMIES])
-    list(run_all([partial(_note_mistakes, example, head_trees) for example in examples[:_MISTAKE_EXAMPLES]]))
+    # Volumes without a head teach the most about false alarms, so they all get proposals.
+    searched = [
+        example for n, example in enumerate(examples) if n < _SEARCHED_EXAMPLES or HEAD not in example.annotation
+    ]
+    for example, boxes in zip(
+        searched, run_all([partial(head_proposals, e.pyramid, head_trees) for e in searched]), strict=True
+    ):
+        example.proposals = boxes
     jobs: list[Callable[[], bytes]] = []
     for key in ANATOMIES:
         context = contexts[key].get(HEAD)
@@ -54,17 +61,3 @@ def train_model(
     return FetalModel(
         {key: Detector(trees[key], contexts[key], next(networks), next(networks)) for key in ANATOMIES}, provenance
     )
-
-
-def _note_mistakes(example: Example, trees: list[Tree]) -> None:
-    heads = example.annotation.get(HEAD, [])
-    example.mistakes = [
-        box
-        for box in head_proposals(example.pyramid, trees)
-        if not any(
-            np.linalg.norm(box.centre - head.centre) < 0.22 * head.size
-            and box.angle_deg(head) < 60
-            and abs(np.log(box.size / head.size)) < 0.35
-            for head in heads
-        )
-    ]

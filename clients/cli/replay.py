@@ -1,0 +1,153 @@
+"""Plays recordings, to a server or as an OpenIGTLink server."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.options import (
+    ConfigOption,
+    FaultsOption,
+    KeyOption,
+    LagOption,
+    PosesOption,
+    ServerOption,
+    UntilOption,
+    VoxelOption,
+)
+from sonostream.engine.errors import SonostreamError
+
+if TYPE_CHECKING:
+    from sonostream.engine.config import Config
+
+
+def replay(
+    sweep: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SWEEP|VOLUMES", help="A sweep or recording; or a volume, a 4-D file or a folder of volumes."
+        ),
+    ],
+    config: ConfigOption = None,
+    server: ServerOption = None,
+    speed: Annotated[str, typer.Option(metavar="X|max", help="A multiple of the recorded pace.")] = "1",
+    loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, until Ctrl-C.")] = False,
+    igtl: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Play it as PlusServer would, once a client connects.")
+    ] = None,
+    probe: Annotated[str, typer.Option(help="The probe whose volume the frames join.")] = "replay",
+    recorded_probe: Annotated[
+        str | None, typer.Option(help="The probe to play, of a recording that has several.")
+    ] = None,
+    poses: PosesOption = None,
+    lag: LagOption = None,
+    until: UntilOption = None,
+    faults: FaultsOption = "",
+    voxel_mm: VoxelOption = None,
+    key: KeyOption = None,
+) -> None:
+    """Play a recording to the server, as a scanner would."""
+    from sonostream.clients.cli.sources import Source
+    from sonostream.simulators.faults import parse_faults, with_faults
+    from sonostream.simulators.replay import paced
+    from sonostream.stream.formats.sweeps import holds_volumes
+
+    multiple, chosen = _parse_speed(speed), parse_faults(faults)
+    if holds_volumes(sweep):
+        if igtl:
+            raise SonostreamError("--igtl plays sweeps, not volumes.")
+        _replay_volumes(sweep, server, multiple, loop, options.voxel_size(voxel_mm))
+        return
+    source = Source(sweep, config, poses, lag, None, recorded_probe, until)
+    passes = (
+        with_faults(paced(source.events(), multiple), chosen, n) for n in (itertools.count() if loop else range(1))
+    )
+    total = None if loop else len(source.sweep)
+    if igtl:
+        _as_plus_server(passes, igtl, source.config, total)
+    else:
+        to_server(passes, source.config, server, probe, total)
+    terminal.note(source.sweep.warning)
+
+
+def to_server(
+    passes: Iterable[Iterator[Any]], config: "Config | None", server: str | None, probe: str, total: int | None
+) -> None:
+    """passes: of events, and of damaged messages as lists of parts."""
+    from sonostream.engine.events import Command, Configure, Pose
+    from sonostream.stream.control import Control
+    from sonostream.stream.sender import Sender
+
+    with Sender(config, server, probe, "replay", timeout_s=30) as sender, Control(server) as control:
+        if sender.already_compounded:
+            terminal.note(
+                f"Adding to the {sender.already_compounded} frames in {probe}'s volume. `sonostream reset` clears it."
+            )
+        with terminal.progress_bar("Sending", total) as advance:
+            for events in passes:
+                for event in events:
+                    if isinstance(event, list):
+                        control.connection.try_send(event)
+                        control.connection.receive(1)
+                    elif isinstance(event, Command):
+                        sender.flush()
+                        getattr(control, event.action)(probe)
+                    elif not isinstance(event, Configure):
+                        sender.send(event)
+                        if not isinstance(event, Pose):
+                            advance()
+                sender.flush()
+                skipped = {fate: count for fate, count in sender.fates.items() if fate != "compounded"}
+                terminal.require_frames(sender.fates["compounded"], skipped, sender.problems)
+    print(terminal.describe_fates(sender.fates["compounded"], skipped, sender.problems))
+
+
+def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Config | None", total: int | None) -> None:
+    from sonostream.engine.events import Frame, Pose
+    from sonostream.simulators.plus_server import PlusServer
+    from sonostream.stream.connection import parse_address
+    from sonostream.stream.igtl.source import DEFAULT_PORT
+
+    with closing(PlusServer(parse_address(address, DEFAULT_PORT), config)) as plus:
+        print(f"Waiting for an OpenIGTLink client on port {plus.port}", flush=True)
+        plus.wait_for_client()
+        with terminal.progress_bar("Sending", total) as advance:
+            for event in itertools.chain.from_iterable(passes):
+                if isinstance(event, Frame | Pose):
+                    plus.send(event)
+                if isinstance(event, Frame):
+                    advance()
+
+
+def _replay_volumes(
+    path: Path, server: str | None, speed: float | None, loop: bool, voxel_mm: list[float] | None
+) -> None:
+    """One a second, at normal speed."""
+    from sonostream.stream.control import Control
+    from sonostream.stream.formats.scans import read_scans
+
+    with Control(server, timeout_s=60) as control:
+        scans = itertools.chain.from_iterable(
+            read_scans(path, voxel_mm) for _ in (itertools.count() if loop else range(1))
+        )
+        for index, scan in enumerate(scans):
+            time.sleep(1 / speed if speed and index else 0)
+            print(f"Sent volume {control.send_volume(scan)}", flush=True)
+
+
+def _parse_speed(text: str) -> float | None:
+    if text.lower() == "max":
+        return None
+    try:
+        multiple = float(text.lower().removesuffix("x"))
+    except ValueError:
+        multiple = math.nan
+    if not multiple >= 0.001:
+        raise SonostreamError(f"--speed is {text}; give a number from 0.001 up, such as 2, or max.")
+    return multiple

@@ -1,0 +1,1 @@
+"""The event stream on disk, as MCAP."""
