@@ -1,6 +1,7 @@
 """Runs where SONOSTREAM_DATA names the folder of public recordings."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -42,3 +43,25 @@ def test_every_plus_sample_opens_except_the_rf_data(data):
             assert all(pose.transforms for pose in open_sweep(path).poses())
         else:
             assert sum(1 for _ in open_sweep(path)) == len(open_sweep(path))
+
+
+def test_plus_samples_read_the_same_as_users_resave_them(data, tmp_path):
+    for path in sorted((data / "plus").glob("*.igs.*")):
+        if "Rf" in path.name or "WaterTank" in path.name:
+            continue
+        content = path.read_bytes()
+        end = (
+            content.index(b"\n\n") + 2 if path.suffix == ".nrrd" else re.search(rb"ElementDataFile.*\n?", content).end()
+        )
+        header = re.sub(
+            rb"(?m)^(ElementSpacing|Offset|TransformMatrix|Seq_Frame\d+_(Unfiltered|FrameN)).*\n", b"", content[:end]
+        )
+        resaved = tmp_path / f"é {path.name}".upper()
+        resaved.write_bytes(b"\xef\xbb\xbf" + re.sub(rb"\r?\n", b"\r\n", header) + content[end:])
+        first, second = open_sweep(path), open_sweep(resaved)
+        for a, b in zip(first.poses(), second.poses(), strict=True):
+            assert (a.time_s, a.statuses) == (b.time_s, b.statuses)
+            assert all(np.array_equal(matrix, b.transforms[name]) for name, matrix in a.transforms.items())
+        if "tracker" not in path.name:
+            assert all(np.array_equal(a.pixels, b.pixels) for a, b in zip(first, second, strict=True))
+    assert all(read_config(path).transforms for path in (data / "plus").glob("*.xml"))

@@ -61,6 +61,8 @@ def is_sweep(path: Path) -> bool:
     except SonostreamError:
         return True
     sizes, kinds = fields.get("sizes", fields.get("dimsize", "")).split(), fields.get("kinds", "").lower().split()
+    if len(sizes) == 3 and not frame_fields and set(fields.get("elementspacing", "1").split()) != {"1"}:
+        return False  # Older PLUS versions call their reconstructions' third axis a list.
     if len(kinds) != len(sizes):
         return len(sizes) < 3 or (len(sizes) == 3 and bool(frame_fields))
     return sum(kind in _SPACE and size != "1" for kind, size in zip(kinds, sizes, strict=True)) < 3
