@@ -18,6 +18,7 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/monitor.py
 
 accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/bone_accuracy.py

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,21 +20,9 @@ from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.faults import FAULTS, with_faults
 
+from servers import memory_mb, serve, to_and_fro
+
 FRAMES_PER_SENDER = 2500
-
-
-def serve(folder, *options):
-    command = [sys.executable, "-m", "sonostream", "serve", *map(str, options)]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    return process, process.stdout.readline().split()[-1]
-
-
-def memory_mb(pid, field="VmRSS"):
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) // 1000
-
-
-def to_and_fro(frames):
-    return (replace(frame, time_s=n / 30) for n, frame in enumerate(itertools.cycle(frames + frames[-2:0:-1])))
 
 
 def endure(folder, config, frames, total):
@@ -112,7 +99,7 @@ def replay_memory(folder, recording):
     for until in (("--until", "9"), ()):
         command = [*program, "reconstruct", recording, "-o", "v.nrrd", *until]
         words = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL, text=True).split()
-        print(f"Reconstructing {words[0]} recorded frames peaks at {int(words[-1]) // 1000} MB")
+        print(f"Reconstructing {words[0]} recorded frames peaks at {int(words[-1]) * 1024 // 10**6} MB")
 
 
 def main(total=100_000, kills=20):

@@ -1,6 +1,6 @@
 """Time per frame on one core, beside the yardstick, and the server's throughput, latency and memory.
 
-Run it with nothing else running. The frames are simulated, from a seed that nothing was tuned on.
+Run it on Linux, with nothing else running. The frames are simulated, from a seed that nothing was tuned on.
 """
 
 import os
@@ -8,10 +8,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import platform
-import subprocess
-import sys
 import time
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -23,6 +20,8 @@ from sonostream.engine.bone.models import load_model
 from sonostream.engine.config import Config
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
+
+from servers import memory_mb, serve
 
 PLUS_YARDSTICKS = 12.7  # PLUS's Foroughi filter and linear compounding, at 640 x 480 and 0.5 mm.
 ROUNDS = 5
@@ -52,27 +51,22 @@ def per_frame(name, probe, model="default", spacing_mm=0.5):
 
 
 def through_server(name, config, frames):
-    command = [sys.executable, "-m", "sonostream", "serve", "--port", "0"]
-    with (
-        TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server,
-    ):
+    with TemporaryDirectory() as folder:
+        server, address = serve(folder, "--port", 0)
         try:
-            address = server.stdout.readline().split()[-1]
             start = time.perf_counter()
             with Sender(config, address, source="replay") as sender:
                 for frame in frames:
                     sender.send(frame)
             rate = len(frames) / (time.perf_counter() - start)
-            status = Path(f"/proc/{server.pid}/status")
-            peak = f"{int(status.read_text().split('VmHWM:')[1].split()[0]) / 1000:.0f}" if status.exists() else "?"
+            peak = memory_mb(server.pid, "VmHWM")
             latencies = []
             with Subscriber(address, "live") as subscriber, Sender(config, address) as sender:
                 for frame in frames:
                     latencies += each_ms(lambda f: (sender.send(f), subscriber.receive(5)), [frame])
                     time.sleep(max(1 / 60 - latencies[-1] / 1000, 0))
         finally:
-            server.terminate()
+            server.kill()
     print(f"| {name} | {rate:.0f} | {np.median(latencies):.1f} | {np.percentile(latencies, 99):.1f} | {peak} |")
 
 

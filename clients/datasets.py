@@ -22,7 +22,7 @@ from sonostream.stream.formats.sweeps import open_sweep
 
 Labelled = tuple[Array, ScanGrid, Outline | None]
 
-_PIXEL_MM = {"no-bone": 0.07, "bone-unlabelled/cadaver-legs": 0.108, "bone-unlabelled/infant-hips": 0.13}
+_PIXEL_MM = {"no-bone": 0.07, "bone-unlabelled/cadaver-legs": 0.108}
 
 
 def data_folder() -> Path | None:

@@ -16,7 +16,7 @@ from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assem
 from sonostream.stream import protocol
 from sonostream.stream.connection import Connection, Where
 from sonostream.stream.protocol import Part
-from sonostream.stream.results import Update, detection_from_wire
+from sonostream.stream.results import Update, detection_from_wire, volume_from_wire
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.surfaces import Surface
@@ -41,9 +41,12 @@ class Control:
     def resume(self, probe: str | None = None) -> str:
         return self._order(protocol.Do("resume", probe=probe)).probe
 
-    def reset(self, probe: str | None = None) -> list[str]:
-        """Empty the probe's volume and counts. Returns the files on the server that the volume was saved in."""
-        return self._order(protocol.Do("reset", probe=probe)).saved
+    def reset(self, probe: str | None = None, save: bool = True) -> list[str]:
+        """Empty the probe's volume and counts. Returns the files on the server that the volume was saved in.
+
+        save: a live volume is saved whatever this says.
+        """
+        return self._order(protocol.Do("reset", save, probe=probe)).saved
 
     def new_case(self, name: str | None = None) -> list[str]:
         """Clear every volume, the CT and the 3-D scans, for the next patient. Returns the saved files."""
@@ -52,9 +55,9 @@ class Control:
     def record(self, on: bool = True) -> None:
         self._order(protocol.SetRecording(on))
 
-    def latest(self, probe: str | None = None) -> Update:
-        """The last frame that got a map."""
-        return Update.from_wire(*self.request(protocol.GetLatest(probe=probe), protocol.ResultHeader))
+    def latest(self, probe: str | None = None, cue: str | None = None) -> Update:
+        """The last frame that got a map. cue: give that cue's own map instead."""
+        return Update.from_wire(*self.request(protocol.GetLatest(cue, probe=probe), protocol.ResultHeader))
 
     def snapshot(self, channel: Channel = "bone", probe: str | None = None) -> Volume:
         """The volume with every frame that was compounded before this call."""
@@ -80,6 +83,10 @@ class Control:
             volume.voxels.shape, cast(Any, volume.voxels.dtype.name), volume.voxel_to_reference.ravel().tolist()
         )
         return self.request(header, protocol.Stored, volume.voxels, patience_s=30)[0].volume
+
+    def held_volume(self, number: int) -> Volume:
+        header, parts = self.request(protocol.GetVolume(number), protocol.HeldScan, patience_s=30)
+        return volume_from_wire(header.volume, parts[0])
 
     def detect(
         self, keywords: Iterable[str] = (), weeks: float | None = None, volume: int | None = None

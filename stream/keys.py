@@ -18,7 +18,15 @@ SERVER_FILE = "server.key"
 
 ALLOWED: dict[Role, tuple[type, ...]] = {
     "sender": (protocol.Greet, protocol.Hello, protocol.Numbered, protocol.Bye, protocol.PutVolume),
-    "viewer": (protocol.Greet, protocol.GetStatus, protocol.GetLatest, protocol.GetBricks, protocol.Detect),
+    "viewer": (
+        protocol.Greet,
+        protocol.GetStatus,
+        protocol.GetLatest,
+        protocol.GetBricks,
+        protocol.Detect,
+        protocol.GetCt,
+        protocol.GetVolume,
+    ),
     "operator": (protocol.Message,),
 }
 

@@ -36,6 +36,7 @@ class BrickMirror:
         self.epoch, self.version, self.spacing_mm = header.epoch, header.version, header.spacing_mm
         return list(fresh)
 
-    def bricks(self) -> Bricks:
-        positions = np.array(list(self.values), np.int32).reshape(-1, 3)
-        return Bricks(positions, np.array(list(self.values.values()), np.float32).reshape(-1, BRICK, BRICK, BRICK))
+    def bricks(self, wanted: list[Position] | None = None) -> Bricks:
+        wanted = list(self.values) if wanted is None else wanted
+        values = np.array([self.values[position] for position in wanted], np.float32)
+        return Bricks(np.array(wanted, np.int32).reshape(-1, 3), values.reshape(-1, BRICK, BRICK, BRICK))

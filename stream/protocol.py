@@ -96,11 +96,12 @@ class GetStatus(Request, frozen=True, tag="get_status"):
 
 
 class GetLatest(Request, frozen=True, tag="get_latest"):
-    pass
+    cue: Name | None = None
 
 
 class Do(Request, frozen=True, tag="command"):
     action: Action
+    save: bool = True
 
 
 class NewCase(Request, frozen=True, tag="new_case"):
@@ -117,6 +118,7 @@ class GetBricks(Request, frozen=True, tag="get_bricks"):
     since: Count = 0
     start: Count = 0
     floor: float = 0.0
+    through_mm: tuple[float, float, float] | None = None
 
 
 class LoadCt(Request, frozen=True, tag="load_ct"):
@@ -149,6 +151,10 @@ class Detect(Request, frozen=True, tag="detect"):
     keywords: Annotated[list[Name], Meta(max_length=32)] = []
     weeks: Annotated[float, Meta(ge=8, le=44)] | None = None
     volume: Count | None = None
+
+
+class GetVolume(Request, frozen=True, tag="get_volume"):
+    volume: Count
 
 
 class GetJob(Request, frozen=True, tag="get_job"):
@@ -210,6 +216,9 @@ class Details(msgspec.Struct, frozen=True):
     volume_bytes: int
     problems: dict[str, str]
     warning: str = ""
+    latency_ms: float = 0.0
+    tools: dict[str, str] = {}
+    stylus_mm: list[float] | None = None
 
 
 class LiveRegistration(msgspec.Struct, frozen=True):
@@ -219,6 +228,7 @@ class LiveRegistration(msgspec.Struct, frozen=True):
     result: Registration | None
     problem: str
     current: bool
+    ct: str = ""
 
 
 class CtHeader(Reply, frozen=True, tag="ct"):
@@ -228,6 +238,10 @@ class CtHeader(Reply, frozen=True, tag="ct"):
 
 class Stored(Reply, frozen=True, tag="stored"):
     volume: int
+
+
+class HeldScan(Reply, frozen=True, tag="volume"):
+    volume: PutVolume
 
 
 class Job(Reply, frozen=True, tag="job"):
@@ -300,9 +314,11 @@ class ResultHeader(Reply, frozen=True, tag="result"):
     map_origin_px: tuple[float, float]
     map_step_px: tuple[int, int]
     image_to_reference: Numbers | None
+    outline_px: list[tuple[float, float]] = []
+    cues: list[str] = []
 
 
-FetalRequest = PutVolume | Detect | GetJob | PostFindings
+FetalRequest = PutVolume | GetVolume | Detect | GetJob | PostFindings
 ToServer = (
     Hello
     | FrameHeader
@@ -332,6 +348,7 @@ ToClient = (
     | ResultHeader
     | CtHeader
     | Stored
+    | HeldScan
     | Job
     | FindingsHeader
 )

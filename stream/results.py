@@ -18,6 +18,7 @@ class Update:
         `map_origin_px`, and cells are `map_step_px` apart; both are (x, y).
     surface_px: (n, 2) x and y of the best point on each scan line that shows bone.
     grey: the frame itself, if it was asked for.
+    outline_px: the imaged region's edge. cues: the names that `Control.latest` takes, in its answers only.
     """
 
     probe: str
@@ -33,6 +34,8 @@ class Update:
     map_step_px: tuple[int, int]
     surface_px: Array
     grey: Array | None
+    outline_px: Array
+    cues: list[str]
 
     @classmethod
     def from_wire(cls, header: ResultHeader, parts: Sequence[Part]) -> Self:
@@ -51,6 +54,8 @@ class Update:
             header.map_step_px,
             array_from(parts[1], (len(parts[1]) // 8, 2), "float32"),
             array_from(parts[2], header.frame_shape, "uint8") if len(parts) > 2 else None,
+            np.reshape(header.outline_px, (-1, 2)),
+            header.cues,
         )
 
 

@@ -25,7 +25,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Listen to a scanner, and say what arrives and what is missing. It fails unless frames can be compounded."""
-    from sonostream.clients.cli.sources import Source
+    from sonostream.clients.sources import Source
     from sonostream.engine.events import Drop, Frame, Pose
     from sonostream.engine.inspection import Inspection
     from sonostream.stream.connection import parse_address

@@ -1,13 +1,16 @@
-"""The whole main job in one process: a server, a simulated sweep and the monitor."""
+"""The tour, in one process: a server, the simulators and the monitor."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from sonostream.clients.cli import terminal
+from sonostream.engine.errors import SonostreamError
 
 
 def demo(
@@ -17,7 +20,7 @@ def demo(
     ),
     frames: Annotated[int, typer.Option(min=10, max=100_000, help="The sweep's length.")] = 240,
 ) -> None:
-    """Watch a simulated sweep of two vertebrae grow into a bone volume."""
+    """A tour: a simulated sweep grows and registers to its CT, then a fetal head is measured."""
     from sonostream.clients.monitor import launch
     from sonostream.stream.server.settings import Settings
     from sonostream.stream.server.sockets import Server
@@ -32,21 +35,39 @@ def demo(
         sweeping = threads.submit(_sweep, server.address, frames, None if headless else 1.0, out, cancel)
         try:
             if not headless:
-                launch.show(server.address, None)
+                launch.show(server.address, None, _turn_to_fetus_once())
                 cancel.set()
             sweeping.result()
+            if headless:
+                with suppress(SonostreamError):  # Without Qt's system libraries there are still the other pictures.
+                    launch.save_screenshot(server.address, None, out / "monitor.png")
         finally:
             cancel.set()
             sweeping.exception()
             server.stop()
 
 
+def _turn_to_fetus_once() -> Callable[[Any], None]:
+    turned = False
+
+    def watch(window: Any) -> None:
+        nonlocal turned
+        if window.fetal_view.shown and not turned:
+            turned = True
+            window.fetal.setChecked(True)
+
+    return watch
+
+
 def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: threading.Event) -> None:
+    import numpy as np
     from PIL import Image
 
-    from sonostream.clients.cli.outputs import Outputs
     from sonostream.clients.monitor.mirror import SurfaceMirror
     from sonostream.clients.monitor.pictures import Camera, frame_picture, surface_picture
+    from sonostream.clients.outputs import Outputs
+    from sonostream.engine.registration.surfaces import from_mesh
+    from sonostream.simulators.bone.clouds import random_pose
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.replay import paced
     from sonostream.stream.control import Control
@@ -64,11 +85,32 @@ def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: th
         sender.flush()
         Outputs(out / "bone.nrrd", "bone", surface=out / "bone.stl").write(control.snapshot)
         Outputs(out / "intensity.nrrd", "intensity").write(control.snapshot)
-        mirror = SurfaceMirror()
-        mirror.pull(control, None)
-        camera = Camera.facing(mirror.points_mm, control.latest().image_to_reference)
-        Image.fromarray(surface_picture(mirror.points_mm, mirror.spacing_mm, camera, (960, 720))).save(
-            out / "volume.png"
+        control.load_ct(from_mesh(phantom.mesh.moved(random_pose(np.random.default_rng(0)))))
+        while not ((live := control.status().registration) and (live.result or live.problem)):
+            if cancel.wait(0.1):
+                return
+        (mirror := SurfaceMirror()).pull(control, None, live)
+        scenery, camera = mirror.scenery, Camera.facing(mirror.scenery.points_mm, control.latest().image_to_reference)
+        picture, _ = surface_picture(
+            scenery.points_mm, scenery.spacing_mm, camera, (960, 720), scenery.ct_mm, scenery.residuals_mm
         )
+        Image.fromarray(picture).save(out / "volume.png")
     print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
-    print(f"The volumes and pictures of this simulated sweep are in {out}", flush=True)
+    print(terminal.describe_registration(live.result) if live.result else live.problem)
+    if not cancel.wait(4 if speed else 0):
+        _fetus(address, out)
+    print(f"The volumes and pictures of these simulations are in {out}", flush=True)
+
+
+def _fetus(address: str, out: Path) -> None:
+    from sonostream.clients.fetal_report import describe, write_report
+    from sonostream.simulators.fetal.scan import simulate_scan
+    from sonostream.stream.control import Control
+
+    with Control(address) as control, terminal.progress_bar("Measuring a fetal head", 1) as advance:
+        control.send_volume(simulate_scan(3, weeks=22).volume)
+        _, detection = control.detect(weeks=22)
+        write_report(out / "fetal", "a simulated head", detection)
+        advance()
+    for key, finding in detection.result.findings.items():
+        print(f"{key}: {describe(finding)}")

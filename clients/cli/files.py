@@ -23,6 +23,7 @@ from sonostream.clients.cli.options import (
     UntilOption,
 )
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
+from sonostream.stream.formats.outputs import keep_inputs
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -50,7 +51,7 @@ def bone(
     from sonostream.engine.geometry.locator import Locator
     from sonostream.stream.formats.sweeps import FrameWriter, create_sweep, open_sweep
 
-    options.keep_inputs(output, source)
+    keep_inputs(output, source)
     sweep = open_sweep(source)
     recorded = None if config or pixel_mm else getattr(sweep, "config", None)
     locator = Locator(recorded or options.load_config(config, pixel_mm))
@@ -110,8 +111,8 @@ def reconstruct(
     as_json: JsonOption = False,
 ) -> None:
     """Compound a recorded sweep into a volume."""
-    from sonostream.clients.cli.outputs import Outputs
-    from sonostream.clients.cli.sources import Source
+    from sonostream.clients.outputs import Outputs
+    from sonostream.clients.sources import Source
     from sonostream.engine.events import Frame
     from sonostream.engine.pipeline import Pipeline
     from sonostream.stream.protocol import Counts
@@ -178,11 +179,11 @@ def convert(
     until: UntilOption = None,
 ) -> None:
     """Write a sweep or a recording as a PLUS sequence. A recording's configuration goes beside it, as TOML."""
-    from sonostream.clients.cli.sources import Source
+    from sonostream.clients.sources import Source
     from sonostream.stream.formats.config_file import write_config
     from sonostream.stream.formats.sequence_writer import SequenceWriter
 
-    options.keep_inputs(output, sweep)
+    keep_inputs(output, sweep)
     source, written = Source(sweep, None, probe=probe, until=until), [output]
     with SequenceWriter(output) as writer:
         for frame in terminal.tracked(source.sweep, "Converting", len(source.sweep)):

@@ -37,33 +37,26 @@ def monitor(
         launch.show(server, probe)
 
 
-def status(server: ServerOption = None, key: KeyOption = None, as_json: JsonOption = False) -> None:
+def status(
+    server: ServerOption = None,
+    key: KeyOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it current, until Ctrl-C.")] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Show what became of every frame."""
+    from sonostream.clients.cli import status_text
     from sonostream.stream.control import Control
 
     with Control(server) as control:
-        state = control.status()
-    if as_json:
-        terminal.print_json({name: getattr(state, name) for name in state.__struct_fields__ if name != "id"})
-        return
-    recording = f"recording to {state.case.file}" if state.case.recording else "not recording"
-    print(f"Case {state.case.name}: {state.case.problem or recording}")
-    for scanner in state.scanners:
-        print(f"Scanner {scanner.address}: {'connected' if scanner.connected else 'NOT CONNECTED'}. {scanner.problem}")
-    for name, counts in state.probes.items():
-        details = state.details[name]
-        mode = details.source + ", paused" * details.paused
-        print(f"{name} ({mode}): {counts.received} received, {counts.waiting} waiting, ", end="")
-        print(terminal.describe_fates(counts.compounded, counts.skipped, details.problems))
-        print(f"  Warning: {details.warning}\n" if details.warning else "", end="")
-    if not state.probes:
-        print("The server is ready. No probe has connected.")
-    if state.volumes:
-        print("Volumes held:", ", ".join(str(volume.number) for volume in state.volumes))
-    if live := state.registration:
-        print(terminal.describe_registration(live.result) if live.result else f"Not registered. {live.problem}")
-    if state.rejected_messages:
-        print(f"{state.rejected_messages} malformed messages were rejected.")
+        if watch and as_json:
+            raise SonostreamError("--json prints one object, so it cannot be watched.")
+        if watch:
+            status_text.watch(control)
+        elif as_json:
+            state = control.status()
+            terminal.print_json({name: getattr(state, name) for name in state.__struct_fields__ if name != "id"})
+        else:
+            print(status_text.describe(control.status()))
 
 
 def save(
@@ -76,7 +69,7 @@ def save(
     probe: ProbeOption = None,
 ) -> None:
     """Save the live volume."""
-    from sonostream.clients.cli.outputs import Outputs
+    from sonostream.clients.outputs import Outputs
     from sonostream.stream.control import Control
 
     outputs = Outputs(output, channel, surface, points)

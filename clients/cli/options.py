@@ -71,11 +71,6 @@ def load_config(path: Path | None, pixel_mm: float | None = None, **overrides: A
     return parse_config(fields | {key: value for key, value in overrides.items() if value is not None})
 
 
-def keep_inputs(output: Path, *inputs: Path | None) -> None:
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise SonostreamError(f"{output} is an input. Give the output another name.")
-
-
 def voxel_size(text: str | None) -> list[float] | None:
     if text is None:
         return None

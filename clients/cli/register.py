@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli import terminal
 from sonostream.clients.cli.options import JsonOption, KeyOption, ProbeOption, ServerOption
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.outputs import keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.result import Registration
@@ -55,7 +56,7 @@ def register(
     if len(files) > 2 or (len(files) == 2 and (server or probe)):
         raise SonostreamError("Give SCAN and CT, or only CT to register a server's live volume.")
     if output:
-        options.keep_inputs(output, *files)
+        keep_inputs(output, *files)
         check_output(output, transform_files.SUFFIXES)
     near = transform_files.read_transform(start) if start else None
     result: Registration | None

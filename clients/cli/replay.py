@@ -53,7 +53,7 @@ def replay(
     key: KeyOption = None,
 ) -> None:
     """Play a recording to the server, as a scanner would."""
-    from sonostream.clients.cli.sources import Source
+    from sonostream.clients.sources import Source
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps import holds_volumes

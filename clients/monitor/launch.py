@@ -13,7 +13,11 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.outputs import check_output
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from PySide6.QtCore import QCoreApplication
+
+    from sonostream.clients.monitor.window import Window
 
 _LIBRARIES = (
     "On Debian or Ubuntu, install libegl1 libgl1 libfontconfig1 libdbus-1-3 libglib2.0-0 libxkbcommon-x11-0 "
@@ -43,23 +47,26 @@ def _application() -> "QCoreApplication":
     return QApplication.instance() or QApplication(["sonostream"])
 
 
-def show(server: str | None, probe: str | None) -> None:
-    """Returns when the window is closed."""
+def show(server: str | None, probe: str | None, watch: "Callable[[Window], None]" = lambda _: None) -> None:
+    """Returns when the window is closed. watch: is called at every tick."""
     application = _application()
-    from PySide6.QtCore import QTimer
+    from PySide6.QtCore import Qt, QTimer
 
     from sonostream.clients.monitor.window import Window
 
     with closing(Feed(server, probe)) as feed:
         feed.start()
-        window = Window(feed.address)
-        timer = QTimer(window)
-        timer.timeout.connect(lambda: window.display(feed.state))
-        timer.start(30)
+        window = Window(feed)
+        timer = QTimer(window, timerType=Qt.TimerType.PreciseTimer)
+        timer.timeout.connect(window.tick)
+        timer.timeout.connect(lambda: watch(window))
+        timer.start(32)
+        window.resize(window.size().boundedTo(window.screen().availableSize()))
         window.show()
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop_signal, lambda *_: application.quit())
         application.exec()
+        window.finish()
 
 
 def save_screenshot(server: str | None, probe: str | None, path: Path) -> None:
@@ -73,8 +80,8 @@ def save_screenshot(server: str | None, probe: str | None, path: Path) -> None:
     application = _application()
     from sonostream.clients.monitor.window import Window
 
-    window = Window(feed.address)
-    window.display(feed.state)
+    window = Window(feed)
+    window.tick()
     window.grab()  # Lays the window out, which the views need before they can fit their pictures.
     application.processEvents()
     if not window.grab().save(str(path), "PNG"):

@@ -1,5 +1,6 @@
 """The monitor's pictures, drawn with NumPy and Pillow: no Qt and no OpenGL."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,17 +13,21 @@ from sonostream.stream.results import Update
 BACKGROUND = (16, 19, 24)
 MAP_COLOUR = (255, 140, 26)
 _BONE_COLOUR = np.array([238, 224, 198], np.float32)
-_MAP_OPACITY = 0.75
+_CT_COLOUR = np.array([84, 90, 102], np.float32)
+RESIDUAL_MM = 3.0
+
+Projection = Callable[[Array], Array]
 
 
-def frame_picture(update: Update) -> Array:
+def frame_picture(update: Update, opacity: float = 0.7, threshold: float = 0.1) -> Array:
     """(rows, columns, 3) uint8: the frame with its map laid over it."""
     assert update.grey is not None
     picture = Image.fromarray(update.grey).convert("RGB")
     (step_x, step_y), (rows, columns) = update.map_step_px, update.map.shape
-    opacity = Image.fromarray((update.map * np.float32(_MAP_OPACITY)).astype(np.uint8))
+    levels = np.arange(256)
+    mask = Image.fromarray((levels * opacity * (levels >= 255 * threshold)).astype(np.uint8)[update.map])
     corner = (round(update.map_origin_px[0] - (step_x - 1) / 2), round(update.map_origin_px[1] - (step_y - 1) / 2))
-    picture.paste(MAP_COLOUR, corner, opacity.resize((columns * step_x, rows * step_y), Image.Resampling.BILINEAR))
+    picture.paste(MAP_COLOUR, corner, mask.resize((columns * step_x, rows * step_y), Image.Resampling.BILINEAR))
     return np.asarray(picture)
 
 
@@ -51,30 +56,58 @@ class Camera:
         return replace(self, axes=turn @ self.axes)
 
 
-def surface_picture(points_mm: Array, spacing_mm: float, camera: Camera, size: tuple[int, int]) -> Array:
-    """(height, width, 3) uint8: the voxels, shaded by the slope of their depth buffer. size: (width, height)."""
-    if not len(points_mm):
-        return np.full((size[1], size[0], 3), BACKGROUND, np.uint8)
-    view = camera.axes.astype(np.float32) @ points_mm.T
-    low, high = view.min(axis=1), view.max(axis=1)
-    pixel_mm = max(*(np.maximum(high - low, 40)[:2] / size)) * 1.1 / camera.zoom
-    cell_mm = max(spacing_mm, pixel_mm)  # Draw no finer than the voxels, or the surface would have holes.
-    columns, rows = (max(round(side * pixel_mm / cell_mm), 2) for side in size)
-    x, y = ((view[:2] - (low + high)[:2, None] / 2) / cell_mm + [[columns / 2], [rows / 2]]).astype(int)
-    shown = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
-    nearest = np.full(rows * columns, np.inf, np.float32)
-    np.minimum.at(nearest, (y * columns + x)[shown], view[2, shown] - low[2])
-    depth = nearest.reshape(rows, columns)
+def residual_colours(residuals_mm: Array) -> Array:
+    """Blue, pale, then orange: an order that survives colour blindness."""
+    stops = np.array([[90, 170, 255], [235, 235, 215], [255, 110, 40]])
+    return np.stack([np.interp(residuals_mm, (0, RESIDUAL_MM / 2, RESIDUAL_MM), stop) for stop in stops.T], axis=-1)
 
-    covered = np.isfinite(depth).astype(np.float32)
-    around = _blurred(covered)
-    smooth = _blurred(np.where(covered, depth, 0)) / np.maximum(around, 1e-6)
-    down, across = np.gradient(smooth / cell_mm)
-    facing = (1 + 0.45 * down + 0.35 * across) / np.sqrt(1 + down**2 + across**2) / 1.15
-    light = (0.22 + 0.78 * np.clip(facing, 0, 1)) * (1 - 0.35 * smooth / max(high[2] - low[2], 20))
-    opacity = np.clip((around - 0.25) * 3, 0, 1)[..., None]
-    colour = light[..., None] * _BONE_COLOUR * opacity + np.array(BACKGROUND, np.float32) * (1 - opacity)
-    return np.asarray(Image.fromarray(colour.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC))
+
+def surface_picture(
+    points_mm: Array,
+    spacing_mm: float,
+    camera: Camera,
+    size: tuple[int, int],
+    ct_mm: Array | None = None,
+    residuals_mm: Array | None = None,
+) -> tuple[Array, Projection]:
+    """The voxels, shaded by the slope of their depth buffer, over a dim CT. size: (width, height).
+
+    Returns (height, width, 3) uint8, and the function that takes (n, 3) points to its pixels.
+    """
+    if not len(points_mm):
+        return np.full((size[1], size[0], 3), BACKGROUND, np.uint8), lambda points: points[:, :2]
+    axes = camera.axes.astype(np.float32)
+    view = axes @ points_mm.T
+    low, high = view.min(axis=1), view.max(axis=1)
+    middle, pixel_mm = (low + high)[:2] / 2, max(*(np.maximum(high - low, 50)[:2] / size)) * 1.2 / camera.zoom
+    cell_mm = max(spacing_mm, pixel_mm * max(size[0] / 420, 1))  # Finer than the voxels, the surface would have holes.
+    shape = (max(round(size[1] * pixel_mm / cell_mm), 2), max(round(size[0] * pixel_mm / cell_mm), 2))
+    picture = np.empty((*shape, 3), np.float32)
+    picture[:] = BACKGROUND
+    layers = [] if ct_mm is None or not len(ct_mm) else [(axes @ ct_mm.T, None, _CT_COLOUR)]
+    for points, values, colour in (*layers, (view, residuals_mm, _BONE_COLOUR)):
+        x, y = (
+            (points[:2] - middle[:, None]) / np.float32(cell_mm)
+            + np.array([[shape[1] / 2], [shape[0] / 2]], np.float32)
+        ).astype(np.int32)
+        shown = np.flatnonzero((x >= 0) & (x < shape[1]) & (y >= 0) & (y < shape[0]))
+        cells, depths = y[shown] * shape[1] + x[shown], points[2, shown] - low[2]
+        nearest = np.full(shape[0] * shape[1], np.inf, np.float32)
+        np.minimum.at(nearest, cells, depths)
+        covered = np.isfinite(nearest).reshape(shape)
+        around = _blurred(covered.astype(np.float32))
+        smooth = _blurred(np.where(covered, nearest.reshape(shape), 0)) / np.maximum(around, 1e-6)
+        down, across = np.gradient(smooth / np.float32(cell_mm))
+        facing = (1 + 0.45 * down + 0.35 * across) / np.sqrt(1 + down**2 + across**2) / 1.15
+        light = (0.25 + 0.75 * facing.clip(0, 1)) * (1 - 0.3 * (smooth / max(high[2] - low[2], 20)).clip(0, 1.5))
+        if values is not None:
+            front, painted = depths <= nearest[cells], np.zeros_like(nearest)
+            painted[cells[front]] = values[shown[front]]
+            colour = residual_colours(_blurred(painted.reshape(shape)) / np.maximum(around, 1e-6))
+        opacity = ((around - (0.25 if points is view else 0.03)) * (3 if points is view else 12)).clip(0, 1)
+        picture += opacity[..., None] * (light[..., None] * colour - picture)
+    resized = np.asarray(Image.fromarray(picture.astype(np.uint8)).resize(size, Image.Resampling.BILINEAR))
+    return resized, lambda points: (points @ axes[:2].T - middle) / pixel_mm + np.divide(size, 2)
 
 
 def _blurred(cells: Array) -> Array:

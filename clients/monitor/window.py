@@ -1,99 +1,124 @@
-"""The monitor's window: a headline, the two views and the counts."""
+"""The monitor's window."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QGridLayout, QLabel, QWidget
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QStackedWidget, QVBoxLayout, QWidget
 
-from sonostream.clients.monitor.feed import State
-from sonostream.clients.monitor.pictures import BACKGROUND
-from sonostream.clients.monitor.views import FrameView, VolumeView
+from sonostream.clients.monitor import theme
+from sonostream.clients.monitor.feed import Feed
+from sonostream.clients.monitor.fetal_view import FetalView
+from sonostream.clients.monitor.frame_view import BONE_MAP, FrameView
+from sonostream.clients.monitor.health import Health
+from sonostream.clients.monitor.jobs import Jobs
+from sonostream.clients.monitor.replay_bar import ReplayBar
+from sonostream.clients.monitor.state import State
+from sonostream.clients.monitor.toolbar import Toolbar
+from sonostream.clients.monitor.volume_view import SliceViews, VolumeView
 
-_STALE_S = 1.0
-_GOOD, _WARNING, _BAD = "#6fd08c", "#f2c14e", "#ff6b6b"
-
-
-def _label(points: int, text: str = "") -> QLabel:
-    label = QLabel(text, wordWrap=True)
-    label.setTextFormat(Qt.TextFormat.PlainText)  # Names and messages come from senders.
-    font = label.font()
-    font.setPointSize(points)
-    label.setFont(font)
-    return label
-
-
-def headline(state: State) -> tuple[str, str]:
-    """What the feed is doing, and a colour to match."""
-    if state.status is None:
-        return ("NO SERVER", _BAD) if state.problem else ("CONNECTING", _WARNING)
-    if state.probe is None or not state.status.probes[state.probe].received:
-        return "WAITING FOR FRAMES", _WARNING
-    details = state.status.details[state.probe]
-    if details.idle_s > _STALE_S:
-        return f"NO FRAMES FOR {details.idle_s:.0f} s", _WARNING
-    if details.paused:
-        return "PAUSED", _WARNING
-    if state.update is None or state.update.fate != "compounded":
-        return "NOT COMPOUNDING", _BAD
-    return details.source.upper(), _GOOD
-
-
-def alarms(state: State) -> list[str]:
-    if (status := state.status) is None:
-        return []
-    found = [status.case.problem, *(scanner.problem for scanner in status.scanners)]
-    found += [f"{name}: {details.warning}" for name, details in status.details.items() if details.warning]
-    if status.registration and (result := status.registration.result) and not result.trusted:
-        found.append(f"REGISTRATION NOT TRUSTED. {result.doubts[0]}")
-    return [f"WARNING: {alarm}" for alarm in found if alarm]
+_MOODS = {
+    "good": f"color: {theme.GOOD}",
+    "warning": f"background: {theme.WARNING}; color: black",
+    "bad": f"background: {theme.BAD}; color: black",
+}
 
 
 class Window(QWidget):
-    def __init__(self, address: str) -> None:
-        super().__init__()
-        self.setWindowTitle(f"Sonostream - {address}")
-        self.setStyleSheet(f"background: rgb{BACKGROUND}; color: #d8dee9")
-        self.resize(1280, 700)
-        self.headline, self.counts, self.problems = _label(22), _label(17), _label(12)
-        self.alarms = _label(15)
-        self.alarms.setStyleSheet(f"background: {_WARNING}; color: black; padding: 6px")
-        self.frame_view, self.volume_view = FrameView(), VolumeView()
-        self._colour = ""
-        layout = QGridLayout(self)
-        layout.setContentsMargins(18, 12, 18, 12)
-        layout.addWidget(self.headline, 0, 0, 1, 2)
-        layout.addWidget(_label(12, "Frame and bone map"), 1, 0)
-        layout.addWidget(_label(12, "Bone volume (drag to turn, scroll to zoom)"), 1, 1)
-        layout.addWidget(self.frame_view, 2, 0)
-        layout.addWidget(self.volume_view, 2, 1)
-        layout.addWidget(self.counts, 3, 0, 1, 2)
-        layout.addWidget(self.problems, 4, 0, 1, 2)
-        layout.addWidget(self.alarms, 5, 0, 1, 2)
-        layout.setRowStretch(2, 1)
-        layout.setColumnStretch(0, 1)
-        layout.setColumnStretch(1, 1)
+    """Call `tick` about 30 times a second."""
 
-    def display(self, state: State) -> None:
-        text, colour = headline(state)
-        labels = [text, state.probe and f"probe {state.probe}"]
-        if state.status:
-            labels += [f"case {state.status.case.name}", "RECORDING" if state.status.case.recording else ""]
-        self.headline.setText("   |   ".join(filter(None, labels)))
-        self.alarms.setText("\n".join(alarms(state)))
-        self.alarms.setVisible(bool(self.alarms.text()))
-        if colour != self._colour:
-            self._colour = colour
-            self.headline.setStyleSheet(f"color: {colour}")
-        live = False
-        if state.status and state.probe:
-            counts, details = state.status.probes[state.probe], state.status.details[state.probe]
-            live = details.idle_s <= _STALE_S
-            self.counts.setText(
-                f"Received {counts.received}      Compounded {counts.compounded}      "
-                f"Waiting {counts.waiting}      Skipped {sum(counts.skipped.values())}"
+    def __init__(self, feed: Feed) -> None:
+        super().__init__()
+        self.feed, self.jobs, self._last = feed, Jobs(feed.server), State()
+        self.setWindowTitle(f"Sonostream - {feed.address}")
+        self.setStyleSheet(theme.STYLE)
+        self.resize(1366, 768)
+        self.headline, self.case, self.alarms, self.message = (
+            theme.label(),
+            theme.label("", 16),
+            theme.label(wrap=True),
+            theme.label(wrap=True),
+        )
+        self.frame_view, self.volume_view, self.health, self.replay_bar = (
+            FrameView(),
+            VolumeView(),
+            Health(),
+            ReplayBar(),
+        )
+        self.slice_views, self.fetal_view = SliceViews(lambda at: setattr(feed, "cursor_mm", at)), FetalView(self.jobs)
+        self.toolbar = Toolbar(feed, self.jobs, self.replay_bar.use)
+        self.coverage, self.fetal = theme.switch("Coverage"), theme.switch("Fetal view")
+        for button, keys in ((self.coverage, "Ctrl+G"), (self.fetal, "Ctrl+F")):
+            button.setShortcut(keys)
+            button.setToolTip(keys)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._bone_page())
+        self._pages.addWidget(self.fetal_view)
+        self.fetal.toggled.connect(self._pages.setCurrentIndex)
+        top, controls, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
+        top.addWidget(self.headline)
+        top.addWidget(self.case, 1)
+        for widget in (self.toolbar, self.coverage, self.fetal):
+            controls.addWidget(widget, widget is self.toolbar)
+        layout.setContentsMargins(14, 10, 14, 8)
+        layout.addLayout(top)
+        layout.addLayout(controls)
+        for part in (self.alarms, self._pages, self.replay_bar, self.message):
+            layout.addWidget(part, part is self._pages)
+        self._display_slowly(self._last)
+
+    def tick(self) -> None:
+        feed, state, cue = self.feed, self.feed.state, self.frame_view.cue.currentText()
+        feed.cue, feed.slice_channel = (
+            None if cue in (BONE_MAP, "") else cue,
+            "coverage" if self.coverage.isChecked() else "intensity",
+        )
+        self.jobs.poll()
+        self.replay_bar.display()
+        if not self.fetal.isChecked():
+            self.frame_view.display(state)
+        text, mood = state.headline()
+        if self.fetal.isChecked() and state.status and not (state.counts and state.counts.received):
+            text, mood = "CONNECTED", "good"
+        self.headline.setText(text)
+        theme.restyle(self.headline, f"font-size: 24pt; font-weight: bold; padding: 0 10px; {_MOODS[mood]}")
+        problem = self.replay_bar.player.problem if self.replay_bar.player else ""
+        self.message.setText(problem or self.jobs.message)
+        self.message.setVisible(bool(self.message.text()))
+        theme.restyle(self.message, f"color: {theme.BAD if problem or self.jobs.failed else theme.DIM}")
+        last, self._last = self._last, state
+        if state.status is not last.status or state.problem != last.problem or state.detection is not last.detection:
+            self._display_slowly(state)
+
+    def finish(self) -> None:
+        """Stops a replay, and waits for files that are being saved."""
+        self.replay_bar.use(None)
+        self.jobs.close()
+
+    def _bone_page(self) -> QWidget:
+        grid = QGridLayout(page := QWidget())
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.addWidget(self.frame_view, 0, 0, 2, 1)
+        grid.addWidget(self.volume_view, 0, 1)
+        grid.addWidget(self.slice_views, 1, 1)
+        grid.addWidget(self.health, 2, 0, 1, 2)
+        for widget in (self.frame_view, self.volume_view, self.slice_views):
+            widget.setSizePolicy(widget.sizePolicy().Policy.Ignored, widget.sizePolicy().Policy.Ignored)
+        for index, (row, column) in enumerate(((13, 9), (7, 11))):
+            grid.setRowStretch(index, row)
+            grid.setColumnStretch(index, column)
+        return page
+
+    def _display_slowly(self, state: State) -> None:
+        """Everything that changes only when the server's status does."""
+        status = state.status
+        recording = "" if status is None else "RECORDING" if status.case.recording else "not recording"
+        self.case.setText(
+            "    |    ".join(
+                filter(
+                    None,
+                    [f"Case {status.case.name}" if status else "", state.probe and f"Probe {state.probe}", recording],
+                )
             )
-            reasons = [f"{n} {reason}: {details.problems.get(reason, '')}" for reason, n in counts.skipped.items()]
-            self.problems.setText("\n".join(reasons))
-        else:
-            self.counts.clear()
-            self.problems.setText(state.problem)
-        self.frame_view.display(state.update, live)
-        self.volume_view.display(state)
+        )
+        self.alarms.setText("\n".join(f"WARNING: {alarm}" for alarm in state.alarms()[:3]))
+        self.alarms.setVisible(bool(self.alarms.text()))
+        theme.restyle(self.alarms, f"font-size: 14pt; padding: 5px 10px; {_MOODS['warning']}")
+        for view in (self.toolbar, self.volume_view, self.slice_views, self.health, self.fetal_view):
+            view.display(state)

@@ -16,7 +16,7 @@ from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.calipers import place_calipers
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadSizes, View
-from sonostream.engine.fetal.growth import CHARTS
+from sonostream.engine.fetal.growth import CHARTS, centile
 from sonostream.engine.fetal.locate import Hypothesis, locate
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.fetal.sampling import Pyramid, lattice
@@ -77,11 +77,6 @@ def _plain(array: Array, digits: int = 3) -> Any:
     return msgspec.convert(array.round(digits).tolist(), tuple if array.ndim == 1 else tuple[tuple, ...])
 
 
-def _centile(chart: str, weeks: float | None, value_mm: float) -> float | None:
-    centile = CHARTS[chart].centile(weeks, value_mm) if weeks and chart in CHARTS else None
-    return None if centile is None else round(centile, 1)
-
-
 def _plane(pyramid: Pyramid, box: Box, head: Box) -> tuple[Array, Matrix]:
     """The box's plane, with the front to the right, and the matrix from its (column, row) to the reference."""
     normal = box.axes[2]
@@ -132,14 +127,14 @@ def _measured_head(
         round(ofd, 2),
         _plain(width),
         age and round(age, 1),
-        _centile("bpd", weeks, bpd),
-        _centile("ofd", weeks, ofd),
+        centile("bpd", weeks, bpd),
+        centile("ofd", weeks, ofd),
     )
     box = Box.from_calipers(length[0], length[1], np.array([0.0, 0, 1]) if normal is None else normal)
     measured = {
         "calipers_mm": _plain(length),
         "value_mm": round(circumference, 2),
-        "centile": _centile(HEAD, weeks, circumference),
+        "centile": centile(HEAD, weeks, circumference),
     }
     return _finding(HEAD, probability, box, to_reference, shape, head=sizes, **measured)
 
@@ -163,7 +158,7 @@ def _inner(
         values = {
             "calipers_mm": _plain(box.calipers),
             "value_mm": round(box.size, 2),
-            "centile": _centile(key, weeks, box.size),
+            "centile": centile(key, weeks, box.size),
         }
         values["other_side_mm"] = round(measured[1][1].size, 2) if len(measured) > 1 else None
     return _finding(key, side.probability, box, to_reference, picture.shape, **values), picture

@@ -69,3 +69,9 @@ CHARTS = {
         lambda g: exp(-0.880034 + g**2 * (0.0631165 - 0.0317136 * log(g) + 0.00408302 * log(g) ** 2)),
     ),
 }
+
+
+def centile(chart: str, weeks: float | None, value_mm: float) -> float | None:
+    """To one decimal. None without an age, or a chart for it."""
+    exact = CHARTS[chart].centile(weeks, value_mm) if weeks and chart in CHARTS else None
+    return None if exact is None else round(exact, 1)

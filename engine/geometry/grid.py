@@ -58,6 +58,16 @@ class ScanGrid:
         return self.on_raster(cells) if self.region.fan else cells
 
     @cached_property
+    def outline_px(self) -> list[tuple[float, float]]:
+        """The imaged region's corners or, for a fan, points along its edge."""
+        across = np.linspace(0, 1, 17 if self.region.fan else 2)
+        x, y = self.region.to_pixels(np.append(across, across[::-1]), np.repeat([0.0, 1.0], len(across)))
+        left, top, right, bottom = self.region.box
+        return list(
+            zip(x.clip(left - 0.5, right - 0.5).tolist(), y.clip(top - 0.5, bottom - 0.5).tolist(), strict=True)
+        )
+
+    @cached_property
     def flat_to_image(self) -> Matrix:
         if self.region.fan:
             return self.raster.to_image

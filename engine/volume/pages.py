@@ -61,6 +61,10 @@ class Pages:
         return self._bricks.count
 
     @property
+    def brick_keys(self) -> Array:
+        return self._bricks.keys[: self.brick_count] << LAYER_BITS
+
+    @property
     def size_bytes(self) -> int:
         return len(self) * _PAGE_BYTES
 

@@ -58,8 +58,7 @@ class SparseVolume:
 
     def positions(self) -> Array:
         """(bricks, 3): each brick's x, y and z, by number."""
-        pages = self._pages
-        return brick_positions(pages.keys[np.unique(pages.brick[: len(pages)], return_index=True)[1]])
+        return brick_positions(self._pages.brick_keys)
 
     def read(self, bricks: Array, channel: Channel) -> Bricks:
         """bricks: ascending brick numbers."""

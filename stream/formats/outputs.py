@@ -29,3 +29,8 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         draft = Path(folder, f"draft{suffix}")
         yield draft
         draft.replace(path)
+
+
+def keep_inputs(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise SonostreamError(f"{output} is an input. Give the output another name.")

@@ -47,6 +47,9 @@ class FetalDesk:
                 self._put(route, message, parts[0] if parts else b"")
             case protocol.Detect():
                 self._ask(route, message)
+            case protocol.GetVolume():
+                header, part = self._volumes[self._held(message.volume)]
+                self._reply(route, [*encode(protocol.HeldScan(header, id=message.id)), part])
             case protocol.GetJob():
                 check_token(self._worker, message.token)
                 self._idle = route, message.id
@@ -83,9 +86,8 @@ class FetalDesk:
         self._worker = self._worker or Worker("fetal_worker", *self._arguments)
         self._reply(route, encode(protocol.Stored(number, id=header.id)))
 
-    def _ask(self, route: bytes, request: protocol.Detect) -> None:
-        keys_for(request.keywords)
-        number = request.volume or max(self._volumes, default=0)
+    def _held(self, wanted: int | None) -> int:
+        number = wanted or max(self._volumes, default=0)
         if number not in self._volumes:
             held = (
                 f"volumes {', '.join(map(str, self._volumes))}"
@@ -93,6 +95,11 @@ class FetalDesk:
                 else "no volume; send one with `sonostream replay`"
             )
             raise SonostreamError(f"The server holds {held}.")
+        return number
+
+    def _ask(self, route: bytes, request: protocol.Detect) -> None:
+        keys_for(request.keywords)
+        number = self._held(request.volume)
         if len(self._queries) >= _MOST_QUERIES:
             raise SonostreamError(f"{_MOST_QUERIES} queries are already waiting. Try again shortly.")
         self._worker = self._worker or Worker("fetal_worker", *self._arguments)

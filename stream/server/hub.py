@@ -1,6 +1,7 @@
 """The server's logic, without sockets: messages in, messages out."""
 
 import logging
+import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -84,8 +85,10 @@ class Hub:
         for probe in self._roster.probes.values():
             while entry := probe.take(now, patient):
                 worked, was_frame = True, isinstance(entry.event, Frame)
+                began = time.perf_counter()
                 self._consume(probe, entry)
                 if was_frame:
+                    probe.note_latency(now - entry.arrived_at + time.perf_counter() - began)
                     break
         self._answer()
         if self._case.checkpoint_due:
@@ -137,7 +140,9 @@ class Hub:
             case protocol.GetStatus():
                 self._reply(route, self.status(now, message.id))
             case protocol.Do():
-                roster.find(message.probe).add(Entry(Command(message.action), now, request=(route, message.id)))
+                probe = roster.find(message.probe)
+                keep = message.save or probe.source == "live"  # Only a replay can be made again.
+                probe.add(Entry(Command(message.action), now, request=(route, message.id), save_first=keep))
             case protocol.NewCase():
                 self._saving.append(((route, message.id), "", self._end_case(now)))
                 self._begin_case(message.name)
@@ -147,7 +152,7 @@ class Hub:
                 probe = roster.find(message.probe)
                 if probe.latest is None:
                     raise SonostreamError(f"Probe {probe.name} has no mapped frame yet.")
-                self._outlet.reply(route, result_message(probe.name, *probe.latest, True, message.id))
+                self._outlet.reply(route, result_message(probe.name, *probe.latest, True, message))
             case protocol.GetCt():
                 self._outlet.reply(route, self._registrar.ct_message(message.id))
             case protocol.SetRecording() | protocol.LoadCt() | protocol.PostRegistration():
@@ -183,7 +188,9 @@ class Hub:
             self._reply(route, protocol.Received(message.seq))
 
     def _consume(self, probe: ProbeState, entry: Entry) -> None:
-        saving = self._case.save(probe.name, probe.pipeline) if entry.event == Command("reset") else []
+        saving = (
+            self._case.save(probe.name, probe.pipeline) if entry.save_first and entry.event == Command("reset") else []
+        )
         result = probe.consume(entry)
         if result and result.map:
             for kind in ("result", "frame"):

@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 
 from sonostream.engine.events import Command, Configure, Drop, Frame, Pose
+from sonostream.engine.geometry.tools import Tools
 from sonostream.engine.pipeline import Pipeline, Result
 from sonostream.stream import protocol
 from sonostream.stream.server.sessions import Entry
@@ -27,6 +28,7 @@ class ProbeState:
         self.latest: tuple[Entry, Result] | None = None
         self._frames: deque[tuple[Entry, int]] = deque()  # The waiting entries that hold pixels, and how many.
         self._received, self._waiting, self._waiting_bytes = pipeline.compounded + pipeline.skipped.total(), 0, 0
+        self._tools, self._latency_s = Tools(self.config), 0.0
         self._frame_at, self._id = now, uuid.uuid4().hex
 
     @property
@@ -36,6 +38,10 @@ class ProbeState:
 
     def add(self, entry: Entry) -> None:
         self.queue.append(entry)
+        if isinstance(entry.event, Frame | Pose):
+            self._tools.add(entry.event.transforms, entry.event.statuses, entry.arrived_at)
+        elif isinstance(entry.event, Configure):
+            self._tools = Tools(entry.event.config)
         if isinstance(entry.event, Frame | Drop):
             self._received += 1
             self._waiting += 1
@@ -82,13 +88,24 @@ class ProbeState:
             self._received, self.latest = self._waiting, None
         return result
 
+    def note_latency(self, latency_s: float) -> None:
+        self._latency_s += (latency_s - self._latency_s) * (0.1 if self._latency_s else 1)
+
     def counts(self) -> protocol.Counts:
         return protocol.Counts(self._received, self.pipeline.compounded, self._waiting, dict(self.pipeline.skipped))
 
     def details(self, now: float) -> protocol.Details:
         pipeline, idle_s = self.pipeline, round(now - self._frame_at, 3)
         return protocol.Details(
-            self.source, pipeline.paused, idle_s, pipeline.volume.size_bytes, pipeline.problems, pipeline.warning
+            self.source,
+            pipeline.paused,
+            idle_s,
+            pipeline.volume.size_bytes,
+            pipeline.problems,
+            pipeline.warning,
+            round(1000 * self._latency_s, 2),
+            self._tools.states(now),
+            self._tools.stylus_tip(now),
         )
 
     def _shed(self, now: float) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sonostream.engine.bone.maps import as_bytes
 from sonostream.engine.pipeline import Result
+from sonostream.engine.volume.dense import BRICK
 from sonostream.stream import protocol
 from sonostream.stream.protocol import Part
 from sonostream.stream.server.probe import ProbeState
@@ -12,10 +13,14 @@ from sonostream.stream.server.sessions import Entry
 _PAGE_BRICKS = 256  # About a millisecond's work, so that a pull never holds frames up for long.
 
 
-def result_message(probe: str, entry: Entry, result: Result, with_frame: bool, request_id: int = 0) -> list[Part]:
+def result_message(
+    probe: str, entry: Entry, result: Result, with_frame: bool, request: protocol.GetLatest | None = None
+) -> list[Part]:
     assert result.map is not None and result.grey is not None and entry.session is not None
     assert isinstance(entry.message, protocol.FrameHeader)
     grid, pose = result.map.grid, result.image_to_reference
+    cues = result.map.cues() | {"visibility": result.map.visibility} if request else {}
+    shown = cues.get(request.cue or "", result.map.probability) if request else result.map.probability
     header = protocol.ResultHeader(
         probe=probe,
         sender=entry.session.sender,
@@ -29,9 +34,11 @@ def result_message(probe: str, entry: Entry, result: Result, with_frame: bool, r
         map_origin_px=grid.raster.origin_px,
         map_step_px=grid.raster.step,
         image_to_reference=None if pose is None else pose.ravel().tolist(),
-        id=request_id,
+        outline_px=grid.outline_px,
+        cues=list(cues),
+        id=request.id if request else 0,
     )
-    arrays = [as_bytes(grid.on_raster(result.map.probability)), result.map.surface_px().astype(np.float32)]
+    arrays = [as_bytes(grid.on_raster(shown)), result.map.surface_px().astype(np.float32)]
     return protocol.encode(header, *arrays, *([result.grey] if with_frame else []))
 
 
@@ -39,6 +46,9 @@ def bricks_message(probe: ProbeState, request: protocol.GetBricks) -> list[Part]
     volume, epoch = probe.pipeline.volume, probe.epoch
     since, start = (request.since, request.start) if request.epoch == epoch else (0, 0)
     changed = volume.changed_since(since)
+    if request.through_mm and len(changed):
+        crossing = np.floor(np.rint(np.divide(request.through_mm, volume.spacing_mm)) / BRICK)
+        changed = changed[(volume.positions()[changed] == crossing).any(axis=1)]
     changed = changed[np.searchsorted(changed, start) :]
     bricks = volume.read(changed[:_PAGE_BRICKS], request.channel)
     filled = bricks.values.max(axis=(1, 2, 3), initial=0) >= request.floor

@@ -1,5 +1,7 @@
 """Holds the server's CT, and the result of the worker process that registers the volume to it."""
 
+import uuid
+
 import numpy as np
 
 from sonostream.engine.arrays import Array, rigid_only
@@ -19,6 +21,7 @@ class Registrar:
         self._server, self._roster = server, roster
         self._ct: tuple[protocol.LoadCt, Array] | None = None
         self._worker: Worker | None = None
+        self._ct_id = ""
         self._posted: protocol.PostRegistration | None = None
 
     def load(self, request: protocol.LoadCt, part: Part) -> None:
@@ -28,7 +31,7 @@ class Registrar:
         if request.start:
             rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
         self.stop()
-        self._ct, self._posted = (request, surface), None
+        self._ct, self._posted, self._ct_id = (request, surface), None, uuid.uuid4().hex
         self._worker = Worker("registration_worker", self._server)
 
     def as_record(self) -> Record | None:
@@ -58,7 +61,7 @@ class Registrar:
         if posted is None or posted.epoch != probe.epoch:
             return protocol.LiveRegistration(probe.name, None, "", False)
         current = posted.version == probe.pipeline.volume.version
-        return protocol.LiveRegistration(probe.name, posted.result, posted.problem, current)
+        return protocol.LiveRegistration(probe.name, posted.result, posted.problem, current, self._ct_id)
 
     def stop(self) -> None:
         if self._worker:

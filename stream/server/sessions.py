@@ -30,6 +30,7 @@ class Entry:
     data: Part = b""
     request: tuple[bytes, int] | None = None
     receipt_owed: bool = False
+    save_first: bool = True
     fate: protocol.Fate | None = None
     ticket: tuple[Recorder, int] | None = None
 

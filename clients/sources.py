@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from sonostream.clients.cli import options
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure, Event
 from sonostream.engine.geometry.pairing import interleaved
+from sonostream.stream.formats.config_file import read_config
 from sonostream.stream.formats.sweeps import open_poses, open_sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
@@ -33,11 +33,10 @@ class Source:
         self.sweep = RecordedSweep(path, probe, until) if recorded else open_sweep(path)
         self._poses = open_poses(poses) if poses else None
         changes = {key: value for key, value in (("lag_s", lag_s), ("spacing_mm", spacing_mm)) if value is not None}
-        self.config: Config | None = options.load_config(config, None, **changes) if config or changes else None
-        self.model = "default"
-        if isinstance(self.sweep, RecordedSweep):
-            self.model = self.sweep.model
-            self.config = self.config if config else parse_config(msgspec.to_builtins(self.sweep.config) | changes)
+        recording = self.sweep if isinstance(self.sweep, RecordedSweep) else None
+        given = read_config(config) if config else recording.config if recording else None
+        self.config = parse_config(msgspec.to_builtins(given or Config()) | changes) if given or changes else None
+        self.model = recording.model if recording else "default"
 
     def events(self) -> Iterator[Event]:
         config = self.config or Config()

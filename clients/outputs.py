@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from sonostream.clients.cli.options import keep_inputs
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.dense import Channel, Volume
 from sonostream.stream.formats import meshes, volumes
-from sonostream.stream.formats.outputs import check_output
+from sonostream.stream.formats.outputs import check_output, keep_inputs
 
 
 class Outputs:
