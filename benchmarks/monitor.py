@@ -34,9 +34,7 @@ def watch(address, seconds, launched_s):
         memory.setdefault(int(6 * elapsed / seconds), memory_mb(os.getpid()))
         if elapsed > seconds and window.isVisible():
             share, lags_ms = (time.process_time() - first[1]) / elapsed, 1000 * np.array(lags_s)
-            print(
-                f"The window opens in {first[0] - launched_s:.1f} s and draws {len(shown) / elapsed:.1f} frames a second"
-            )
+            print(f"Opens in {first[0] - launched_s:.1f} s and draws {len(shown) / elapsed:.1f} frames a second")
             print(f"Lag behind the sender: median {np.median(lags_ms):.0f} ms, last {np.median(lags_ms[-30:]):.0f} ms")
             print(f"Share of a core: {share:.2f}. Memory in MB, through the run:", *memory.values(), flush=True)
             window.close()

@@ -32,18 +32,17 @@ def demo(
     model, cancel = terminal.warm_model("default"), threading.Event()
     with Server(0) as server, ThreadPoolExecutor(2) as threads:
         threads.submit(server.run, model, Settings())
-        sweeping = threads.submit(_sweep, server.address, frames, None if headless else 1.0, out, cancel)
         try:
-            if not headless:
-                launch.show(server.address, None, _turn_to_fetus_once())
-                cancel.set()
-            sweeping.result()
             if headless:
-                with suppress(SonostreamError):  # Without Qt's system libraries there are still the other pictures.
-                    launch.save_screenshot(server.address, None, out / "monitor.png")
+                _tour(server.address, frames, None, out, cancel)
+            else:
+                touring = threads.submit(_tour, server.address, frames, 1.0, out, cancel)
+                try:
+                    launch.show(server.address, None, _turn_to_fetus_once())
+                finally:
+                    cancel.set()
+                    touring.result()
         finally:
-            cancel.set()
-            sweeping.exception()
             server.stop()
 
 
@@ -59,10 +58,12 @@ def _turn_to_fetus_once() -> Callable[[Any], None]:
     return watch
 
 
-def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: threading.Event) -> None:
+def _tour(address: str, frames: int, speed: float | None, out: Path, cancel: threading.Event) -> None:
+    """speed: None runs without a window, and saves a picture of the monitor instead."""
     import numpy as np
     from PIL import Image
 
+    from sonostream.clients.monitor.launch import save_screenshot
     from sonostream.clients.monitor.mirror import SurfaceMirror
     from sonostream.clients.monitor.pictures import Camera, frame_picture, surface_picture
     from sonostream.clients.outputs import Outputs
@@ -81,6 +82,7 @@ def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: th
             sender.send(frame)
             if index == frames // 3:
                 sender.flush()
+                typical = frame
                 Image.fromarray(frame_picture(control.latest())).save(out / "frame.png")
         sender.flush()
         Outputs(out / "bone.nrrd", "bone", surface=out / "bone.stl").write(control.snapshot)
@@ -95,8 +97,13 @@ def _sweep(address: str, frames: int, speed: float | None, out: Path, cancel: th
             scenery.points_mm, scenery.spacing_mm, camera, (960, 720), scenery.ct_mm, scenery.residuals_mm
         )
         Image.fromarray(picture).save(out / "volume.png")
-    print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
-    print(terminal.describe_registration(live.result) if live.result else live.problem)
+        print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
+        print(terminal.describe_registration(live.result) if live.result else live.problem)
+        if speed is None:
+            sender.send(typical)  # Back over the bone, so that the monitor has a current frame.
+            sender.flush()
+            with suppress(SonostreamError):  # Without Qt's system libraries there are still the other pictures.
+                save_screenshot(address, None, out / "monitor.png")
     if not cancel.wait(4 if speed else 0):
         _fetus(address, out)
     print(f"The volumes and pictures of these simulations are in {out}", flush=True)

@@ -181,6 +181,8 @@ class Feed:
                 if update.fate == "compounded" and update.image_to_reference is not None and update.seq % 3 == 0:
                     face = update.outline_px[: len(update.outline_px) // 2].mean(axis=0)
                     self._trail.append(transform_points(update.image_to_reference, np.append(face, 0)))
+                if self.state.update and update.fate != self.state.update.fate:  # The status will say why.
+                    due_at = min(due_at, time.monotonic() + 0.03)
                 if not self.cue:
                     self.state = replace(self.state, update=update)
                 elif time.monotonic() - asked_at > 0.06:  # Cues are not published, so ask for each.

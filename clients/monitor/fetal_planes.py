@@ -35,7 +35,7 @@ class FetalPlanes(pg.GraphicsLayoutWidget):
             box.addItem(image)
         self.chart = self.addPlot(0, 2, 2, 1, enableMenu=False, labels={"bottom": "weeks", "left": "mm"})
         self.chart.hideButtons()
-        for column, stretch in enumerate((5, 2, 3)):
+        for column, stretch in enumerate((6, 3, 3)):
             self.ci.layout.setColumnStretchFactor(column, stretch)
 
     def show_planes(self, finding: Finding | None, picture: Array | None, volume: Volume | None, head: bool) -> None:
@@ -78,8 +78,9 @@ class FetalPlanes(pg.GraphicsLayoutWidget):
         for name, z in _CENTILES.items():
             values = [chart.value_mm(age, z) for age in ages]
             self.chart.plot(ages, values, pen=theme.DIM if z else theme.TEXT)
-            self.chart.addItem(text := pg.TextItem(name, theme.DIM, anchor=(1, 1)))
+            self.chart.addItem(text := pg.TextItem(name, theme.DIM, anchor=(0, 0.5)))
             text.setPos(ages[-1], values[-1])
+        self.chart.setXRange(ages[0], ages[-1] + 0.12 * np.ptp(ages))
         if value_mm and weeks:
             self.chart.plot([weeks], [value_mm], symbol="o", symbolSize=13, symbolBrush=_YELLOW)
         elif value_mm:

@@ -21,6 +21,7 @@ class Health(QWidget):
         self._plot, self._history = pg.PlotWidget(background=BACKGROUND, enableMenu=False), tuple[Rates, ...]()
         self._plot.setMouseEnabled(False, False)
         self._plot.hideButtons()
+        self._plot.getPlotItem().setContentsMargins(0, 8, 0, 0)
         self._plot.setXRange(-60, 5, padding=0)
         self._plot.setLimits(yMin=0, minYRange=10)
         self._plot.getAxis("bottom").setTicks([[(-50, "50 s ago"), (-25, "25 s"), (0, "now")]])
@@ -32,7 +33,7 @@ class Health(QWidget):
         for column, (name, number) in enumerate(self.numbers.items()):
             layout.addWidget(theme.label(name, 10, theme.DIM), 0, column)
             layout.addWidget(number, 1, column)
-            layout.setColumnStretch(column, 5 if name == "registration" else 3)
+            layout.setColumnStretch(column, 6 if name == "registration" else 3)
         layout.addWidget(self.tools, 2, 0, 1, 6)
         layout.addWidget(self.skips, 3, 0, 1, 6)
         layout.addWidget(self._plot, 0, 6, 4, 1)

@@ -94,6 +94,8 @@ def surface_picture(
         cells, depths = y[shown] * shape[1] + x[shown], points[2, shown] - low[2]
         nearest = np.full(shape[0] * shape[1], np.inf, np.float32)
         np.minimum.at(nearest, cells, depths)
+        if points is not view:  # A CT's points are sparse, and its far side would show between them.
+            nearest = _widened(nearest.reshape(shape)).ravel()
         covered = np.isfinite(nearest).reshape(shape)
         around = _blurred(covered.astype(np.float32))
         smooth = _blurred(np.where(covered, nearest.reshape(shape), 0)) / np.maximum(around, 1e-6)
@@ -104,10 +106,16 @@ def surface_picture(
             front, painted = depths <= nearest[cells], np.zeros_like(nearest)
             painted[cells[front]] = values[shown[front]]
             colour = residual_colours(_blurred(painted.reshape(shape)) / np.maximum(around, 1e-6))
-        opacity = ((around - (0.25 if points is view else 0.03)) * (3 if points is view else 12)).clip(0, 1)
+        opacity = ((around - 0.25) * 3).clip(0, 1)
         picture += opacity[..., None] * (light[..., None] * colour - picture)
     resized = np.asarray(Image.fromarray(picture.astype(np.uint8)).resize(size, Image.Resampling.BILINEAR))
     return resized, lambda points: (points @ axes[:2].T - middle) / pixel_mm + np.divide(size, 2)
+
+
+def _widened(depths: Array) -> Array:
+    padded = np.pad(depths, 1, mode="edge")
+    rows = np.minimum.reduce([padded[:-2], padded[1:-1], padded[2:]])
+    return np.minimum.reduce([rows[:, :-2], rows[:, 1:-1], rows[:, 2:]])
 
 
 def _blurred(cells: Array) -> Array:

@@ -83,7 +83,8 @@ class Window(QWidget):
         self.message.setVisible(bool(self.message.text()))
         theme.restyle(self.message, f"color: {theme.BAD if problem or self.jobs.failed else theme.DIM}")
         last, self._last = self._last, state
-        if state.status is not last.status or state.problem != last.problem or state.detection is not last.detection:
+        news = state.status is not last.status or state.detection is not last.detection
+        if news or state.alarms() != last.alarms():
             self._display_slowly(state)
 
     def finish(self) -> None:
