@@ -47,8 +47,7 @@ def detect(
     located, findings, pictures = locate(pyramid, model), {}, {}
     for key in keys:
         head = located[HEAD][0] if located else None
-        given_head = 1.0 if key == HEAD or head is None else head.probability
-        sides = [side._replace(probability=side.probability * given_head) for side in located.get(key, ())]
+        sides = located.get(key, [])
         if head is None or sides[0].probability <= FOUND:
             findings[key] = Finding(False, round(sides[0].probability, 3) if sides else 0.0)
         elif key == HEAD:

@@ -20,6 +20,7 @@ _PLACES = 3
 _TURNS = (16, 10, 8, 5)
 _HEADS_BY_ROUND = (14, 6, 5, 4, 3)
 _WORTH_FOLLOWING = 0.03
+_IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 9 heads of 10, but in only 2 training boxes of 3.
 
 
 class Hypothesis(NamedTuple):
@@ -41,7 +42,8 @@ def locate(pyramid: Pyramid, model: FetalModel) -> Located:
     heads = refined_heads(pyramid, detector.refiner, proposals, _HEADS_BY_ROUND) if proposals else []
     followed = heads[:1] + [head for head in heads[1:] if head.probability > _WORTH_FOLLOWING]
     settled = [_symmetric(pyramid, HEAD, detector.refiner, head.box, 1) for head in followed]
-    return max((_inside(pyramid, model, head) for head in settled), key=_joint_score, default={})
+    best = max((_inside(pyramid, model, head) for head in settled), key=_joint_score, default=None)
+    return _pooled(best) if best else {}
 
 
 def head_proposals(pyramid: Pyramid, trees: list[Tree]) -> list[Box]:
@@ -131,6 +133,21 @@ def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
                 [*located.get(key, ()), found[0]._replace(context=float(context[0]))], key=lambda h: -h.probability
             )
     return located
+
+
+def _pooled(located: Located) -> Located:
+    """The anatomies vouch for the head, and each is only as probable as the head that holds it.
+
+    They can speak only for it, since a shadow may hide them all.
+    """
+    odds = {key: log_odds(np.array([side.probability for side in sides])) for key, sides in located.items()}
+    support = np.concatenate([own for key, own in odds.items() if key != HEAD]).mean()
+    head = probability_of(odds[HEAD] + max(support, 0))
+    pooled = {key: head if key == HEAD else head * probability_of(own + _IN_A_HEAD) for key, own in odds.items()}
+    return {
+        key: [side._replace(probability=float(p)) for side, p in zip(sides, pooled[key], strict=True)]
+        for key, sides in located.items()
+    }
 
 
 def _joint_score(located: Located) -> float:

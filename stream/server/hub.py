@@ -135,6 +135,7 @@ class Hub:
             case protocol.Bye():
                 if leaving := roster.sessions.get(message.sender):
                     leaving.heard_at = float("-inf")
+                    leaving.fates.clear()
             case protocol.Greet():
                 self._reply(route, protocol.Welcome(*greeting, case=self._case.id, id=message.id))
             case protocol.GetStatus():
