@@ -47,7 +47,10 @@ def _on_line(pyramid: Pyramid, key: str, detector: Detector, box: Box) -> tuple[
     if sure < _LEAST_SURE or contrast < _LEAST_CONTRAST or not 1 < first < second - 1 < STRIP[1] - 3:
         return sure, None
     middle_mm = ((first + second) / 2 - (STRIP[1] - 1) / 2) * step_mm
-    return sure, Box(box.centre + middle_mm * box.axes[0], box.axes, (second - first) * step_mm)
+    width_mm = (second - first) * step_mm
+    if abs(middle_mm) > max(0.2 * width_mm, 0.04 * box.size):  # Edges of something else, such as one hemisphere.
+        return 0.0, None
+    return sure, Box(box.centre + middle_mm * box.axes[0], box.axes, width_mm)
 
 
 def _peak(probability: Array, reach: int) -> tuple[float, float]:

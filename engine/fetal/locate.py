@@ -12,7 +12,7 @@ from sonostream.engine.fetal.context import Expectation
 from sonostream.engine.fetal.model import FetalModel
 from sonostream.engine.fetal.patches import STEP_SCALES, block, standardised
 from sonostream.engine.fetal.sampling import Pyramid
-from sonostream.engine.fetal.search import aligned_cube, head_scenes, inner_scene
+from sonostream.engine.fetal.search import aligned_cube, head_scenes, inner_scene, narrowed
 from sonostream.engine.fetal.trees import Tree
 from sonostream.engine.learning.runtime import Runner
 
@@ -49,7 +49,7 @@ def locate(pyramid: Pyramid, model: FetalModel) -> Located:
 def head_proposals(pyramid: Pyramid, trees: list[Tree]) -> list[Box]:
     """The trees' answer: the best places, and the best of each level, each with several orientations."""
     factor, places, taken = ANATOMIES[HEAD].box_factor, [], list[Box]()
-    for scene in head_scenes(pyramid):
+    for scene in (narrowed(whole, trees[0]) for whole in head_scenes(pyramid)):
         found = scene.search(trees[:2], factor)
         places += [(found.scores[n], n, scene, found.at(np.array([n]))) for n in range(len(found.scores))]
     proposals: list[Box] = []

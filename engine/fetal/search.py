@@ -1,7 +1,7 @@
 """Sequential sampling: position, then scale, then orientation (the paper's section 2.3)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _MOST_CELLS = 3e6  # A volume so large holds no head that needs the finest level
 _ALIGNED_CELLS, _ALIGNED_SPAN = 48, 1.3
 _REACH = -5.0  # The log-density below which context rules a place out.
 _KEPT = (40, 4)
+_PROMISING = (5000, 60)  # Positions that pass a tree's root, then the whole tree.
 
 
 class Candidates(NamedTuple):
@@ -107,6 +108,18 @@ def head_scenes(pyramid: Pyramid, axes: Array | None = None, levels_mm: Sequence
             matrix, centres = lattice(centre, axes * cell_mm, shape), _cells(shape, 2)
             choices = tuple((values, np.zeros(len(values))) for values in (centres, sizes, rotations))
             yield Scene(Cube(pyramid.sample(matrix, shape)), matrix, choices)
+
+
+def narrowed(scene: Scene, tree: Tree) -> Scene:
+    """A head's scene, cut down to the neighbours of the best among a quarter of its positions."""
+    centres = scene.choices[0][0]
+    best = centres[((centres[:, 1:] - centres[:, :1]) % 4 == 0).all(axis=1)]
+    root = tree._replace(counts=tree.counts * (np.arange(len(tree.counts)) == 0))
+    for judge, count in zip((root, tree), _PROMISING, strict=True):
+        best = best[np.sort(np.argsort(-judge.probability(scene.cube, best))[:count])]
+    around = (best[:, None] + 2 * (_cells((3, 3, 3), 1) - 1)).reshape(-1, 3)
+    near = np.unique(around.clip(centres[0], centres[-1]), axis=0)
+    return replace(scene, choices=((near, np.zeros(len(near))), *scene.choices[1:]))
 
 
 def aligned_cube(pyramid: Pyramid, head: Box) -> tuple[Cube, Matrix]:
