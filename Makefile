@@ -24,7 +24,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/bone_accuracy.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
-	$(BIN)/sonostream evaluate fetal
+	$(BIN)/sonostream evaluate fetal --seed 1000
 
 soak: $(VENV)/installed
 	$(BIN)/python benchmarks/soak.py
