@@ -5,20 +5,19 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sonostream.clients.descriptions import unmappable
+from sonostream.clients.sources import Reading, Source
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline
-from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.fetal.boxes import Annotation
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.locator import Locator
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats.config_file import read_config
 from sonostream.stream.formats.labels import read_labels
 from sonostream.stream.formats.markups import SUFFIX as MARKUPS
 from sonostream.stream.formats.markups import read_markups
 from sonostream.stream.formats.scans import read_scan, volume_files
-from sonostream.stream.formats.sweeps import open_sweep
 
 Labelled = tuple[Array, ScanGrid, Outline | None]
 
@@ -33,9 +32,10 @@ def data_folder() -> Path | None:
     return Path(name)
 
 
-def labelled_frames(path: Path, labels: Path | None, config: Config) -> Iterator[Labelled]:
+def labelled_frames(path: Path, labels: Path | None, reading: Reading) -> Iterator[Labelled]:
     """Frames that the scanner marked as invalid are left out."""
-    sweep, locator = open_sweep(path), Locator(config)
+    source = Source(path, reading)
+    sweep, locator = source.sweep, Locator(source.config)
     outlines = read_labels(labels, len(sweep)) if labels else itertools.repeat(None)
     for frame, outline in zip(sweep, outlines, strict=False):
         if not frame.image_valid:
@@ -43,7 +43,7 @@ def labelled_frames(path: Path, labels: Path | None, config: Config) -> Iterator
         try:
             located = locator.locate(frame)
         except UnusableFrameError as error:
-            raise SonostreamError(f"Cannot use {path}. {error} Give --config or --pixel-mm.") from error
+            raise SonostreamError(f"Cannot use {path}. {unmappable(error)}") from error
         if outline and len(outline.x) != located.grey.shape[1]:
             raise SonostreamError(
                 f"{labels} has {len(outline.x)} columns, but the frames have {located.grey.shape[1]}."
@@ -53,13 +53,13 @@ def labelled_frames(path: Path, labels: Path | None, config: Config) -> Iterator
 
 def fibula(folder: Path) -> Iterator[Labelled]:
     home = folder / "fibula"
-    return labelled_frames(home / "sweep.igs.mha", home / "sweep.truth.npz", read_config(home / "config.xml"))
+    return labelled_frames(home / "sweep.igs.mha", home / "sweep.truth.npz", Reading(home / "config.xml"))
 
 
 def pictures(folder: Path, name: str) -> list[Labelled]:
     """A set of single frames without labels."""
-    config = Config(pixel_mm=(_PIXEL_MM[name],) * 2)
-    return [next(labelled_frames(path, None, config)) for path in sorted((folder / name).glob("*.png"))]
+    reading = Reading(pixel_mm=_PIXEL_MM[name])
+    return [next(labelled_frames(path, None, reading)) for path in sorted((folder / name).glob("*.png"))]
 
 
 def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> Iterator[tuple[Volume, Annotation]]:

@@ -1,6 +1,7 @@
 """A recorded sweep as the commands take it: its events and its configuration."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -8,40 +9,58 @@ import msgspec
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure, Event
-from sonostream.engine.geometry.pairing import interleaved
 from sonostream.stream.formats.config_file import read_config
-from sonostream.stream.formats.sweeps import open_poses, open_sweep
+from sonostream.stream.formats.poses.options import PoseOptions
+from sonostream.stream.formats.poses.posed_sweep import with_poses
+from sonostream.stream.formats.sweep import Sweep
+from sonostream.stream.formats.sweeps import open_sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
 
-class Source:
-    """config: None if neither the user nor the file gives one. model: the one that a recording was made with."""
+@dataclass(frozen=True)
+class Reading:
+    """How to read a sweep: the command line's options of the same names."""
 
-    def __init__(
-        self,
-        path: Path,
-        config: Path | None,
-        poses: Path | None = None,
-        lag_s: float | None = None,
-        spacing_mm: float | None = None,
-        probe: str | None = None,
-        until: str | None = None,
-    ) -> None:
+    config: Path | None = None
+    poses: Path | None = None
+    pose_options: PoseOptions = field(default_factory=PoseOptions)
+    spacing_mm: float | None = None
+    pixel_mm: float | None = None
+    probe: str | None = None
+    until: str | None = None
+
+
+class Source:
+    """config: the user's, completed by what the file says. model: the one that a recording was made with.
+
+    configured: whether the user or a recording gave one. Otherwise a server's own may serve.
+    """
+
+    def __init__(self, path: Path, reading: Reading | None = None) -> None:
+        reading = reading or Reading()
         recorded = path.suffix.lower() == ".mcap"
-        if not recorded and (probe or until):
+        if not recorded and (reading.probe or reading.until):
             raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
-        self.sweep = RecordedSweep(path, probe, until) if recorded else open_sweep(path)
-        self._poses = open_poses(poses) if poses else None
-        changes = {key: value for key, value in (("lag_s", lag_s), ("spacing_mm", spacing_mm)) if value is not None}
-        recording = self.sweep if isinstance(self.sweep, RecordedSweep) else None
-        given = read_config(config) if config else recording.config if recording else None
-        self.config = parse_config(msgspec.to_builtins(given or Config()) | changes) if given or changes else None
-        self.model = recording.model if recording else "default"
+        if reading.pose_options.lag_s and not (reading.poses or recorded):
+            raise SonostreamError("--lag applies to poses that were recorded apart from the images. Give --poses.")
+        self.sweep: Sweep = RecordedSweep(path, reading.probe, reading.until) if recorded else open_sweep(path)
+        self.model = self.sweep.model if isinstance(self.sweep, RecordedSweep) else "default"
+        changes = {
+            "lag_s": reading.pose_options.lag_s,
+            "spacing_mm": reading.spacing_mm,
+            "pixel_mm": reading.pixel_mm and (reading.pixel_mm,) * 2,
+        }
+        changes = {key: value for key, value in changes.items() if value is not None}
+        given = read_config(reading.config) if reading.config else Config()
+        stated = Config() if recorded and reading.config else self.sweep.config
+        self.config = parse_config(msgspec.to_builtins(stated) | msgspec.to_builtins(given) | changes)
+        self.configured = bool(reading.config or recorded or changes)
+        if self.sweep.images_per_frame > 1 and not given.clip_px:
+            raise SonostreamError(f"{path} shows several images side by side. Choose one with clip_px in a --config.")
+        if reading.poses:
+            self.sweep = with_poses(self.sweep, reading.poses, self.config, reading.pose_options)
 
     def events(self) -> Iterator[Event]:
-        config = self.config or Config()
-        if self._poses:
-            return interleaved(self.sweep, self._poses.poses(), config.lag_s)
         if isinstance(self.sweep, RecordedSweep):
-            return (Configure(config) if isinstance(event, Configure) else event for event in self.sweep.events())
+            return (Configure(self.config) if isinstance(event, Configure) else event for event in self.sweep.events())
         return iter(self.sweep)

@@ -5,6 +5,10 @@ class SonostreamError(Exception):
     """Bad input or a failed request. The message names the cause."""
 
 
+class OutputError(SonostreamError):
+    """A result could not be saved, through no fault of the input."""
+
+
 class UnusableFrameError(SonostreamError):
     """One frame cannot be compounded. `reason` is the key that it is counted under."""
 

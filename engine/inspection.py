@@ -20,7 +20,7 @@ class Inspection:
         self._config, self._locator = config, Locator(config)
         self._held: deque[Frame] = deque()
         self._tools: dict[str, Counter[str]] = {}
-        self._fates: Counter[str] = Counter()
+        self.fates: Counter[str] = Counter()
         self._problems: dict[str, str] = {}
         self._times_s: list[float] = []
         self._located: Located | None = None
@@ -40,8 +40,8 @@ class Inspection:
             self._judge(self._held.popleft())
 
     def report(self) -> dict[str, Any]:
-        count = self._fates.total() + len(self._held)
-        while self._held and not self._fates["usable"]:  # Otherwise their poses were only still on the way.
+        count = self.fates.total() + len(self._held)
+        while self._held and not self.fates["usable"]:  # Otherwise their poses were only still on the way.
             self._judge(self._held.popleft())
         chain = chains_from(self._config.image_frame, (*self._tools, *self._config.transforms)).get(
             self._config.reference_frame
@@ -50,9 +50,9 @@ class Inspection:
             float(np.median(np.diff(self._times_s))) if len(self._times_s) > 1 else 0,
             self._located and self._located.grid,
         )
-        usable = self._fates["usable"] >= _USABLE_SHARE * self._fates.total()
+        usable = self.fates["usable"] >= _USABLE_SHARE * self.fates.total()
         return {
-            "frames": dict(self._fates),
+            "frames": dict(self.fates),
             "rate_hz": round(1 / interval_s, 1) if interval_s > 0 else None,
             "image": grid
             and f"{grid.frame_shape[1]} x {grid.frame_shape[0]}, {'a fan' if grid.region.fan else 'linear'}",
@@ -71,6 +71,6 @@ class Inspection:
             self._note(self._located.pose if isinstance(self._located.pose, UnusableFrameError) else None)
 
     def _note(self, problem: UnusableFrameError | None) -> None:
-        self._fates[problem.reason if problem else "usable"] += 1
+        self.fates[problem.reason if problem else "usable"] += 1
         if problem:
             self._problems[problem.reason] = str(problem)

@@ -22,6 +22,12 @@ def check_layout(shape: tuple[int, ...], dtype: str) -> None:
     raise UnusableFrameError("malformed", problem)
 
 
+def darkest_channel(pixels: Array) -> Array:
+    """It keeps grey as it is and dims Doppler colour, which is no echo."""
+    colours = [pixels[..., channel] for channel in range(min(pixels.shape[2], 3))]
+    return np.minimum(np.minimum(colours[0], colours[-1]), colours[len(colours) // 2])
+
+
 class GreyScale:
     """Converts one feed's frames. 16-bit feeds rarely use every bit, so the depth is the most seen so far."""
 
@@ -31,9 +37,7 @@ class GreyScale:
     def __call__(self, pixels: Array) -> Array:
         check_layout(pixels.shape, pixels.dtype.name)
         if pixels.ndim == 3:
-            # The darkest channel keeps grey as it is and dims Doppler colour, which is no echo.
-            colours = [pixels[..., channel] for channel in range(min(pixels.shape[2], 3))]
-            pixels = np.minimum(np.minimum(colours[0], colours[-1]), colours[len(colours) // 2])
+            pixels = darkest_channel(pixels)
         if pixels.dtype != np.uint8:
             pixels = np.maximum(pixels, 0)
             bits = int(pixels.max()).bit_length()

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from sonostream.stream.formats.ct import read_ct as read_ct
     from sonostream.stream.formats.meshes import read_mesh as read_mesh
     from sonostream.stream.formats.meshes import write_mesh as write_mesh
+    from sonostream.stream.formats.poses.options import PoseOptions as PoseOptions
+    from sonostream.stream.formats.poses.posed_sweep import with_poses as with_poses
     from sonostream.stream.formats.scans import read_scan as read_scan
     from sonostream.stream.formats.sequence_writer import SequenceWriter as SequenceWriter
     from sonostream.stream.formats.sweeps import open_sweep as open_sweep
@@ -40,6 +42,7 @@ _HOMES = {
     "Frame": "engine.events",
     "Pipeline": "engine.pipeline",
     "Pose": "engine.events",
+    "PoseOptions": "stream.formats.poses.options",
     "Sender": "stream.sender",
     "SequenceWriter": "stream.formats.sequence_writer",
     "SonostreamError": "engine.errors",
@@ -56,6 +59,7 @@ _HOMES = {
     "read_volume": "stream.formats.volumes",
     "register": "engine.registration.register",
     "ridge_surface": "engine.volume.ridge",
+    "with_poses": "stream.formats.poses.posed_sweep",
     "write_mesh": "stream.formats.meshes",
     "write_transform": "stream.formats.transform_files",
     "write_volume": "stream.formats.volumes",

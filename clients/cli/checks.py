@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
-from sonostream.clients.cli.options import ConfigOption, ImageNameOption, JsonOption, LagOption
+from sonostream.clients.cli.groups import Poses, grouped, pose_options
+from sonostream.clients.cli.options import ConfigOption, ImageNameOption, JsonOption
 from sonostream.engine.errors import SonostreamError
 
 
+@grouped(poses=pose_options)
 def check(
     sweep: Annotated[
         Path | None, typer.Argument(metavar="[SWEEP]", help="A recording to check, in place of a scanner.")
@@ -20,12 +23,13 @@ def check(
     ] = "127.0.0.1:18944",
     config: ConfigOption = None,
     igtl_image: ImageNameOption = None,
-    lag: LagOption = None,
     seconds: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen.")] = 3.0,
     as_json: JsonOption = False,
+    *,
+    poses: Poses,
 ) -> None:
     """Listen to a scanner, and say what arrives and what is missing. It fails unless frames can be compounded."""
-    from sonostream.clients.sources import Source
+    from sonostream.clients.sources import Reading, Source
     from sonostream.engine.events import Drop, Frame, Pose
     from sonostream.engine.inspection import Inspection
     from sonostream.stream.connection import parse_address
@@ -33,8 +37,8 @@ def check(
     from sonostream.stream.igtl.source import DEFAULT_PORT, listen_to
     from sonostream.stream.igtl.translator import Translator
 
-    source = Source(sweep, config) if sweep else None
-    settings = (source and source.config) or options.load_config(config, lag_s=lag)
+    source = Source(sweep, Reading(config, *poses)) if sweep else None
+    settings = source.config if source else options.load_config(config, poses.options.lag_s)
     inspection, translator, unpacker = Inspection(settings), Translator(settings, igtl_image), Unpacker()
     deadline = time.monotonic() + seconds
     for event in source.events() if source else listen_to(parse_address(igtl, DEFAULT_PORT), translator, unpacker):
@@ -53,29 +57,33 @@ def check(
     else:
         for name, value in report.items():
             if value and name not in ("ready", "problems"):
-                shown = terminal.describe_fields(value) if isinstance(value, dict) else value
+                shown = descriptions.fields(value) if isinstance(value, dict) else value
                 print(f"{name:9} {shown}")
         print("NOT READY" if missing else "Ready.")
     if missing:
         raise SonostreamError("\n".join(missing))
 
 
+@grouped(poses=pose_options)
 def calibrate_lag(
     video: Annotated[Path, typer.Argument(help="Images of a water tank's floor, while the probe moves up and down.")],
     tracker: Annotated[Path | None, typer.Argument(help="The poses, if they are in another file.")] = None,
-    poses: Annotated[Path | None, typer.Option(hidden=True)] = None,
     tool: Annotated[
         str | None,
         typer.Option(metavar="TRANSFORM", help="The probe's pose. By default, the first that starts with ProbeTo."),
     ] = None,
     as_json: JsonOption = False,
+    *,
+    poses: Poses,
 ) -> None:
     """Measure how late the images are, against the poses."""
     from sonostream.engine.geometry.lag import floor_row, measure_lag
     from sonostream.engine.pixels import GreyScale
-    from sonostream.stream.formats.sweeps import open_poses, open_sweep
+    from sonostream.stream.formats.poses.posed_sweep import with_poses
+    from sonostream.stream.formats.sweeps import open_sweep
 
-    frames, to_grey, track = open_sweep(video), GreyScale(), list(open_poses(tracker or poses or video).poses())
+    frames = with_poses(open_sweep(video), tracker or poses.path or video, options=poses.options)
+    to_grey, track = GreyScale(), list(frames.poses())
     names = list(dict.fromkeys(name for pose in track for name in pose.transforms))
     name = tool or next((name for name in names if name.startswith("ProbeTo")), "")
     if name not in names:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import terminal
 from sonostream.engine.errors import SonostreamError
 
@@ -21,6 +22,7 @@ def demo(
     frames: Annotated[int, typer.Option(min=10, max=100_000, help="The sweep's length.")] = 240,
 ) -> None:
     """A tour: a simulated sweep grows and registers to its CT, then a fetal head is measured."""
+    from sonostream.clients.jobs.sweeps import warm_model
     from sonostream.clients.monitor import launch
     from sonostream.stream.server.settings import Settings
     from sonostream.stream.server.sockets import Server
@@ -29,7 +31,7 @@ def demo(
     if not headless and (problem := launch.display_problem()):
         terminal.note(f"Running without a window. {problem}")
         headless = True
-    model, cancel = terminal.warm_model("default"), threading.Event()
+    model, cancel = warm_model("default", terminal.progress_bar), threading.Event()
     with Server(0) as server, ThreadPoolExecutor(2) as threads:
         threads.submit(server.run, model, Settings())
         try:
@@ -97,8 +99,8 @@ def _tour(address: str, frames: int, speed: float | None, out: Path, cancel: thr
             scenery.points_mm, scenery.spacing_mm, camera, (960, 720), scenery.ct_mm, scenery.residuals_mm
         )
         Image.fromarray(picture).save(out / "volume.png")
-        print(terminal.describe_fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
-        print(terminal.describe_registration(live.result) if live.result else live.problem)
+        print(descriptions.fates(sender.fates.pop("compounded", 0), sender.fates, sender.problems))
+        print(descriptions.registration(live.result) if live.result else live.problem)
         if speed is None:
             sender.send(typical)  # Back over the bone, so that the monitor has a current frame.
             sender.flush()

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.batches import Batch
+from sonostream.clients.cli.groups import grouped
 from sonostream.clients.cli.options import JsonOption, KeyOption, ServerOption, VoxelOption
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
-    from sonostream.engine.fetal.findings import Detection
+    from sonostream.clients.batch.places import Place
 
 FetalModelOption = Annotated[Path | None, typer.Option("--model", help="A model made by `train fetal`.")]
 DataOption = Annotated[
@@ -18,11 +21,12 @@ DataOption = Annotated[
 ]
 
 
+@grouped(batch=Batch)
 def detect(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[VOLUME] [KEYWORD]...",
+            metavar="[VOLUME]... [KEYWORD]...",
             help="A volume, or a picture of the head's plane; leave it out for the server's latest volume. "
             "Keywords such as cerebellum, TCD, cisterna magna, LV or head; none means all.",
         ),
@@ -40,64 +44,46 @@ def detect(
         int | None, typer.Option(metavar="N", min=1, help="An earlier volume on the server, by its number in `status`.")
     ] = None,
     as_json: JsonOption = False,
+    *,
+    batch: Batch,
 ) -> None:
     """Find and measure fetal brain anatomy."""
-    from sonostream.clients.fetal_report import describe, write_report
-    from sonostream.engine.fetal.anatomy import ANATOMIES, keys_for
-    from sonostream.stream.formats import pictures
+    from sonostream.clients.jobs.detect import Detect, reported
+    from sonostream.engine.fetal.anatomy import keys_for
 
-    words = arguments or []
-    is_path = bool(words) and (Path(words[0]).suffix or len(Path(words[0]).parts) > 1 or _is_input(words[0]))
-    path, words = (Path(words[0]), words[1:]) if is_path else (None, words)
-    keys = keys_for(words)
-    if path and path.suffix.lower() in pictures.SUFFIXES:
-        from sonostream.engine.fetal.detect import measure_head
+    words, voxel_size = arguments or [], options.voxel_size(voxel_mm)
+    paths = [Path(word) for word in words if _is_input(word)]
+    keywords = [word for word in words if not _is_input(word)]
+    keys = keys_for(keywords)
+    if paths and not server:
 
-        if pixel_mm is None or (words and keys != ["head"]):
-            raise SonostreamError("On a picture only the head can be measured, and that needs --pixel-mm.")
-        detection, name = measure_head(pictures.read_picture(path), pixel_mm, weeks), path.name
-    elif path and not server:
-        detection, name = _here(path, keys, weeks, voxel_mm, model), path.name
-    elif model:
-        raise SonostreamError("A server uses its own model. Choose it with `serve --fetal-model`.")
-    else:
-        from sonostream.stream.control import Control
+        def job(place: "Place") -> Detect:
+            folder = place.output(out, "") if place.in_batch else out
+            return Detect(place.input, tuple(keywords), weeks, voxel_size, pixel_mm, place.given(model), folder)
 
-        with Control(server) as control:
-            if path:
-                from sonostream.stream.formats.scans import read_scan
-
-                volume = control.send_volume(read_scan(path, options.voxel_size(voxel_mm)))
-            number, detection = control.detect(keys, weeks, volume)
-        name = path.name if path else f"volume {number}"
-    if out:
-        write_report(out, name, detection)
-    if as_json:
-        terminal.print_json(detection.result)
+        batch.run(paths, out, job, as_json, writes_folder=True)
         return
-    for anatomy, finding in detection.result.findings.items():
-        print(f"{ANATOMIES[anatomy].title}: {describe(finding)}")
-    print(detection.result.note + (f"\nSaved the report in {out}" if out else ""))
+    if model:
+        raise SonostreamError("A server uses its own model. Choose it with `serve --fetal-model`.")
+    if len(paths) > 1 or batch.asked:
+        raise SonostreamError("A batch runs on files, without --server.")
+    from sonostream.stream.control import Control
+
+    with Control(server) as control:
+        for path in paths:
+            from sonostream.stream.formats.scans import read_scan
+
+            volume = control.send_volume(read_scan(path, voxel_size))
+        number, detection = control.detect(keys, weeks, volume)
+    terminal.show(reported(detection, paths[0].name if paths else f"volume {number}", out), as_json)
 
 
 def _is_input(word: str) -> bool:
     """A folder that happens to be named like a keyword, such as an earlier --out, is not a volume."""
     from sonostream.engine.fetal.anatomy import key_for
 
-    return Path(word).exists() and not key_for(word)
-
-
-def _here(path: Path, keys: list[str], weeks: float | None, voxel_mm: str | None, model: Path | None) -> "Detection":
-    from sonostream.stream.formats.scans import read_scan
-
-    scan = read_scan(path, options.voxel_size(voxel_mm))
-    with terminal.progress_bar("Detecting", 1) as advance:
-        from sonostream.engine.fetal.detect import detect as run
-        from sonostream.engine.fetal.model import load_fetal_model
-
-        detection = run(scan, keys, weeks, load_fetal_model(model))
-        advance()
-    return detection
+    path = Path(word)
+    return not key_for(word) and bool(path.suffix or len(path.parts) > 1 or word.startswith("@") or path.exists())
 
 
 def train(
@@ -188,6 +174,6 @@ def evaluate(
         return
     print(f"On the volumes in {data}" if data else f"On {count} simulated heads")
     for key, fields in score.summary().items():
-        print(f"{key}: {terminal.describe_fields({k: v for k, v in fields.items() if not isinstance(v, dict)})}")
+        print(f"{key}: {descriptions.fields({k: v for k, v in fields.items() if not isinstance(v, dict)})}")
         for name, errors in fields.items():
-            print(f"  {name:17} {terminal.describe_fields(errors)}\n" if isinstance(errors, dict) else "", end="")
+            print(f"  {name:17} {descriptions.fields(errors)}\n" if isinstance(errors, dict) else "", end="")

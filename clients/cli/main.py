@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import checks, demo, fetal, files, live, register, replay, serve, simulate, train
+from sonostream.clients.cli import bone_models, checks, demo, fetal, files, live, register, replay, serve, simulate
+from sonostream.clients.descriptions import error_text
 from sonostream.engine.errors import SonostreamError
 
 app = typer.Typer(
@@ -33,16 +34,18 @@ for command in (
     files.bone,
     files.reconstruct,
     files.convert,
+    files.info,
     register.register,
     fetal.detect,
     simulate.simulate,
 ):
     app.command()(command)
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
-training.command("bone")(train.bone)
+training.command("bone")(bone_models.train)
 training.command("fetal")(fetal.train)
 app.add_typer(training, name="train")
 evaluation = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
+evaluation.command("bone")(bone_models.evaluate)
 evaluation.command("fetal")(fetal.evaluate)
 app.add_typer(evaluation, name="evaluate")
 
@@ -52,9 +55,5 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="sonostream")
-    except SonostreamError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}")
-    except MemoryError:
-        sys.exit("Error: There is not enough memory for this job.")
+    except (SonostreamError, OSError, MemoryError) as error:
+        sys.exit(f"Error: {error_text(error)}")

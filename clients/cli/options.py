@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -21,7 +21,6 @@ def _use_key(path: Path | None) -> None:
 KeyOption = Annotated[
     Path | None, typer.Option("--key", callback=_use_key, help="This client's key, for a server that has --keys.")
 ]
-PosesOption = Annotated[Path | None, typer.Option("--poses", help="A PLUS sequence of poses that were recorded apart.")]
 LagOption = Annotated[
     float | None,
     typer.Option("--lag", metavar="SECONDS", help="How late the images are, against poses that come apart."),
@@ -35,9 +34,8 @@ ImageNameOption = Annotated[
 FaultsOption = Annotated[
     str, typer.Option("--faults", help="Inject all, or some of: dropouts,hidden,jumps,lag,jitter,bursts,corrupt.")
 ]
-SweepArgument = Annotated[
-    Path, typer.Argument(metavar="SWEEP", help="A PLUS sequence, or the server's .mcap recording.")
-]
+SWEEP_HELP = "A PLUS sequence, a folder of pictures, a DICOM cine, a video, or the server's .mcap recording."
+SweepArgument = Annotated[Path, typer.Argument(metavar="SWEEP", help=SWEEP_HELP)]
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML configuration or a PLUS device-set XML.")]
 ServerOption = Annotated[str | None, typer.Option("--server", metavar="HOST:PORT", help="By default, this machine's.")]
 ProbeOption = Annotated[str | None, typer.Option("--probe", help="The probe's name, where there are several.")]
@@ -59,19 +57,18 @@ VoxelOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
-def load_config(path: Path | None, pixel_mm: float | None = None, **overrides: Any) -> "Config":
-    """The file's configuration, or the default one, with each override that is not None."""
+def load_config(path: Path | None, lag_s: float | None) -> "Config":
+    """The file's configuration, or the default one."""
     import msgspec
 
     from sonostream.engine.config import Config, parse_config
     from sonostream.stream.formats.config_file import read_config
 
     fields = msgspec.to_builtins(read_config(path) if path else Config())
-    overrides["pixel_mm"] = None if pixel_mm is None else (pixel_mm, pixel_mm)
-    return parse_config(fields | {key: value for key, value in overrides.items() if value is not None})
+    return parse_config(fields if lag_s is None else fields | {"lag_s": lag_s})
 
 
-def voxel_size(text: str | None) -> list[float] | None:
+def voxel_size(text: str | None) -> tuple[float, ...] | None:
     if text is None:
         return None
     try:
@@ -80,7 +77,7 @@ def voxel_size(text: str | None) -> list[float] | None:
         sizes = []
     if len(sizes) not in (1, 3) or not all(0 < size < 100 for size in sizes):
         raise SonostreamError(f"--voxel-mm is {text}; give one size such as 0.5, or three such as 0.5,0.4,0.8.")
-    return sizes
+    return tuple(sizes)
 
 
 def require_training_packages() -> None:

@@ -7,28 +7,32 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonostream.clients.cli import terminal
+from sonostream.clients.cli.batches import Batch
+from sonostream.clients.cli.groups import grouped
 from sonostream.clients.cli.options import JsonOption, KeyOption, ProbeOption, ServerOption
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.outputs import keep_inputs
 
 if TYPE_CHECKING:
+    from sonostream.clients.batch.places import Place
     from sonostream.engine.registration.result import Registration
     from sonostream.stream.control import Control
 
 _LIVE_PATIENCE_S = 120.0
 
 
+@grouped(batch=Batch)
 def register(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="[SCAN] CT",
+            metavar="[SCAN]... CT",
             help="SCAN: a bone volume, mesh or PLY point cloud; leave it out for the server's live volume. "
             "CT: a mesh, a label map, or a CT as NIfTI, NRRD, MHA or a DICOM folder.",
         ),
     ],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save the transform for 3D Slicer: .tfm or .h5.")
+        Path | None,
+        typer.Option("--output", "-o", help="Save the transform for 3D Slicer: .tfm or .h5. In a batch, a folder."),
     ] = None,
     label: Annotated[list[int] | None, typer.Option(help="Use this label of a label map. Repeat it for more.")] = None,
     region: Annotated[
@@ -45,45 +49,37 @@ def register(
     key: KeyOption = None,
     probe: ProbeOption = None,
     as_json: JsonOption = False,
+    *,
+    batch: Batch,
 ) -> None:
     """Find where a CT lies in the reference frame, and say whether to trust it."""
-    import numpy as np
+    from sonostream.clients.jobs.register import CtChoice, Register, check_transform_output, saved
 
-    from sonostream.stream.control import Control
-    from sonostream.stream.formats import ct, transform_files
-    from sonostream.stream.formats.outputs import check_output
-
-    if len(files) > 2 or (len(files) == 2 and (server or probe)):
+    *scans, ct = files
+    labels = tuple(label) if label else None
+    if scans and (server or probe):
         raise SonostreamError("Give SCAN and CT, or only CT to register a server's live volume.")
-    if output:
-        keep_inputs(output, *files)
-        check_output(output, transform_files.SUFFIXES)
-    near = transform_files.read_transform(start) if start else None
-    result: Registration | None
-    if len(files) == 2:
-        from sonostream.engine.registration.register import register as run
-        from sonostream.engine.registration.target import Target
+    if scans:
 
-        with terminal.progress_bar("Registering", 3) as advance:
-            scan = ct.read_shape(files[0])
-            advance()
-            target = Target(ct.read_ct(files[1], label, region, threshold))
-            advance()
-            result = run(scan, target, near)
-            advance()
-    else:
-        with Control(server) as control:
-            control.status()
-            control.load_ct(ct.read_ct(files[0], label, region, threshold), near, probe)
-            result = _first_live_result(control, needed=as_json or output is not None)
-    if result is None:
+        def job(place: "Place") -> Register:
+            choice = CtChoice(place.given(ct), labels, region, threshold)
+            return Register(place.input, choice, place.given(start), place.output(output, ".tfm"))
+
+        batch.run(scans, output, job, as_json)
         return
-    if output:
-        transform_files.write_transform(output, np.array(result.ct_to_reference))
-    if as_json:
-        terminal.print_json(result)
-    else:
-        print(terminal.describe_registration(result) + (f"\nSaved {output}" if output else ""))
+    if batch.asked:
+        raise SonostreamError("A batch needs its scans, then the CT.")
+    from sonostream.stream.control import Control
+    from sonostream.stream.formats.transform_files import read_transform
+
+    check_transform_output(output, ct)
+    near = read_transform(start) if start else None
+    with Control(server) as control:
+        control.status()
+        control.load_ct(CtChoice(ct, labels, region, threshold).surface(), near, probe)
+        result = _first_live_result(control, needed=as_json or output is not None)
+    if result:
+        terminal.show(saved(result, output), as_json)
 
 
 def _first_live_result(control: "Control", needed: bool) -> "Registration | None":

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import (
     ConfigOption,
     FaultsOption,
     KeyOption,
-    LagOption,
-    PosesOption,
     ServerOption,
     UntilOption,
     VoxelOption,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sonostream.engine.config import Config
 
 
+@grouped(poses=pose_options)
 def replay(
     sweep: Annotated[
         Path,
@@ -45,34 +46,34 @@ def replay(
     recorded_probe: Annotated[
         str | None, typer.Option(help="The probe to play, of a recording that has several.")
     ] = None,
-    poses: PosesOption = None,
-    lag: LagOption = None,
     until: UntilOption = None,
     faults: FaultsOption = "",
     voxel_mm: VoxelOption = None,
     key: KeyOption = None,
+    *,
+    poses: Poses,
 ) -> None:
     """Play a recording to the server, as a scanner would."""
-    from sonostream.clients.sources import Source
+    from sonostream.clients.sources import Reading, Source
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps import holds_volumes
 
     multiple, chosen = _parse_speed(speed), parse_faults(faults)
-    if holds_volumes(sweep):
+    if not poses.path and (voxel_mm or holds_volumes(sweep)):
         if igtl:
             raise SonostreamError("--igtl plays sweeps, not volumes.")
         _replay_volumes(sweep, server, multiple, loop, options.voxel_size(voxel_mm))
         return
-    source = Source(sweep, config, poses, lag, None, recorded_probe, until)
+    source = Source(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
     passes = (
         with_faults(paced(source.events(), multiple), chosen, n) for n in (itertools.count() if loop else range(1))
     )
     total = None if loop else len(source.sweep)
     if igtl:
-        _as_plus_server(passes, igtl, source.config, total)
+        _as_plus_server(passes, igtl, source.config if source.configured else None, total)
     else:
-        to_server(passes, source.config, server, probe, total)
+        to_server(passes, source.config if source.configured else None, server, probe, total)
     terminal.note(source.sweep.warning)
 
 
@@ -104,8 +105,8 @@ def to_server(
                             advance()
                 sender.flush()
                 skipped = {fate: count for fate, count in sender.fates.items() if fate != "compounded"}
-                terminal.require_frames(sender.fates["compounded"], skipped, sender.problems)
-    print(terminal.describe_fates(sender.fates["compounded"], skipped, sender.problems))
+                descriptions.require_frames(sender.fates["compounded"], skipped, sender.problems)
+    print(descriptions.fates(sender.fates["compounded"], skipped, sender.problems))
 
 
 def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Config | None", total: int | None) -> None:
@@ -126,7 +127,7 @@ def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Conf
 
 
 def _replay_volumes(
-    path: Path, server: str | None, speed: float | None, loop: bool, voxel_mm: list[float] | None
+    path: Path, server: str | None, speed: float | None, loop: bool, voxel_mm: tuple[float, ...] | None
 ) -> None:
     """One a second, at normal speed."""
     from sonostream.stream.control import Control

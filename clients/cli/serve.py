@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
 from sonostream.clients.cli.options import ImageNameOption, LagOption, ModelOption
 from sonostream.engine.errors import SonostreamError
@@ -52,6 +53,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server until Ctrl-C."""
+    from sonostream.clients.jobs.sweeps import warm_model
     from sonostream.stream.connection import parse_address
     from sonostream.stream.igtl.bridge import Bridge
     from sonostream.stream.igtl.source import DEFAULT_PORT as IGTL_PORT
@@ -93,13 +95,13 @@ def serve(
             from sonostream.stream.server.metrics import serve_metrics
 
             serve_metrics(parse_address(metrics, 9464), lambda: server.status)
-        bone_model = terminal.warm_model(model, cancelled=lambda: server.stopping)
+        bone_model = warm_model(model, terminal.progress_bar, cancelled=lambda: server.stopping)
         if not server.stopping:
             server.run(bone_model, settings, on_ready=lambda: print(f"Ready at {server.address}", flush=True))
     if final := server.status:
         for name, counts in final.probes.items():
             terminal.note(
-                f"{name}: {terminal.describe_fates(counts.compounded, counts.skipped, final.details[name].problems)}"
+                f"{name}: {descriptions.fates(counts.compounded, counts.skipped, final.details[name].problems)}"
             )
     terminal.note("Stopped.")
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import terminal
 from sonostream.clients.cli.options import FaultsOption, KeyOption, ServerOption
 
@@ -66,4 +67,4 @@ def _fetal(output: Path | None, server: str | None, seed: int, weeks: float | No
         with Control(server) as control:
             print(f"Sent volume {control.send_volume(scan.volume)}")
     sizes = {key: f"{boxes[0].size:.1f} mm" for key, boxes in scan.annotation.items() if boxes}
-    print(f"{scan.weeks:.1f} weeks: {terminal.describe_fields(sizes | {'head': f'{scan.circumference_mm:.1f} mm'})}")
+    print(f"{scan.weeks:.1f} weeks: {descriptions.fields(sizes | {'head': f'{scan.circumference_mm:.1f} mm'})}")

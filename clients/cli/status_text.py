@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from sonostream.clients.cli import terminal
+from sonostream.clients import descriptions
 from sonostream.stream.connection import NoServerError
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import Status
@@ -22,15 +22,13 @@ def describe(state: Status) -> str:
             f"{name} ({details.source}{', PAUSED' * details.paused}, {flow}): "
             f"{counts.received} received, {counts.waiting} waiting"
         )
-        lines.append(f"  {terminal.describe_fates(counts.compounded, counts.skipped, details.problems)}")
-        lines += [f"  {terminal.describe_fields(details.tools)}"] * bool(details.tools)
+        lines.append(f"  {descriptions.fates(counts.compounded, counts.skipped, details.problems)}")
+        lines += [f"  {descriptions.fields(details.tools)}"] * bool(details.tools)
         lines += [f"  WARNING: {details.warning}"] * bool(details.warning)
     lines += ["No probe has connected."] * (not state.probes)
     lines += [f"Volumes held: {', '.join(str(volume.number) for volume in state.volumes)}"] * bool(state.volumes)
     if live := state.registration:
-        lines.append(
-            terminal.describe_registration(live.result) if live.result else f"Not registered yet. {live.problem}"
-        )
+        lines.append(descriptions.registration(live.result) if live.result else f"Not registered yet. {live.problem}")
     lines += [f"{state.rejected_messages} malformed messages were rejected."] * bool(state.rejected_messages)
     return "\n".join(lines)
 

@@ -5,7 +5,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sonostream.clients.sources import Source
+from sonostream.clients.sources import Reading, Source
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.control import Control
@@ -17,8 +17,9 @@ PROBE = "player"
 class Player:
     """position: the frames sent. Going back empties the volume and sends again, so it always shows just those."""
 
-    def __init__(self, path: Path, config: Path | None, server: str | None) -> None:
-        self._source, self._server = Source(path, config), server
+    def __init__(self, path: Path, config: Path | None, server: str | None, poses: Path | None = None) -> None:
+        self._source, self._server = Source(path, Reading(config, poses)), server
+        self._config = self._source.config if self._source.configured else None
         self.name, self.length = path.name, len(self._source.sweep)
         self.position, self.playing, self.speed, self.problem = 0, True, 1.0, ""
         self._target: int | None = None
@@ -52,7 +53,7 @@ class Player:
                 while not self._stop.is_set():
                     with suppress(SonostreamError):  # The probe is not there the first time.
                         control.reset(PROBE, save=False)
-                    with closing(Sender(self._source.config, self._server, PROBE, "replay")) as sender:
+                    with closing(Sender(self._config, self._server, PROBE, "replay")) as sender:
                         self._play(sender)
                         sender.flush()
         except (SonostreamError, OSError) as error:

@@ -11,6 +11,8 @@ from sonostream.clients.monitor.jobs import Jobs
 from sonostream.clients.monitor.player import PROBE, Player
 from sonostream.clients.monitor.state import State
 from sonostream.stream.control import Control
+from sonostream.stream.formats import pictures, sweeps
+from sonostream.stream.formats.picture_folder import picture_names
 
 _ANY_PROBE = "Any probe"
 
@@ -124,23 +126,24 @@ class Toolbar(QToolBar):
             self._jobs.start("Reading the CT", load)
 
     def _open(self) -> None:
-        name = QFileDialog.getOpenFileName(
-            self, "Open a recording", "", "Recordings (*.mcap *.mha *.mhd *.nrrd *.nhdr)"
-        )[0]
-        if not name:
+        def chosen(title: str, near: Path, kinds: str) -> Path | None:
+            name = QFileDialog.getOpenFileName(self, title, str(near), kinds)[0]
+            return Path(name) if name else None
+
+        kinds = f"Recordings ({' '.join(f'*{suffix}' for suffix in sweeps.SUFFIXES)});;All files (*)"
+        if not (path := chosen("Open a recording, or any picture of a folder", Path(), kinds)):
             return
-        ask = "Its configuration; cancel if the frames carry their own calibration"
-        config = (
-            ""
-            if name.lower().endswith(".mcap")
-            else QFileDialog.getOpenFileName(self, ask, str(Path(name).parent), "Configurations (*.toml *.xml)")[0]
-        )
+        suffix, config, poses = path.suffix.lower(), None, None
+        if suffix != ".mcap":
+            title = "Its configuration; cancel if the frames carry their own calibration"
+            config = chosen(title, path.parent, "Configurations (*.toml *.xml)")
+        if suffix not in (".mcap", *sweeps.SEQUENCES):
+            poses = chosen("Its poses", path.parent, "Tables (*.csv *.tsv *.txt)")
+        sweep = path.parent if suffix in pictures.SUFFIXES and len(picture_names(path.parent)) > 1 else path
 
         def play(player: Player) -> None:
             self._use_player(player)
             self._feed.probe = PROBE
 
         self._use_player(None)
-        self._jobs.start(
-            "Opening", lambda _: Player(Path(name), Path(config) if config else None, self._feed.server), play
-        )
+        self._jobs.start("Opening", lambda _: Player(sweep, config, self._feed.server, poses), play)

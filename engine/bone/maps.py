@@ -27,6 +27,10 @@ class BoneMap:
         """The probability on the frame's own (rows, columns)."""
         return self.grid.on_pixels(self.probability)
 
+    def as_picture(self, cells: Array) -> Array:
+        """Any of its probabilities on the frame's pixels, as uint8."""
+        return as_bytes(self.grid.on_pixels(cells))
+
     def surface_px(self) -> Array:
         """(n, 2) pixel x and y of the best point on each scan line where bone is likelier than not."""
         lines = np.flatnonzero(self.probability.max(axis=0) > 0.5)

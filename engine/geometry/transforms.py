@@ -112,7 +112,12 @@ class TransformGraph:
     def _missing_link(self, names: tuple[str, ...]) -> str:
         image, reference = self._config.image_frame, self._config.reference_frame
         near, far = list(chains_from(image, names)), list(chains_from(reference, names))
-        if len(near) == 1:
+        if not any(not is_calibration(name, self._config) for name in names):
+            advice = "The frames carry no poses: give a table of them (--poses)"
+            advice += (
+                "." if len(near) > 1 else f", and a configuration with the calibration, {image}ToProbe (--config)."
+            )
+        elif len(near) == 1:
             advice = f"The calibration, {image}To{'Probe' if 'Probe' in far or len(far) == 1 else far[-1]}, "
             advice += "is missing: give a configuration that holds it (--config)."
         else:

@@ -13,6 +13,7 @@ from sonostream.engine.volume.dense import Volume
 BONE_HU = 200.0
 MAX_POINTS = 600_000
 _SPACING_MM = 0.9
+_TOO_THIN = "The CT's bone is too thin to have a surface."
 _FINEST_VOXEL_MM = 0.8
 
 
@@ -49,16 +50,20 @@ def from_mesh(mesh: Mesh) -> Surface:
     return surface.where(one_per_cell(surface.points, spacing_mm)[:MAX_POINTS])
 
 
-def from_volume(volume: Volume, labels: list[int] | None = None, threshold_hu: float | None = None) -> Surface:
+def is_label_map(volume: Volume) -> bool:
     """A label map is told from a CT by its few, whole, non-negative values."""
+    values = np.unique(volume.voxels[::2, ::2, ::2])
+    few = len(values) <= 2 or (len(values) <= 200 and values[-1] <= 255 and (values % 1 == 0).all())
+    return bool(few and values[0] >= 0)
+
+
+def from_volume(volume: Volume, labels: list[int] | None = None, threshold_hu: float | None = None) -> Surface:
     if labels:
         if missing := [label for label in labels if not (volume.voxels == label).any()]:
             present = ", ".join(f"{value:g}" for value in np.unique(volume.voxels)[1:40])
             raise SonostreamError(f"The CT has no label {missing[0]}. It holds {present}.")
         return _from_mask(volume, np.isin(volume.voxels, labels))
-    values = np.unique(volume.voxels[::2, ::2, ::2])
-    few = len(values) <= 2 or (len(values) <= 200 and values[-1] <= 255 and (values % 1 == 0).all())
-    if threshold_hu is None and few and values[0] >= 0:
+    if threshold_hu is None and is_label_map(volume):
         return _from_mask(volume, volume.voxels > 0)
     return _from_hounsfield(volume, BONE_HU if threshold_hu is None else threshold_hu)
 
@@ -77,18 +82,30 @@ def _coarsened(volume: Volume, voxels: Array) -> Volume:
 def _level_surface(volume: Volume, level: float) -> Surface:
     """Without the caps where the volume's own edge cuts a bone."""
     if not volume.voxels.max() > level:
-        raise SonostreamError("The CT's bone is too thin to have a surface.")
+        raise SonostreamError(_TOO_THIN)
     surface = from_mesh(Mesh.from_level(volume.voxels, level, volume.voxel_to_reference))
     indices = (surface.points - volume.voxel_to_reference[:3, 3]) @ np.linalg.inv(volume.voxel_to_reference[:3, :3]).T
     return surface.where(((indices > 0) & (indices < np.array(volume.voxels.shape[::-1]) - 1)).all(axis=1))
 
 
+def mask_mesh(volume: Volume, mask: Array) -> Mesh:
+    smooth = _smoothed(volume, mask)
+    return Mesh.from_level(smooth.voxels, 0.5, smooth.voxel_to_reference)
+
+
 def _from_mask(volume: Volume, mask: Array) -> Surface:
+    return _level_surface(_smoothed(volume, mask), 0.5)
+
+
+def _smoothed(volume: Volume, mask: Array) -> Volume:
     if not mask.any():
         raise SonostreamError("The label map is empty.")
     cropped = Volume(mask, volume.voxel_to_reference).around(mask, 8.0)
     coarse = _coarsened(cropped, cropped.voxels)
-    return _level_surface(Volume(ndimage.gaussian_filter(coarse.voxels, 0.7), coarse.voxel_to_reference), 0.5)
+    smooth = ndimage.gaussian_filter(coarse.voxels, 0.7)
+    if not smooth.max() > 0.5:
+        raise SonostreamError(_TOO_THIN)
+    return Volume(smooth, coarse.voxel_to_reference)
 
 
 def _from_hounsfield(volume: Volume, threshold_hu: float) -> Surface:

@@ -10,24 +10,19 @@ from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats import plus_xml
 from sonostream.stream.formats.outputs import check_output, replacing
+from sonostream.stream.formats.text import read_text
 
+SUFFIXES = (".toml", ".xml")
 MAX_BYTES = 4 << 20
 
 
 def read_config(path: str | Path) -> Config:
     path = Path(path)
     try:
-        if path.suffix.lower() not in (".toml", ".xml"):
+        if path.suffix.lower() not in SUFFIXES:
             raise SonostreamError("The name must end in .toml or .xml.")
-        if path.stat().st_size > MAX_BYTES:
-            raise SonostreamError(f"It is over {MAX_BYTES >> 20} MiB.")
-        if not path.stat().st_size:
-            raise SonostreamError("It is empty.")
-        if path.suffix.lower() == ".xml":
-            return parse_config(plus_xml.config_fields(path.read_bytes()))
-        return parse_config(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise SonostreamError(f"Cannot read the configuration {path}. Save it as UTF-8.") from error
+        text = read_text(path, MAX_BYTES)
+        return parse_config(plus_xml.config_fields(text) if path.suffix.lower() == ".xml" else tomllib.loads(text))
     except (SonostreamError, OSError, tomllib.TOMLDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise SonostreamError(f"Cannot read the configuration {path}. {cause}") from error

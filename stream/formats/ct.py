@@ -7,7 +7,7 @@ import numpy as np
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
-from sonostream.engine.registration.surfaces import Surface, from_mesh, from_volume
+from sonostream.engine.registration.surfaces import Surface, from_mesh, from_volume, is_label_map, mask_mesh
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats import meshes
 from sonostream.stream.formats.volumes import read_volume
@@ -15,6 +15,16 @@ from sonostream.stream.formats.volumes import read_volume
 
 def read_shape(path: str | Path) -> Mesh | Volume:
     return meshes.read_mesh(path) if Path(path).suffix.lower() in meshes.SUFFIXES else read_volume(path)
+
+
+def read_bone_mesh(path: str | Path) -> Mesh:
+    """A mesh, or the surface of a label map."""
+    shape = read_shape(path)
+    if isinstance(shape, Volume) and is_label_map(shape):
+        return mask_mesh(shape, shape.voxels > 0)
+    if isinstance(shape, Volume) or not len(shape.faces):
+        raise SonostreamError(f"{path} is neither a mesh with faces nor a label map. Segment the bone first.")
+    return shape
 
 
 def read_ct(

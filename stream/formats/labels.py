@@ -15,12 +15,7 @@ from sonostream.stream.formats.sweeps import open_sweep
 def read_labels(path: Path, frames: int) -> Iterator[Outline]:
     """One outline for each of the sweep's frames."""
     if path.suffix.lower() == ".npz":
-        try:
-            with np.load(path) as archive:
-                rows = np.atleast_2d(archive["row"]).astype(float)
-                facing = np.isfinite(rows) & (archive["facing"].astype(bool) if "facing" in archive else True)
-        except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise SonostreamError(f"{path} must hold `row`, and may hold `facing`, as (frames, columns).") from error
+        rows, facing = read_rows(path)
         count, outlines = len(rows), (Outline.from_rows(row, faces) for row, faces in zip(rows, facing, strict=True))
     else:
         masks = open_sweep(path)
@@ -28,6 +23,15 @@ def read_labels(path: Path, frames: int) -> Iterator[Outline]:
     if count != frames:
         raise SonostreamError(f"{path} labels {count} frames, but the sweep has {frames}.")
     return outlines
+
+
+def read_rows(path: Path) -> tuple[Array, Array]:
+    try:
+        with np.load(path) as archive:
+            rows = np.atleast_2d(archive["row"]).astype(float)
+            return rows, np.isfinite(rows) & (archive["facing"].astype(bool) if "facing" in archive else True)
+    except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise SonostreamError(f"{path} must hold `row`, and may hold `facing`, as (frames, columns).") from error
 
 
 def _from_mask(pixels: Array) -> Outline:

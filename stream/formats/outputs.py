@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sonostream.engine.errors import SonostreamError
+from sonostream.engine.errors import OutputError, SonostreamError
 
 
 def check_output(path: Path, suffixes: Sequence[str]) -> str:
@@ -15,10 +15,10 @@ def check_output(path: Path, suffixes: Sequence[str]) -> str:
     if suffix is None:
         raise SonostreamError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
     if path.is_dir():
-        raise SonostreamError(f"Cannot write {path}: it is a folder.")
+        raise OutputError(f"Cannot write {path}: it is a folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
-        raise SonostreamError(f"Cannot write {path}: the folder is read-only.")
+        raise OutputError(f"Cannot write {path}: the folder is read-only.")
     return suffix
 
 

@@ -10,7 +10,7 @@ from sonostream.engine.errors import SonostreamError
 _MEAN_DISTANCE_IN_SIGMAS = 1.6  # PLUS reports a calibration's error as a mean 3-D distance.
 
 
-def config_fields(content: bytes) -> dict[str, Any]:
+def config_fields(content: str) -> dict[str, Any]:
     """The fields of a `Config`."""
     try:
         root = ElementTree.fromstring(content.lstrip())

@@ -1,6 +1,5 @@
 """3-D ultrasound volumes, as scanners export them."""
 
-import mmap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,11 +11,8 @@ from sonostream.engine.fetal.voxel_size import ADVICE, check_voxel_size
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats import volumes
 from sonostream.stream.formats.sweeps import holds_volumes
+from sonostream.stream.formats.vendors import is_dicom, refuse_private
 
-_KRETZ = (
-    "GE Kretz volume, whose voxels lie on the probe's own curved grid. Export it from the scanner or 4D View as "
-    "a Cartesian volume, or open it in 3D Slicer with the SlicerHeart extension and save it as NRRD"
-)
 _FILE_SUFFIXES = (*volumes.SUFFIXES, ".mhd", ".nhdr")
 
 
@@ -35,13 +31,13 @@ def read_scans(path: str | Path, voxel_mm: Sequence[float] | None = None) -> Ite
             yield from read_scans(file, voxel_mm)
         return
     for file in sorted(path.iterdir())[:8] if path.is_dir() else [path]:
-        _refuse_private(file)
-    if not holds_volumes(path) and path.exists():
+        refuse_private(file)
+    if path.exists() and not (is_dicom(path) or holds_volumes(path)):
         raise SonostreamError(
             f"{path} holds 2-D frames, not a volume. `sonostream reconstruct` makes a volume of a sweep."
         )
     image = volumes.read_image(path)
-    stated_mm = _stated_size(image)
+    stated_mm = stated_size(image)
     if voxel_mm is None and stated_mm is None:
         raise SonostreamError(
             f"{path} gives no voxel size, or exactly 1 mm, which programs write when they know none. {ADVICE}"
@@ -62,18 +58,7 @@ def read_scan(path: str | Path, voxel_mm: Sequence[float] | None = None) -> Volu
     return first
 
 
-def _refuse_private(path: Path) -> None:
-    """Such a DICOM file also holds a preview picture, which must never be taken for the volume."""
-    if not (path.is_file() and path.stat().st_size):
-        return
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content[:9] == b"KRETZFILE":
-            raise SonostreamError(f"{path} is a {_KRETZ}.")
-        if content[128:132] == b"DICM" and max(content.find(b"KRETZ_US"), content.find(b"KRETZFILE")) >= 0:
-            raise SonostreamError(f"{path} wraps a {_KRETZ}. The picture in it is only a preview.")
-
-
-def _stated_size(image: sitk.Image) -> Sequence[float] | None:
+def stated_size(image: sitk.Image) -> Sequence[float] | None:
     def tag(key: str) -> list[float]:
         try:
             return [float(word) for word in image.GetMetaData(key).split("\\")] if image.HasMetaDataKey(key) else []

@@ -13,6 +13,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.pixels import check_layout
 from sonostream.stream.formats.sequence_header import read_header
+from sonostream.stream.formats.sweep import Sweep
 
 _READ_BYTES = 1 << 16
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
@@ -23,12 +24,13 @@ def reorient(pixels: Array, orientation: str) -> Array:
     return pixels[:: -1 if orientation[1] == "N" else 1, :: -1 if orientation[0] == "U" else 1]
 
 
-class SequenceFile:
+class SequenceFile(Sweep):
     """Iterating gives MF frames. Afterwards `warning` says if the file was cut off."""
+
+    kind = "PLUS sequence"
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.warning = ""
         try:
             self._header = read_header(path)
             if self._header.frame_shape:
@@ -38,9 +40,13 @@ class SequenceFile:
         except SonostreamError as error:
             raise SonostreamError(f"Cannot read {path}. {error}") from error
         self.orientation = self._header.orientation
+        self.has_images = bool(self._header.frame_shape and self._header.count)
 
     def __len__(self) -> int:
         return self._header.count
+
+    def times_s(self) -> Array:
+        return np.array([pose_from_fields(self._header.fields(index)).time_s for index in range(len(self))])
 
     def poses(self) -> Iterator[Pose]:
         """Every frame's transforms, without reading a pixel."""
@@ -48,7 +54,7 @@ class SequenceFile:
 
     def __iter__(self) -> Iterator[Frame]:
         header = self._header
-        if not (header.frame_shape and header.count):
+        if not self.has_images:
             raise SonostreamError(f"{self.path} holds no images, only tracker poses.")
         size, whole = math.prod(header.frame_shape) * header.dtype.itemsize, 0
         with header.data_path.open("rb") as file:

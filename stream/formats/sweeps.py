@@ -1,6 +1,5 @@
 """The one way to open recorded frames, and to write frames like them."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
@@ -9,53 +8,57 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.formats import pictures, sequence_writer
 from sonostream.stream.formats.outputs import check_output
+from sonostream.stream.formats.picture_folder import PictureFolder, picture_names
 from sonostream.stream.formats.sequence_header import is_sweep
 from sonostream.stream.formats.sequence_reader import SequenceFile
+from sonostream.stream.formats.sweep import Sweep
+from sonostream.stream.formats.vendors import is_dicom, refuse_private
 from sonostream.stream.recording.playback import RecordedSweep
 
-_SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
-SUFFIXES = (*_SEQUENCES, ".mcap", *pictures.SUFFIXES)
-
-
-class Sweep(Protocol):
-    """Frames, read one at a time. It can be iterated again."""
-
-    orientation: str
-    """How the pixels are stored. Frames always come as MF."""
-    warning: str
-    """After iterating: what the user should be told, such as that the file was cut off."""
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Frame]: ...
-
-
-def holds_volumes(path: Path) -> bool:
-    """Whether this is something for `read_scans`, rather than a sweep."""
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix not in SUFFIXES:
-        return path.exists()
-    return path.exists() and suffix in _SEQUENCES and not is_sweep(path)
+SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
+_VIDEOS = (".mp4", ".avi", ".mov", ".m4v", ".mkv")
+SUFFIXES = (*SEQUENCES, ".mcap", ".dcm", *_VIDEOS, *pictures.SUFFIXES)
 
 
 def open_sweep(path: str | Path) -> Sweep:
     path = Path(path)
+    suffix = path.suffix.lower()
     if not path.exists():
         raise SonostreamError(f"There is no file {path}.")
-    if path.suffix.lower() in _SEQUENCES:
+    if path.is_dir():
+        return PictureFolder(path)
+    if suffix in SEQUENCES:
         return SequenceFile(path)
-    if path.suffix.lower() == ".mcap":
+    if suffix == ".mcap":
         return RecordedSweep(path)
-    if path.suffix.lower() in pictures.SUFFIXES:
+    if suffix in pictures.SUFFIXES:
         return pictures.PictureFile(path)
-    raise SonostreamError(f"Cannot read {path}: a sweep ends in {', '.join(SUFFIXES)}.")
+    if suffix in _VIDEOS:
+        from sonostream.stream.formats.video import VideoFile
+
+        return VideoFile(path)
+    if suffix == ".dcm" or is_dicom(path):
+        from sonostream.stream.formats.dicom import DicomCine
+
+        return DicomCine(path)
+    refuse_private(path)
+    raise SonostreamError(f"Cannot read {path}: a sweep is a folder of pictures, or ends in {', '.join(SUFFIXES)}.")
 
 
-def open_poses(path: Path) -> SequenceFile | RecordedSweep:
-    """A file whose `poses` can be read without its images."""
-    if not isinstance(source := open_sweep(path), SequenceFile | RecordedSweep):
-        raise SonostreamError(f"{path} holds no poses.")
-    return source
+def holds_volumes(path: Path) -> bool:
+    """Whether this is something for `read_scans`, rather than a sweep."""
+    if not path.exists():
+        return False
+    if path.is_dir():
+        others = (own for own in path.iterdir() if own.name.lower().endswith((*SEQUENCES, ".nii", ".gz", ".dcm")))
+        return not picture_names(path) or sum(1 for _ in others) >= len(picture_names(path))
+    if path.suffix.lower() in SEQUENCES:
+        return not is_sweep(path)
+    if is_dicom(path):
+        from sonostream.stream.formats.dicom import DicomCine
+
+        return DicomCine(path).is_volume
+    return path.suffix.lower() not in SUFFIXES
 
 
 class FrameWriter(Protocol):

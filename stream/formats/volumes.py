@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from sonostream.engine.errors import SonostreamError
+from sonostream.engine.errors import OutputError, SonostreamError
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.outputs import check_output, replacing
 
@@ -27,7 +27,7 @@ def write_volume(path: str | Path, volume: Volume) -> None:
         try:
             sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=1)
         except RuntimeError as error:
-            raise SonostreamError(f"Cannot write {path}: {_cause(error)}") from error
+            raise OutputError(f"Cannot write {path}: {_cause(error)}") from error
 
 
 def read_volume(path: str | Path) -> Volume:
@@ -71,10 +71,14 @@ def _read_series(folder: Path) -> sitk.Image:
     stacks = [files for files in every if len(files) > 4] or every  # Exports often hold a few scout images.
     if len(stacks) != 1:
         raise SonostreamError(f"{folder} holds {len(stacks)} DICOM series. Give a folder that holds one.")
+    if len(stacks[0]) == 1:
+        return _read_file(Path(stacks[0][0]))
     reader.SetFileNames(stacks[0])
     reader.SetForceOrthogonalDirection(False)  # A tilted gantry shears the stack.
     reader.MetaDataDictionaryArrayUpdateOn()
     image = reader.Execute()
+    if not all(reader.HasMetaDataKey(n, "0020|0032") for n in range(len(stacks[0]))):
+        raise SonostreamError(f"The DICOM files in {folder} are not slices with positions. Give each file by itself.")
     corners = np.array([reader.GetMetaData(n, "0020|0032").split("\\") for n in range(len(stacks[0]))], float)
     steps_mm = np.linalg.norm(np.diff(corners, axis=0), axis=1)
     if len(steps_mm) and np.ptp(steps_mm) > 0.1 * steps_mm.max():

@@ -7,21 +7,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Event, Frame, Pose
 from sonostream.engine.geometry.pairing import PoseHistory
+from sonostream.stream.formats.sweep import Sweep
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
 
 
-class RecordedSweep:
+class RecordedSweep(Sweep):
     """Iterating gives every image since the last reset, with its poses attached. `events` gives the whole stream.
 
     until: seconds from the recording's start, `reset` for just before the last one, or `reset:N` for the Nth.
     """
 
-    orientation = "MF"
+    kind = "recording"
 
     def __init__(self, path: Path, probe: str | None = None, until: str | None = None) -> None:
         self._recording = Recording(path)
@@ -51,6 +55,9 @@ class RecordedSweep:
 
     def __len__(self) -> int:
         return self._frames
+
+    def times_s(self) -> Array:
+        return np.array([frame.time_s for frame in self])
 
     def events(self) -> Iterator[Event]:
         return filter(None, (record.event() for record in self._records()))

@@ -1,0 +1,72 @@
+"""The real fibula saved in each way that users have their sweeps, against its PLUS file. It needs SONOSTREAM_DATA."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+import numpy as np
+from pydicom import uid
+from scipy.spatial import KDTree
+
+from sonostream import Pipeline, PoseOptions, open_sweep, read_config, ridge_surface, with_poses
+from sonostream.clients.datasets import data_folder
+
+from exports import cine, pose_rows, region, write_pictures, write_table, write_video
+
+
+def volume_of(frames, config):
+    pipeline = Pipeline(config)
+    for frame in frames:
+        pipeline.process(frame)
+    return pipeline.volume.snapshot()
+
+
+def exported(frames, home):
+    """Each way's name, its sweep and its table."""
+    images, poses = [frame.pixels for frame in frames], [frame.transforms["ProbeToReference"] for frame in frames]
+    names, times_s = [f"frame{n}.png" for n in range(len(frames))], [frame.time_s for frame in frames]
+    matrices, folder = (
+        write_table(home / "matrices.csv", *pose_rows(poses, "matrix")),
+        write_pictures(home / "png", images),
+    )
+    yield "PNG, with matrices in order", folder, matrices
+    yield (
+        "PNG, with quaternions by file",
+        folder,
+        write_table(home / "q.csv", *pose_rows(poses, "quaternion"), file=names),
+    )
+    yield (
+        "PNG, with Euler angles and times",
+        folder,
+        write_table(home / "e.csv", *pose_rows(poses, "euler"), time=times_s),
+    )
+    dataset = cine(images, [region((0, 0, images[0].shape[1] - 1, len(images[0]) - 1), 0.108)])
+    dataset.compress(uid.RLELossless)
+    dataset.save_as(home / "cine.dcm", enforce_file_format=True)
+    yield "DICOM, lossless", home / "cine.dcm", matrices
+    yield "JPEG, quality 75", write_pictures(home / "jpeg", images, "frame{}.jpg"), matrices
+    for crf in ("23", "30"):
+        yield f"MP4, H.264 at CRF {crf}", write_video(home / f"{crf}.mp4", images, crf=crf), matrices
+
+
+def main(home):
+    folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
+    frames, config = list(open_sweep(folder / "fibula/sweep.igs.mha")), read_config(folder / "fibula/config.xml")
+    reference = volume_of(frames, config)
+    surface = ridge_surface(reference)
+    nearest = KDTree(surface.sampled(2_000_000, np.random.default_rng(0))[0])
+    print("| Saved as | Largest change in a voxel | Mean shift of the surface, mm |\n|---|---|---|")
+    for name, sweep, table in exported(frames, home):
+        volume = volume_of(with_poses(open_sweep(sweep), table, config, PoseOptions(euler="xyz")), config)
+        same_box = volume.voxels.shape == reference.voxels.shape
+        change = f"{np.abs(volume.voxels - reference.voxels).max():.2g}" if same_box else "another box"
+        vertices = ridge_surface(volume).vertices
+        shift_mm = np.minimum(nearest.query(vertices)[0], KDTree(surface.vertices).query(vertices)[0]).mean()
+        print(f"| {name} | {change} | {shift_mm:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,1 @@
+"""Poses that were saved apart from their frames, and how they pair."""
