@@ -97,7 +97,7 @@ class Pipeline:
         if isinstance(located.pose, UnusableFrameError):
             raise located.pose
         rows, columns = located.grey.shape
-        centre_mm = tuple((located.pose @ np.array([columns / 2, rows / 2, 0, 1]))[:3].tolist())
+        centre_mm = tuple((a * columns + b * rows) / 2 + shift for a, b, _, shift in located.pose.tolist()[:3])
         if self._jumps.check(centre_mm) and self.compounded == 1:
             # Nothing could vouch for the first pose, and its successors agree that it was the stray one.
             self._empty_volume()

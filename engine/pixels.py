@@ -32,10 +32,12 @@ class GreyScale:
     """Converts one feed's frames. 16-bit feeds rarely use every bit, so the depth is the most seen so far."""
 
     def __init__(self) -> None:
-        self._bits = 8
+        self._bits, self._layout = 8, ((0,), np.dtype(np.uint8))
 
     def __call__(self, pixels: Array) -> Array:
-        check_layout(pixels.shape, pixels.dtype.name)
+        if (layout := (pixels.shape, pixels.dtype)) != self._layout:  # Naming a dtype is slow.
+            check_layout(pixels.shape, pixels.dtype.name)
+            self._layout = layout
         if pixels.ndim == 3:
             pixels = darkest_channel(pixels)
         if pixels.dtype != np.uint8:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import along_depth
+from sonostream.engine.bone.filters import along_depth, bounded
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.jit import kernel
 
@@ -23,7 +23,7 @@ def near_surface(lines: ScanLines, evidence: Array, lean: float) -> Array:
 
     lean: log-odds added to every cell. They pay for the chain's steps, which would otherwise favour no bone.
     """
-    odds = np.exp(np.clip(evidence.T + np.float32(lean), -12, 8), order="C")
+    odds = np.exp(bounded(np.ascontiguousarray(evidence.T, np.float32), -12.0, 8.0, 1.0, lean))
     steps, band = _taps(lines.depth_mm, lines.line_mm)
     return along_depth(np.ascontiguousarray(_posterior(odds, steps).T), band)
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
+from sonostream.engine.simd import LANES, filled, load, store
+
+_RUN = 4 * LANES
 
 
 @lru_cache(maxsize=256)
@@ -31,63 +34,90 @@ def deeper(cells: Array, shift: int) -> Array:
 
 
 @kernel
+def _correlated(padded: Array, taps: Array, stride: int, count: int) -> Array:
+    """The first `count` sums of taps `stride` apart. `padded` has `_RUN` more elements than they need."""
+    result = np.empty(count + _RUN, np.float32)
+    for first in range(0, count, _RUN):
+        a = b = c = d = filled(0)
+        for k in range(len(taps)):
+            at, tap = first + k * stride, taps[k]
+            a, b = a + tap * load(padded, at), b + tap * load(padded, at + LANES)
+            c, d = c + tap * load(padded, at + 2 * LANES), d + tap * load(padded, at + 3 * LANES)
+        store(result, first, a)
+        store(result, first + LANES, b)
+        store(result, first + 2 * LANES, c)
+        store(result, first + 3 * LANES, d)
+    return result[:count]
+
+
+@kernel
 def along_depth(cells: Array, taps: Array) -> Array:
     """Correlate each line with an odd number of taps."""
     depths, lines = cells.shape
-    result, padded = np.zeros_like(cells), np.zeros(len(taps) + 2, np.float32)
-    for k in range(len(taps)):
-        padded[k] = taps[k]
-    for depth in range(depths):
-        out = result[depth]
-        for k in range(0, len(taps), 3):  # Three at a time, since storing each sum costs more than making it.
-            first = depth + k - len(taps) // 2
-            a, tap_a = cells[min(max(first, 0), depths - 1)], padded[k]
-            b, tap_b = cells[min(max(first + 1, 0), depths - 1)], padded[k + 1]
-            c, tap_c = cells[min(max(first + 2, 0), depths - 1)], padded[k + 2]
-            for line in range(lines):
-                out[line] += tap_a * a[line] + tap_b * b[line] + tap_c * c[line]
-    return result
+    padded = np.empty((depths + len(taps) + _RUN // lines, lines), np.float32)
+    for depth in range(len(padded)):
+        source, out = cells[min(max(depth - len(taps) // 2, 0), depths - 1)], padded[depth]
+        for line in range(lines):
+            out[line] = source[line]
+    return _correlated(padded, taps, lines, cells.size).reshape(cells.shape)
 
 
 @kernel
 def across_lines(cells: Array, taps: Array) -> Array:
     """Correlate each depth with an odd number of taps."""
     depths, lines = cells.shape
-    radius = len(taps) // 2
-    result = np.zeros_like(cells)
-    padded = np.empty(lines + 2 * radius, np.float32)
+    radius, width = len(taps) // 2, lines + len(taps) - 1
+    padded, result = np.zeros((depths + 2 + _RUN // width, width), np.float32), np.empty_like(cells)
     for depth in range(depths):
-        out, source, middle = result[depth], cells[depth], padded[radius:]
+        source, row, middle = cells[depth], padded[depth], padded[depth, radius:]
         for line in range(lines):
             middle[line] = source[line]
         for k in range(radius):
-            padded[k], middle[lines + k] = source[0], source[lines - 1]
-        for k in range(len(taps)):
-            shifted, tap = padded[k:], taps[k]
-            for line in range(lines):
-                out[line] += tap * shifted[line]
+            row[k], middle[lines + k] = source[0], source[lines - 1]
+    sums = _correlated(padded, taps, 1, depths * width)
+    for depth in range(depths):
+        source, out = sums[depth * width :], result[depth]
+        for line in range(lines):
+            out[line] = source[line]
     return result
 
 
 @kernel
-def add_scaled(total: Array, cells: Array, weight: float) -> None:
-    """`total += weight * cells`, without the temporary array."""
-    flat, source, factor = total.ravel(), cells.ravel(), np.float32(weight)
-    for i in range(len(flat)):
-        flat[i] += factor * source[i]
+def weighted_sum(terms: tuple[Array, ...], weights: Array, constant: float) -> Array:
+    total, last = np.full(terms[0].size, constant, np.float32), len(terms) - 1
+    for n in range(0, len(terms), 3):  # Three at a time, since storing each sum costs more than making it.
+        a, b, c = terms[n].ravel(), terms[min(n + 1, last)].ravel(), terms[min(n + 2, last)].ravel()
+        x, y, z = weights[n], weights[min(n + 1, last)] * (n < last), weights[min(n + 2, last)] * (n + 1 < last)
+        for i in range(len(total)):
+            total[i] += x * a[i] + y * b[i] + z * c[i]
+    return total.reshape(terms[0].shape)
 
 
 @kernel
-def scan_lines(cells: Array) -> tuple[Array, Array, Array]:
-    """For each cell, itself included: the sum above it, the sum below it and the maximum below it."""
+def bounded(cells: Array, low: float, high: float, scale: float, shift: float) -> Array:
+    """`cells * scale + shift`, clipped, in one pass. What is not a number becomes `low`."""
+    source, result = cells.ravel(), np.empty(cells.size, np.float32)
+    least, most, factor, offset = np.float32(low), np.float32(high), np.float32(scale), np.float32(shift)
+    for i in range(len(result)):
+        value = source[i] * factor + offset
+        result[i] = (value if value < most else most) if value > least else least
+    return result.reshape(cells.shape)
+
+
+@kernel
+def scan_lines(cells: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """For each cell, itself included: the sum and the mean above it, the same below it, and the maximum below it."""
     depths, lines = cells.shape
-    above, below, peak = cells.copy(), cells.copy(), cells.copy()
-    for depth in range(1, depths):
-        up = depths - 1 - depth
+    above, mean_above, below, mean_below, peak = np.empty((5, depths, lines), np.float32)
+    start = np.zeros(lines, np.float32)
+    for depth in range(depths):
+        up, share = depths - 1 - depth, np.float32(1 / (depth + 1))
+        for sums, means, at, step in ((above, mean_above, depth, -1), (below, mean_below, up, 1)):
+            before, here, total, mean = sums[at + step] if depth else start, cells[at], sums[at], means[at]
+            for line in range(lines):
+                total[line] = before[line] + here[line]
+                mean[line] = (before[line] + here[line]) * share
+        before, here, out = peak[up + 1] if depth else cells[up], cells[up], peak[up]
         for line in range(lines):
-            above[depth, line] += above[depth - 1, line]
-        for line in range(lines):
-            below[up, line] += below[up + 1, line]
-        for line in range(lines):
-            peak[up, line] = max(peak[up, line], peak[up + 1, line])
-    return above, below, peak
+            out[line] = here[line] if here[line] > before[line] else before[line]
+    return above, mean_above, below, mean_below, peak

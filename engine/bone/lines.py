@@ -3,7 +3,7 @@
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import scan_lines, smooth
+from sonostream.engine.bone.filters import bounded, scan_lines, smooth
 
 _LEAST_CONTRAST = 40.0  # Grey levels. A nearly black frame is not stretched into echoes.
 
@@ -18,12 +18,11 @@ class ScanLines:
     def __init__(self, grey: Array, depth_mm: float, line_mm: float) -> None:
         self.depth_mm, self.line_mm = depth_mm, line_mm
         levels = np.sort(grey[::2, ::3], axis=None)
-        floor, peak = levels[len(levels) // 50], levels[-1 - len(levels) // 400]
-        self.echo = np.clip((grey - floor) / np.float32(max(peak - floor, _LEAST_CONTRAST)), 0, 1.25)
+        floor, peak = float(levels[len(levels) // 50]), float(levels[-1 - len(levels) // 400])
+        gain = 1 / max(peak - floor, _LEAST_CONTRAST)
+        self.echo = bounded(grey, 0.0, 1.25, gain, -floor * gain)
         self.denoised = smooth(self.echo, 0.7, 1.0)
-        self.sum_above, self.sum_below, self.peak_below = scan_lines(self.denoised)
-        counts = np.arange(1, len(grey) + 1, dtype=np.float32)[:, None]
-        self.mean_above, self.mean_below = self.sum_above / counts, self.sum_below / counts[::-1]
+        self.sum_above, self.mean_above, self.sum_below, self.mean_below, self.peak_below = scan_lines(self.denoised)
 
     def cells(self, distance_mm: float) -> int:
         """A distance along the beam, in whole cells."""

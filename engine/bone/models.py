@@ -10,7 +10,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.continuity import near_surface
 from sonostream.engine.bone.cues import Terms, classic_terms, visibility
-from sonostream.engine.bone.filters import add_scaled
+from sonostream.engine.bone.filters import weighted_sum
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.maps import BoneMap
 from sonostream.engine.bone.network import Network
@@ -40,16 +40,14 @@ class Pool(msgspec.Struct, frozen=True):
     lean: float
     final: tuple[float, float, float]
 
-    def evidence(self, terms: Terms) -> Array:
-        """The sum of these cues' log-likelihood ratios."""
-        total = np.zeros_like(next(iter(terms.values()))[0])
-        for cue, own in terms.items():
-            for weight, term in zip(self.weights.get(cue, ()), own, strict=False):
-                add_scaled(total, term, weight)
-        return total
+    def evidence(self, terms: Terms, constant: float) -> Array:
+        """The sum of these cues' log-likelihood ratios, and a constant."""
+        pairs = [pair for cue, own in terms.items() for pair in zip(own, self.weights.get(cue, ()), strict=False)]
+        arrays, weights = zip(*pairs, strict=True)
+        return weighted_sum(arrays, np.array(weights, np.float32), constant)
 
     def local(self, terms: Terms) -> Array:
-        return self.evidence(terms) + np.float32(self.prior)
+        return self.evidence(terms, self.prior)
 
 
 # For a network that brings no weights: believe it, and let continuity count as much.
@@ -82,14 +80,15 @@ class BoneModel:
 
     def _pooled(self, pool: Pool, lines: ScanLines, prior: Array | None) -> tuple[Array, Cues]:
         terms = cue_terms(lines, self._network)
-        local = pool.local(terms) if prior is None else pool.local(terms) + prior
+        local = pool.local(terms) if prior is None else pool.local(terms) + prior.astype(np.float32)
         continuity = near_surface(lines, local, pool.lean)
-        local_weight, continuity_weight, constant = pool.final
-        probability = probability_of(local_weight * local + continuity_weight * log_odds(continuity) + constant)
+        *weights, constant = pool.final
+        pooled = weighted_sum((local, log_odds(continuity)), np.array(weights, np.float32), constant)
+        probability = probability_of(pooled)
 
         def cues() -> dict[str, Array]:
             own = {
-                cue: probability_of(pool.evidence({cue: terms[cue]}) - pool.offsets[cue])
+                cue: probability_of(pool.evidence({cue: terms[cue]}, -pool.offsets[cue]))
                 for cue in terms
                 if cue in pool.offsets
             }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.bone.filters import bounded
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.learning.runtime import Runner
@@ -13,7 +14,7 @@ _CONTRACT = "A bone network maps float32 (1, 1 to 3, depths, lines) to log-odds 
 
 def network_input(lines: ScanLines) -> Array:
     """(CHANNELS, depth, line). The running means show a small network the whole line's shadow."""
-    return np.stack([lines.echo, lines.mean_below, lines.mean_above])
+    return np.array([lines.echo, lines.mean_below, lines.mean_above])
 
 
 class Network:
@@ -31,7 +32,7 @@ class Network:
 
     def __call__(self, lines: ScanLines) -> Array:
         """Log-odds per cell. An answer that is not a number counts against bone."""
-        return np.fmin(np.fmax(self._run(network_input(lines)), np.float32(-12)), np.float32(12))
+        return bounded(self._run(network_input(lines)), -12.0, 12.0, 1.0, 0.0)
 
     def _run(self, channels: Array) -> Array:
         return self._runner(channels[None, : self._channels])[0, 0].astype(np.float32, copy=False)

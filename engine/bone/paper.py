@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import along_depth, deeper
+from sonostream.engine.bone.filters import along_depth, bounded, deeper
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.pools import bayes_update, independent_pool, linear_pool
 from sonostream.engine.jit import kernel
@@ -35,7 +35,7 @@ class PaperMaps(NamedTuple):
 
 
 def paper_maps(lines: ScanLines) -> PaperMaps:
-    intensity = np.clip(lines.denoised * np.float32(0.9), 0.01, 0.99)
+    intensity = bounded(lines.denoised, 0.01, 0.99, 0.9, 0.0)
     given_surface, given_none = shape_likelihoods(lines, intensity)
     shape = bayes_update(intensity, given_surface, given_none)
     reflections = independent_pool([reflection_cue(shape, order) for order in _REFLECTION_ORDERS])
@@ -64,11 +64,10 @@ def shape_likelihoods(lines: ScanLines, prior: Array) -> tuple[Array, Array]:
     """
     shift = lines.cells(NEIGHBOUR_MM)
     window, profiles, inverse_norms = _profiles(lines.depth_mm, shift, max(lines.cells(_WINDOW_MM), shift + 2))
-    mean = along_depth(lines.denoised, window)
-    variance = along_depth(lines.denoised * lines.denoised, window) - mean * mean
+    mean, square = (along_depth(cells, window).ravel() for cells in (lines.denoised, lines.denoised * lines.denoised))
     above, here, below = (along_depth(lines.denoised, profile).ravel() for profile in profiles)
     neighbours = deeper(prior, -shift).ravel(), deeper(prior, shift).ravel()
-    given = _sum_over_states(above, here, below, variance.ravel(), *neighbours, inverse_norms)
+    given = _sum_over_states(above, here, below, mean, square, *neighbours, inverse_norms)
     return given[0].reshape(prior.shape), given[1].reshape(prior.shape)
 
 
@@ -93,14 +92,14 @@ def _fit(correlation: np.float32) -> np.float32:
 
 @kernel
 def _sum_over_states(
-    above: Array, here: Array, below: Array, variance: Array, p_above: Array, p_below: Array, scale: Array
+    above: Array, here: Array, below: Array, mean: Array, square: Array, p_above: Array, p_below: Array, scale: Array
 ) -> tuple[Array, Array]:
     given_surface, given_none = np.empty_like(here), np.empty_like(here)
     zero, one, least, flat = np.float32(0), np.float32(1), np.float32(0.02), np.float32(_FLAT**2)
     s1, s2, s3, s4, s5, s6, s7 = scale[1], scale[2], scale[3], scale[4], scale[5], scale[6], scale[7]
     for i in range(len(here)):
         a, h, b = above[i], here[i], below[i]
-        k = one / (max(variance[i], zero) + flat)
+        k = one / (max(square[i] - mean[i] * mean[i], zero) + flat)
         only_a, only_h, only_b = _fit(a) * s1, _fit(h) * s2, _fit(b) * s4
         a_h, a_b, h_b = _fit(a + h) * s3, _fit(a + b) * s5, _fit(h + b) * s6
         all_three = _fit(a + h + b) * s7

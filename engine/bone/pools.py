@@ -6,24 +6,28 @@ from functools import reduce
 import numpy as np
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.jit import kernel
 
 _CERTAIN = 1e-4  # No source may be wholly certain, or nothing could overrule it.
 
 
 def log_odds(probability: Array) -> Array:
     bounded = probability.clip(_CERTAIN, 1 - _CERTAIN)
-    return np.log(bounded / (1 - bounded))
+    bounded /= 1 - bounded
+    return np.log(bounded)
 
 
 def probability_of(evidence: Array) -> Array:
     """The inverse of `log_odds`."""
-    return 1 / (1 + np.exp(-evidence.clip(-30, 30)))
+    odds = np.exp(evidence.clip(-30, 30))
+    odds /= 1 + odds
+    return odds
 
 
+@kernel
 def bayes_update(prior: Array, given_surface: Array, given_none: Array) -> Array:
     """Equation 3: the probability of a surface after a feature with these two likelihoods."""
-    joint = given_surface * prior
-    return joint / np.maximum(joint + given_none * (1 - prior), 1e-12)
+    return given_surface * prior / (given_surface * prior + given_none * (np.float32(1) - prior) + np.float32(1e-12))
 
 
 def linear_pool(opinions: Sequence[Array], weights: Sequence[float]) -> Array:

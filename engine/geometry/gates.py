@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import UnusableFrameError
 
@@ -50,7 +48,7 @@ class FreezeGate:
         self._repeats = self.stuck = 0
 
     def check(self, grey: Array, centre_mm: Point) -> None:
-        sample = np.ascontiguousarray(grey[::5]).tobytes()
+        sample = grey[:: len(grey) // 64 + 1].copy().tobytes()
         if sample != self._sample:
             self.stuck = self.stuck + 1 if centre_mm == self._first_mm else 0
             self._sample, self._first_mm, self._repeats = sample, centre_mm, 0

@@ -5,6 +5,8 @@ An edge is believed only where it is straight or a true arc: a ragged one is whe
 the dark beyond it is shadow that the bone map needs.
 """
 
+from functools import reduce
+
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
@@ -54,7 +56,7 @@ class RegionFinder:
     def _fit(self) -> Region:
         step, (left, top, right, bottom) = self._step, self._clip
         lit = self._brightest[::step, ::step] > self._background + 1
-        solid = ndimage.maximum_filter(ndimage.minimum_filter(lit, 5), 5)
+        solid = _opened(lit)
         labels, _ = ndimage.label(solid)
         areas = np.bincount(labels.ravel(), minlength=2)[1:]
         if areas.max() < 0.03 * lit.size:
@@ -63,8 +65,7 @@ class RegionFinder:
         fan = None if self._linear else _find_fan(body, self._aspect)
         if not (fan or self._linear):
             # Dark speckle and lost contact leave holes in a fan's sides. Close them, and try again.
-            closed = ndimage.minimum_filter(ndimage.maximum_filter(lit, 5), 5)
-            labels, _ = ndimage.label(ndimage.maximum_filter(ndimage.minimum_filter(closed, 5), 5))
+            labels, _ = ndimage.label(_opened(~_opened(~lit)))
             mended = labels == np.bincount(labels[body]).argmax()
             if fan := _find_fan(mended, self._aspect):
                 body = mended
@@ -82,6 +83,15 @@ class RegionFinder:
             apex = (left + fan.apex_px[0] * step, top + fan.apex_px[1] * step)
             fan = Fan(apex, (fan.radius_px[0] * step, fan.radius_px[1] * step), fan.angles_deg, fan.aspect)
         return Region(box, fan)
+
+
+def _opened(mask: Array) -> Array:
+    """By a square of five cells. SciPy's filters would hold a frame up for milliseconds."""
+    for _ in range(2):
+        padded = np.pad(mask, 2, constant_values=True)
+        rows = reduce(np.logical_and, (padded[n : n + mask.shape[0]] for n in range(5)))
+        mask = ~reduce(np.logical_and, (rows[:, n : n + mask.shape[1]] for n in range(5)))
+    return mask
 
 
 def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> Box:
@@ -111,7 +121,9 @@ def _find_box(body: Array, curved_top: bool) -> Box:
 
 def _find_fan(body: Array, aspect: float) -> Fan | None:
     """The fan whose sides are the body's two straight, mirrored edges, if it has them."""
-    rows, columns = np.nonzero(body & ~ndimage.binary_erosion(body))
+    edge = body.copy()
+    edge[1:-1, 1:-1] &= ~(body[:-2, 1:-1] & body[2:, 1:-1] & body[1:-1, :-2] & body[1:-1, 2:])
+    rows, columns = np.divmod(np.flatnonzero(edge), body.shape[1])
     outline = np.column_stack([columns / aspect, rows])
     sides = _straight_sides(outline, shortest=0.06 * np.ptp(rows))
     pairs = [

@@ -53,20 +53,21 @@ class Sampler:
 
 @kernel
 def _average(grey: Array, left: int, top: int, step_x: int, step_y: int, rows: int, columns: int) -> Array:
-    result = np.empty((rows, columns), np.float32)
-    sums = np.empty(columns * step_x, np.uint16)
+    result, width = np.empty((rows, columns), np.float32), columns * step_x
+    sums, runs = np.zeros(width + step_x, np.uint16), np.empty(width, np.int32)
     scale = np.float32(1 / (step_x * step_y))
     for row in range(rows):
-        sums[:] = 0
-        for y in range(top + row * step_y, top + (row + 1) * step_y):
-            line = grey[y, left:]
-            for x in range(len(sums)):
-                sums[x] += line[x]
+        for y in range(step_y):
+            line, keep = grey[top + row * step_y + y, left:], np.uint16(0xFFFF * (y > 0))
+            for x in range(width):
+                sums[x] = (sums[x] & keep) + line[x]
+        for offset in range(step_x):  # Every run is summed, since that takes many at once.
+            shifted, mask = sums[offset:], np.int32(-(offset > 0))
+            for x in range(width):
+                runs[x] = (runs[x] & mask) + shifted[x]
         out = result[row]
-        out[:] = 0
-        for offset in range(step_x):
-            for column in range(columns):
-                out[column] += scale * np.float32(sums[np.uint64(column * step_x + offset)])
+        for column in range(columns):
+            out[column] = scale * np.float32(runs[np.uint64(column * step_x)])
     return result
 
 

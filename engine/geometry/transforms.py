@@ -17,7 +17,7 @@ Chain = tuple[tuple[str, bool], ...]
 _RIGID_TOLERANCE = 0.03
 _MAX_SKEW = math.sin(math.radians(10))  # Real calibrations are a few degrees off square.
 _MAX_DISTANCE_MM = 50_000.0
-_IDENTITY = np.eye(4)
+_IN_PLANE = np.diag([1.0, 1.0, 0.0, 1.0])
 
 
 @lru_cache(maxsize=64)
@@ -49,7 +49,8 @@ def is_calibration(name: str, config: Config) -> bool:
 
 def pixel_size(image_to_any: Matrix) -> tuple[float, float]:
     """Millimetres per column and per row."""
-    return math.hypot(*image_to_any[:3, 0]), math.hypot(*image_to_any[:3, 1])
+    across, down = image_to_any[:3, :2].T.tolist()
+    return math.hypot(*across), math.hypot(*down)
 
 
 class TransformGraph:
@@ -75,7 +76,7 @@ class TransformGraph:
             )
         if math.hypot(x, y, z) > _MAX_DISTANCE_MM:
             raise UnusableFrameError("invalid_pose", "The pose puts the image over 50 m from the reference.")
-        matrix[:3, 2] = np.divide(normal, area)
+        matrix[0, 2], matrix[1, 2], matrix[2, 2] = (part / area for part in normal)
         return matrix
 
     def pixel_mm(self, transforms: Mapping[str, Matrix]) -> tuple[float, float] | None:
@@ -91,7 +92,7 @@ class TransformGraph:
         return self._config.pixel_mm
 
     def _compose(self, chain: Chain, transforms: Mapping[str, Matrix], statuses: Mapping[str, str]) -> Matrix:
-        result = np.diag([1.0, 1.0, 0.0, 1.0])
+        result = _IN_PLANE
         for index, (name, inverted) in enumerate(chain):
             carried = name in transforms
             if carried and statuses.get(name, "OK") != "OK":
@@ -132,10 +133,13 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _check(name: str, matrix: Matrix, rigid: bool) -> None:
-    if not np.abs(matrix).max() < 1e12:
+    """In plain numbers, since NumPy's calls would cost ten times as much."""
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), last = matrix.tolist()
+    if not math.hypot(a, b, c, d, e, f, g, h, i, x, y, z, *last) < 1e12:
         raise UnusableFrameError("invalid_pose", f"{name} holds a value that is not a finite number.")
-    if np.abs(matrix[3] - _IDENTITY[3]).max() > 1e-4:
+    if math.dist(last, (0, 0, 0, 1)) > 1e-4:
         raise UnusableFrameError("invalid_pose", f"{name} does not end in the row 0 0 0 1. Is it transposed?")
-    rotation = matrix[:3, :3]
-    if rigid and np.abs(rotation.T @ rotation - _IDENTITY[:3, :3]).max() > _RIGID_TOLERANCE:
+    lengths = (a * a + d * d + g * g - 1, b * b + e * e + h * h - 1, c * c + f * f + i * i - 1)
+    angles = (a * b + d * e + g * h, a * c + d * f + g * i, b * c + e * f + h * i)
+    if rigid and max(map(abs, lengths + angles)) > _RIGID_TOLERANCE:
         raise UnusableFrameError("invalid_pose", f"{name} is sheared or scaled; a tracked pose is rigid.")

@@ -4,6 +4,8 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
+from sonostream.engine.simd import prefetch
+from sonostream.engine.volume.memory import reserved
 
 
 class KeyIndex:
@@ -11,8 +13,9 @@ class KeyIndex:
 
     def __init__(self, capacity: int) -> None:
         self.count = 0
-        self.keys = np.zeros(capacity, np.int64)
-        self._slots = np.zeros(1 << (capacity + capacity // 8).bit_length(), np.int32)  # A number plus one, or zero.
+        self.keys = reserved((capacity,), np.int64)
+        # Each holds a number plus one, or zero.
+        self._slots = reserved((1 << (capacity + capacity // 8).bit_length(),), np.int32, dense=True)
 
     def find(self, keys: Array) -> Array:
         """Each key's number, or -1."""
@@ -28,7 +31,10 @@ class KeyIndex:
 def _look_up(slots: Array, known: Array, count: int, keys: Array, add: bool) -> tuple[Array, int]:
     numbers, mask = np.empty(len(keys), np.int64), len(slots) - 1
     for i in range(len(keys)):
-        slot = (((keys[i] ^ (keys[i] >> 29)) * 0x2545F4914F6CDD1D) >> 32) & mask
+        numbers[i] = (((keys[i] ^ (keys[i] >> 29)) * 0x2545F4914F6CDD1D) >> 32) & mask
+        prefetch(slots, numbers[i])
+    for i in range(len(keys)):
+        slot = numbers[i]
         while slots[slot] and known[slots[slot] - 1] != keys[i]:
             slot = (slot + 1) & mask
         if add and not slots[slot]:

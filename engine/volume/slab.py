@@ -1,46 +1,52 @@
 """Spreads one image over the voxels near its plane.
 
 The walk goes over voxels and samples the image, so it leaves no holes and its cost does not depend on
-the number of pixels.
+the number of pixels. It takes a cube of eight voxels at a time, which costs the same at any angle.
 """
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.jit import kernel, prefetch
+from sonostream.engine.jit import inlined, kernel
+from sonostream.engine.simd import LANES, filled, load, look_up, prefetch, real, store, whole
 from sonostream.engine.volume.dense import BRICK
-from sonostream.engine.volume.pages import AXIS_BITS, AXIS_OFFSET, GREY_LAYER, LAYER_BITS, Pages
+from sonostream.engine.volume.pages import (
+    AXIS_BITS,
+    AXIS_OFFSET,
+    CHUNK_PAGES,
+    CUBES,
+    GREY_LAYER,
+    LAYER_BITS,
+    VOXEL_POSITIONS,
+    Pages,
+)
 
 _BINS = 5  # Per edge of a cube's face: 150 beam directions, each about 18 degrees wide.
-_TABLE = 64
-_OFFSETS = np.indices((BRICK,) * 3).reshape(3, -1)[::-1].astype(np.float64)
+_BLOCK = 32
+# Most of a bone map is clear: fully seen, and without bone. That needs no sampling.
+_UNSEEN, _CLEAR, _MIXED = range(3)
+_CLEAR_CELL = np.uint64(0xFFFFFFFF << 32)
 
 
-@dataclass(frozen=True)
-class Falloff:
-    """How a frame counts with distance from its plane, in `_TABLE` steps out to `reach_mm`.
+class Falloff(NamedTuple):
+    """How a frame counts with distance from its plane.
 
-    table: (steps, 2). The weight decides between frames; the confidence says how well a voxel was seen.
+    The confidence says how well a voxel was seen: it is full to `sure_mm`, and falls to nothing at `reach_mm`.
+    The weight decides between frames: it is the confidence times a Gaussian.
     """
 
+    sigma_mm: float
+    sure_mm: float
     reach_mm: float
-    table: Array
-
-    @classmethod
-    def gaussian(cls, sigma_mm: float, sure_mm: float, reach_mm: float) -> "Falloff":
-        distance = (np.arange(_TABLE + 1) + 0.5) / _TABLE * reach_mm
-        weight = np.exp(-0.5 * (distance / sigma_mm) ** 2)
-        confidence = np.clip((reach_mm - distance) / (reach_mm - sure_mm), 1e-3, 1)
-        return cls(reach_mm, np.column_stack([weight * confidence, 255 * confidence]).astype(np.float32))
 
 
 class Slab:
-    """One image, placed in the volume.
+    """One image, placed in the volume. Values and weights are kept to 8 bits, so that one read gives four cells.
 
-    values, weights: (rows, columns) float32. Cells with no weight change nothing.
+    values: (rows, columns) float32, from 0 to `top`. weights: from 0 to 1. Cells with none change nothing.
     cell_to_reference: its third column is the plane's unit normal.
     source: where the beams come from, in cells: (x, y, 1) for an apex, (0, -1, 0) for parallel beams.
         Without it, the image goes to the grey layer.
@@ -50,33 +56,72 @@ class Slab:
         self,
         values: Array,
         weights: Array,
+        top: float,
         cell_to_reference: Matrix,
         spacing_mm: float,
         falloff: Falloff,
         source: tuple[float, float, float] | None = None,
     ) -> None:
-        # A border without weight lets the walk clamp positions instead of testing them.
-        self._cells = np.zeros((values.shape[0] + 3, values.shape[1] + 3, 2), np.float32)
-        np.multiply(values, weights, out=self._cells[1:-2, 1:-2, 0])
-        self._cells[1:-2, 1:-2, 1] = weights
-        to_voxel = cell_to_reference[:3] / spacing_mm
-        to_voxel[:, 3] -= to_voxel[:, 0] + to_voxel[:, 1]
-        to_voxel[:, 2] *= falloff.reach_mm
-        self._to_cell = np.linalg.inv(to_voxel[:, :3])  # Its third row gives distance in units of the reach.
-        self._table = falloff.table
-        x, y, w = source or (0, 0, 0)
-        beam_source = to_voxel[:, 0] * (x + w) + to_voxel[:, 1] * (y + w) + to_voxel[:, 3] * w
-        self.keys, self._corners, self.beams = _reached_bricks(
-            self._cells, to_voxel, self._to_cell, np.append(beam_source, w), source is not None
+        sigma_mm, sure_mm, reach_mm = falloff
+        self._cells = _packed(values, weights, 255 / top)
+        self._profile = (0.5 * (reach_mm / sigma_mm) ** 2, reach_mm / (reach_mm - sure_mm), top / 255)
+        to_voxel, self._to_cell, origin = _placed(cell_to_reference, spacing_mm, reach_mm, source or (0.0, 0.0, 0.0))
+        self.keys, self._corners, self._contents, self.beams = _reached_bricks(
+            self._cells, to_voxel, self._to_cell, origin, source is not None
         )
 
     def add_to(self, pages: Pages, numbers: Array) -> None:
         """numbers: the page of each of `keys`."""
-        offsets = (self._to_cell @ _OFFSETS).astype(np.float32)
-        order = np.argsort(offsets[2]).astype(np.uint32)
-        offsets = offsets.take(order, axis=1)
-        for chunk, held, places in pages.by_chunk(numbers):
-            _accumulate(*chunk, places, self._corners[held], offsets, order, self._cells, self._table)
+        for first, chunk in pages.chunks_of(numbers):
+            _accumulate(
+                *chunk, numbers - first, self._corners, self._contents, self._to_cell, self._cells, *self._profile
+            )
+
+
+@kernel
+def _packed(values: Array, weights: Array, scale: float) -> Array:
+    """Each word holds a cell, the next, and the two beneath them: their weighted values, then their weights.
+
+    A border without weight lets the walk clamp positions instead of testing them.
+    """
+    rows, columns = values.shape
+    pairs, cells = np.zeros((rows + 3, columns + 3), np.uint64), np.empty((rows + 2, columns + 2), np.uint64)
+    half, full, factor = np.float32(0.5), np.float32(255), np.float32(scale)
+    for row in range(rows):
+        value, weight, out = values[row], weights[row], pairs[row + 1, 1:].view(np.int32)
+        for i in range(columns):
+            out[2 * i] = np.int32(min(value[i] * factor, full) * weight[i] + half)
+            out[2 * i + 1] = np.int32(weight[i] * full + half)
+    for row in range(rows + 2):
+        upper, lower, words = pairs[row], pairs[row + 1], cells[row]
+        upper_next, lower_next = upper[1:], lower[1:]
+        for i in range(columns + 2):
+            words[i] = upper[i] | upper_next[i] << 8 | lower[i] << 16 | lower_next[i] << 24
+    return cells
+
+
+@kernel
+def _placed(
+    cell_to_reference: Matrix, spacing_mm: float, reach_mm: float, source: tuple[float, float, float]
+) -> tuple[Array, Array, Array]:
+    """From bordered cells to voxels and back, with distance in units of the reach; and the source in voxels."""
+    m, inverse, origin = np.empty((3, 4)), np.empty((3, 3)), np.empty(4)
+    x, y, w = source
+    for i in range(3):
+        for j in range(4):
+            m[i, j] = cell_to_reference[i, j] / spacing_mm
+        origin[i], origin[3] = m[i, 0] * x + m[i, 1] * y + m[i, 3] * w, w
+        m[i, 3] -= m[i, 0] + m[i, 1]
+        m[i, 2] *= reach_mm
+    for i in range(3):
+        for j in range(3):
+            a, b, c, d = (j + 1) % 3, (j + 2) % 3, (i + 1) % 3, (i + 2) % 3
+            inverse[i, j] = m[a, c] * m[b, d] - m[a, d] * m[b, c]
+    determinant = inverse[0, 0] * m[0, 0] + inverse[0, 1] * m[1, 0] + inverse[0, 2] * m[2, 0]
+    for i in range(3):
+        for j in range(3):
+            inverse[i, j] /= determinant
+    return m, inverse, origin
 
 
 @kernel
@@ -92,20 +137,25 @@ def _direction_bin(x: float, y: float, z: float) -> int:
     return ((face + (major < 0)) * _BINS + row) * _BINS + column
 
 
-@kernel
-def _any_weight(cells: Array, u: float, v: float, half_u: float, half_v: float) -> bool:
-    for row in range(max(int(v - half_v), 0), min(int(v + half_v) + 2, cells.shape[0])):
-        for column in range(max(int(u - half_u), 0), min(int(u + half_u) + 2, cells.shape[1])):
-            if cells[row, column, 1] > 0:
-                return True
-    return False
+@inlined
+def _content(cells: Array, u: float, v: float, half_u: float, half_v: float) -> int:
+    """What lies under a brick."""
+    left, right = max(int(u - half_u), 0), min(int(u + half_u) + 1, cells.shape[1])
+    some, every = np.uint64(0), _CLEAR_CELL
+    for row in range(max(int(v - half_v), 0), min(int(v + half_v) + 1, cells.shape[0])):
+        for column in range(left, right):
+            cell = cells[np.uint64(row), np.uint64(column)]
+            some, every = some | cell, every & cell
+        if some and not some == every == _CLEAR_CELL:
+            return _MIXED
+    return _CLEAR if some else _UNSEEN
 
 
 @kernel
 def _reached_bricks(
     cells: Array, to_voxel: Array, to_cell: Array, source: Array, directed: bool
-) -> tuple[Array, Array, Array]:
-    """Each reached brick's page key, its first voxel in cell coordinates, and its beam direction."""
+) -> tuple[Array, Array, Array, Array]:
+    """Each reached brick's page key, its first voxel in cell coordinates, its content and its beam direction."""
     middle = (BRICK - 1) / 2
     low, high = np.empty(3, np.int64), np.empty(3, np.int64)
     half, to_middle = np.zeros(3), np.zeros(3)
@@ -124,7 +174,7 @@ def _reached_bricks(
     span = (1 + half[2]) / abs(to_cell[2, steep]) / BRICK
     most = (high[a] - low[a] + 1) * (high[b] - low[b] + 1) * (int(2 * span) + 2)
     keys, corners, beams = np.empty(most, np.int64), np.empty((most, 3), np.float32), np.zeros((most, 3))
-    brick, count, layer = np.empty(3, np.int64), 0, GREY_LAYER
+    brick, contents, count, layer = np.empty(3, np.int64), np.empty(most, np.uint8), 0, GREY_LAYER
     for i in range(low[a], high[a] + 1):
         for j in range(low[b], high[b] + 1):
             rest = to_cell[2, a] * (i * BRICK - to_voxel[a, 3]) + to_cell[2, b] * (j * BRICK - to_voxel[b, 3])
@@ -137,7 +187,8 @@ def _reached_bricks(
                         total += to_cell[row, axis] * (brick[axis] * BRICK - to_voxel[axis, 3])
                     corners[count, row] = total
                 u, v = corners[count, 0] + to_middle[0], corners[count, 1] + to_middle[1]
-                if not _any_weight(cells, u, v, half[0], half[1]):
+                contents[count] = _content(cells, u, v, half[0], half[1])
+                if contents[count] == _UNSEEN:
                     continue
                 if directed:
                     w = source[3]
@@ -153,19 +204,43 @@ def _reached_bricks(
                     key = (key << AXIS_BITS) | (brick[axis] + AXIS_OFFSET)
                 keys[count] = (key << LAYER_BITS) | layer
                 count += 1
-    return keys[:count], corners[:count], beams[:count]
+    return keys[:count], corners[:count], contents[:count], beams[:count]
+
+
+@inlined
+def _bilinear(words: Any, right: Any, down: Any) -> Any:
+    upper, lower = real(words & 255), real((words >> 16) & 255)
+    upper += right * (real((words >> 8) & 255) - upper)
+    lower += right * (real(words >> 24) - lower)
+    return upper + down * (lower - upper)
+
+
+@inlined
+def _falloff(distance: Any, slope: Any, spread: Any) -> tuple[Any, Any]:
+    """The confidence and the weight."""
+    certainty = min(max(slope - slope * max(distance, 0 - distance), 0), 1)
+    bell = max(1 - spread * distance * distance, 0.25)  # Its 32nd power is nearly a Gaussian.
+    for _ in range(5):
+        bell = bell * bell
+    return certainty, certainty * bell
 
 
 @kernel
-def _first_beyond(ascending: Array, value: float) -> int:
-    low, high = 0, len(ascending)
-    while low < high:
-        middle = (low + high) // 2
-        if ascending[middle] > value:
-            high = middle
-        else:
-            low = middle + 1
-    return low
+def _cubes_in_reach(places: Array, corners: Array, offsets: Array, contents: Array, content: int) -> Array:
+    """Each as its brick's index times `CUBES`, plus its own. Bricks of other chunks or content are passed over."""
+    middles, cubes = np.empty(CUBES, np.float32), np.empty(len(places) * CUBES + 1, np.uint32)
+    reach, count = np.float32(0), np.uint64(0)
+    for cube in range(CUBES):
+        middles[cube] = (offsets[2, cube * LANES] + offsets[2, cube * LANES + LANES - 1]) / 2
+    for lane in range(LANES):
+        reach = max(reach, np.float32(1 + offsets[2, lane] - middles[0]))
+    for brick in range(len(places)):
+        if 0 <= places[brick] < CHUNK_PAGES and contents[brick] == content:
+            distance = corners[brick, 2]
+            for cube in range(CUBES):
+                cubes[count] = brick * CUBES + cube
+                count += np.uint64(abs(distance + middles[cube]) < reach)
+    return cubes[:count]
 
 
 @kernel
@@ -174,41 +249,50 @@ def _accumulate(
     confidence: Array,
     places: Array,
     corners: Array,
-    offsets: Array,
-    order: Array,
+    contents: Array,
+    to_cell: Array,
     cells: Array,
-    table: Array,
+    narrowness: float,
+    steepness: float,
+    unit: float,
 ) -> None:
-    """A brick's voxels come sorted by distance from the plane, so those in reach are one run."""
-    flat, row = cells.ravel(), np.uint64(2 * cells.shape[1])
-    zero, last_u, last_v = np.float32(0), np.float32(cells.shape[1] - 2), np.float32(cells.shape[0] - 2)
-    width, one, two, three = np.int32(cells.shape[1]), np.uint64(1), np.uint64(2), np.uint64(3)
-    almost_one = np.float32(0.999)  # Rounds up, so that any voxel with a value has some coverage.
-    index, step = np.empty(len(order), np.uint32), np.empty(len(order), np.uint32)
-    right, down = np.empty(len(order), np.float32), np.empty(len(order), np.float32)
-    for brick in range(len(places)):
-        page, sure = sums[places[brick]], confidence[places[brick]]
-        following = places[min(brick + 1, len(places) - 1)]  # Pages are rarely still in the cache.
-        for voxel in range(0, len(order), 8):
-            prefetch(sums.ctypes.data + 8 * (following * len(order) + voxel))
-        for voxel in range(0, len(order), 64):
-            prefetch(confidence.ctypes.data + following * len(order) + voxel)
-        u0, v0, d0 = corners[brick, 0], corners[brick, 1], corners[brick, 2]
-        first, end = _first_beyond(offsets[2], -1.0 - d0), _first_beyond(offsets[2], 1.0 - d0)
-        us, vs, ds, voxels = (offsets[0, first:end], offsets[1, first:end], offsets[2, first:end], order[first:end])
-        for i in range(end - first):  # Apart from the next loop, so that it compiles to vector code.
-            u, v = min(max(u0 + us[i], zero), last_u), min(max(v0 + vs[i], zero), last_v)
-            column, line = np.int32(u), np.int32(v)
-            right[i], down[i] = u - np.float32(column), v - np.float32(line)
-            index[i] = 2 * (line * width + column)
-            step[i] = np.int32(abs(d0 + ds[i]) * np.float32(_TABLE))
-        for i in range(end - first):
-            at, under, r, d = np.uint64(index[i]), np.uint64(index[i]) + row, right[i], down[i]
-            upper = flat[at] + r * (flat[at + two] - flat[at])
-            value = upper + d * (flat[under] + r * (flat[under + two] - flat[under]) - upper)
-            upper = flat[at + one] + r * (flat[at + three] - flat[at + one])
-            weight = upper + d * (flat[under + one] + r * (flat[under + three] - flat[under + one]) - upper)
-            voxel, falloff = voxels[i], table[step[i], 0]
-            page[voxel, 0] += falloff * value
-            page[voxel, 1] += falloff * weight
-            sure[voxel] = max(sure[voxel], np.uint8(np.int32(table[step[i], 1] * weight + almost_one)))
+    offsets = np.empty((3, CUBES * LANES), np.float32)
+    for i in range(3):
+        x, y, z = to_cell[i, 0], to_cell[i, 1], to_cell[i, 2]
+        for voxel in range(CUBES * LANES):
+            offsets[i, voxel] = (
+                x * VOXEL_POSITIONS[0, voxel] + y * VOXEL_POSITIONS[1, voxel] + z * VOXEL_POSITIONS[2, voxel]
+            )
+    last_u, last_v, width = np.float32(cells.shape[1] - 1), np.float32(cells.shape[0] - 1), cells.shape[1]
+    slope, spread, per_level = np.float32(steepness), np.float32(narrowness / 32), np.float32(unit)
+    index, targets = np.empty(_BLOCK * LANES, np.uint32), np.empty(_BLOCK, np.int64)
+    right, down, sure, falloff = np.empty((4, _BLOCK * LANES), np.float32)
+    for content in (_CLEAR, _MIXED):
+        cubes = _cubes_in_reach(places, corners, offsets, contents, content)
+        for start in range(0, len(cubes), _BLOCK):  # In two short steps, which the processor can overlap.
+            block = cubes[start : start + _BLOCK]
+            for n in range(len(block)):
+                brick, first, own = np.uint64(block[n] // CUBES), block[n] % CUBES * LANES, n * LANES
+                targets[n] = places[brick] * CUBES * LANES + first
+                prefetch(sums, 2 * targets[n])  # Pages are rarely still in the cache.
+                prefetch(confidence, targets[n])
+                certainty, share = _falloff(load(offsets, first + 2 * CUBES * LANES) + corners[brick, 2], slope, spread)
+                store(sure, own, certainty)
+                store(falloff, own, share)
+                if content == _MIXED:
+                    u = min(max(load(offsets, first) + corners[brick, 0], 0), last_u)
+                    v = min(max(load(offsets, first + CUBES * LANES) + corners[brick, 1], 0), last_v)
+                    column, row = whole(u), whole(v)
+                    store(index, own, row * width + column)
+                    store(right, own, u - real(column))
+                    store(down, own, v - real(row))
+            for n in range(len(block)):
+                at, own = targets[n], n * LANES
+                share, weight = load(falloff, own), filled(255)
+                if content == _MIXED:
+                    (values, weights), r, d = look_up(cells, index, own), load(right, own), load(down, own)
+                    store(sums, 2 * at, load(sums, 2 * at) + share * per_level * _bilinear(values, r, d))
+                    weight = _bilinear(weights, r, d)
+                store(sums, 2 * at + LANES, load(sums, 2 * at + LANES) + share * (1 / 255) * weight)
+                # Rounded up, so that any voxel with a value has some coverage.
+                store(confidence, at, max(load(confidence, at), whole(load(sure, own) * weight + 0.9999)))

@@ -19,35 +19,36 @@ _ALIKE = 1 / math.radians(_ALIKE_DEG) ** 2
 
 
 @kernel
-def pool_views(pages: Array, confidence: Array, beams: Array, starts: Array) -> Array:
+def pool_views(totals: Array, weights: Array, confidence: Array, beams: Array, starts: Array) -> Array:
     """Pages are sorted by brick, and brick i owns `starts[i]` to `starts[i + 1]`. Returns (bricks, voxels)."""
-    result = np.zeros((len(starts) - 1, pages.shape[1]), np.float32)
+    result = np.zeros((len(starts) - 1, totals.shape[1]), np.float32)
     for brick in range(len(result)):
-        own, beam = pages[starts[brick] : starts[brick + 1]], beams[starts[brick] : starts[brick + 1]]
-        views, sure = len(own), confidence[starts[brick] : starts[brick + 1]]
+        first, end = starts[brick], starts[brick + 1]
+        sums, shares, sure, beam = totals[first:end], weights[first:end], confidence[first:end], beams[first:end]
+        views = end - first
         alike = np.empty((views, views))
         for a in range(views):
             for b in range(views):
                 cosine = beam[a, 0] * beam[b, 0] + beam[a, 1] * beam[b, 1] + beam[a, 2] * beam[b, 2]
                 alike[a, b] = math.exp((cosine - 1) * _ALIKE)
-        for voxel in range(pages.shape[1]):
+        for voxel in range(totals.shape[1]):
             seen, highest = 0.0, 0.0
             for a in range(views):
-                if own[a, voxel, 1] > 0:
+                if shares[a, voxel] > 0:
                     seen = max(seen, sure[a, voxel])
-                    highest = max(highest, own[a, voxel, 0] / own[a, voxel, 1])
+                    highest = max(highest, sums[a, voxel] / shares[a, voxel])
             if views == 1 or highest <= LEAST:
                 result[brick, voxel] = seen * min(max(highest, LEAST), MOST)
                 continue
             evidence = 0.0
             for a in range(views):
-                if own[a, voxel, 1] > 0:
+                if shares[a, voxel] > 0:
                     votes, total, weight = 0.0, 0.0, 0.0
                     for b in range(views):
                         votes += alike[a, b] * sure[b, voxel]
                         if b == a or alike[a, b] > 0.5:
-                            total += own[b, voxel, 0]
-                            weight += own[b, voxel, 1]
+                            total += sums[b, voxel]
+                            weight += shares[b, voxel]
                     p = min(max(total / weight, LEAST), MOST)
                     evidence += sure[a, voxel] / max(votes, seen, 1e-9) * math.log(p / (1 - p))
             result[brick, voxel] = seen * max(1 / (1 + math.exp(-evidence)), LEAST)

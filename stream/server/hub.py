@@ -81,13 +81,14 @@ class Hub:
 
     def step(self, now: float, patient: bool = True) -> float:
         """Gives each probe one frame's work, so that none starves another. Returns how long the caller may sleep."""
-        worked = False
+        worked, stepped = False, []
         for probe in self._roster.probes.values():
             while entry := probe.take(now, patient):
                 worked, was_frame = True, isinstance(entry.event, Frame)
                 began = time.perf_counter()
                 self._consume(probe, entry)
                 if was_frame:
+                    stepped.append(probe)
                     probe.note_latency(now - entry.arrived_at + time.perf_counter() - began)
                     break
         self._answer()
@@ -95,6 +96,8 @@ class Hub:
             self._checkpoint()
         pending = self._case.continue_checkpoint() or self._owed or self._saving
         queued = any(probe.queue for probe in self._roster.probes.values())
+        for probe in stepped if not queued else ():
+            probe.pipeline.volume.prepare()
         return 0.0 if worked and queued else 0.001 if pending or queued else 0.05
 
     def status(self, now: float, request_id: int = 0) -> protocol.Status:

@@ -43,7 +43,7 @@ class Example:
         return cls(cells, surface, facing, np.ones(lines, bool), grid.depth_mm, grid.line_mm)
 
     def lines(self) -> ScanLines:
-        return ScanLines(self.grey.astype(np.float32), self.depth_mm, self.line_mm)
+        return ScanLines(self.grey.astype(np.float32, "C"), self.depth_mm, self.line_mm)
 
     def beneath_mm(self) -> Array:
         """Each cell's distance below the surface; far above it where there is none."""
