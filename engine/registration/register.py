@@ -7,7 +7,7 @@ So the best fit is compared with its rivals, and with the best fit of the scan's
 import msgspec
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix, cell_numbers, transform_points
+from sonostream.engine.arrays import Array, Matrix, cell_numbers, rigid_only, transform_points
 from sonostream.engine.config import Rows
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.result import Registration, Weakest
@@ -88,9 +88,8 @@ def register(scan: Volume | Mesh, target: Target, start: Matrix | None = None) -
     }
     doubts = [doubt for doubt, passed in checks.items() if not passed]
     ct_to_reference = centring @ np.linalg.inv(np.vstack([best, [0, 0, 0, 1]])) @ target.ct_to_target
-    ct_to_reference[3] = (0, 0, 0, 1)
     return Registration(
-        msgspec.convert(ct_to_reference.tolist(), Rows),
+        msgspec.convert(rigid_only(ct_to_reference, "The result").tolist(), Rows),
         not doubts,
         doubts,
         round(residual_mm, 3),
