@@ -5,7 +5,6 @@ between two vectors of one kind, or a vector and a number. Nothing checks an ind
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -42,7 +41,7 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: _Vector) -
     return builder.shuffle_vector(first, first, _WORDS(None))
 
 
-def _define(function: Any, on_floats: Callable[..., Any] | None, on_words: Callable[..., Any]) -> None:
+def _define(function: Any, on_floats: Any, on_words: Any) -> None:
     @type_callable(function)
     def typed(context: Any) -> Any:
         return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, _Vector)), None)
@@ -50,7 +49,7 @@ def _define(function: Any, on_floats: Callable[..., Any] | None, on_words: Calla
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = signature.return_type
         a, b = (_spread(context, builder, *pair, kind) for pair in zip(arguments, signature.args, strict=True))
-        return (on_floats if on_floats and kind == _floats else on_words)(builder, a, b)
+        return (on_floats if kind == _floats else on_words)(builder, a, b)
 
     for pair in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
         lower_builtin(function, *pair)(emit)
@@ -61,6 +60,7 @@ for _function in (operator.add, operator.iadd):
     _define(_function, lambda to, a, b: to.fadd(a, b, **_FUSED), lambda to, a, b: to.add(a, b))
 _define(operator.sub, lambda to, a, b: to.fsub(a, b, **_FUSED), lambda to, a, b: to.sub(a, b))
 _define(operator.mul, lambda to, a, b: to.fmul(a, b, **_FUSED), lambda to, a, b: to.mul(a, b))
+_define(operator.truediv, lambda to, a, b: to.fdiv(a, b), None)
 _define(operator.and_, None, lambda to, a, b: to.and_(a, b))
 _define(operator.rshift, None, lambda to, a, b: to.lshr(a, b))
 for _function, _order in ((min, "<"), (max, ">")):
@@ -139,6 +139,15 @@ def whole(typing: Any, vector: Any) -> Any:
 @intrinsic
 def real(typing: Any, vector: Any) -> Any:
     return _floats(_words), lambda context, builder, signature, arguments: builder.sitofp(arguments[0], _FLOATS)
+
+
+@intrinsic
+def root(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(builder.module.declare_intrinsic(f"llvm.sqrt.v{LANES}f32", fnty=kind), arguments)
+
+    return _floats(_floats), emit
 
 
 @intrinsic

@@ -6,12 +6,13 @@ crosses it gives one quad, joining the four cells around that edge (a surface ne
 """
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.sparse import csgraph
 
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
+from sonostream.engine.volume.band import across_band
 from sonostream.engine.volume.dense import Volume
 
 THRESHOLD = 0.5
@@ -26,25 +27,26 @@ def ridge_surface(bone: Volume) -> Mesh:
     if not (bone.voxels > THRESHOLD).any():
         raise SonostreamError("The volume shows no bone.")
     near = bone.around(bone.voxels > THRESHOLD, 3.0)
-    probability = np.pad(near.voxels.astype(np.float32), 3)
-    smooth = ndimage.gaussian_filter(probability, _SMOOTHING_MM / near.spacing_mm[::-1], truncate=2.5)
-    strides = np.array([1, probability.shape[2], probability.shape[2] * probability.shape[1]])
-    voxels = np.flatnonzero(probability > FLOOR)
-    across, slope = _across_band(smooth.ravel(), voxels, strides)
+    indices = np.unravel_index(np.flatnonzero(near.voxels > FLOOR), near.voxels.shape)
+    across, slope = across_band(near.voxels, indices, _SMOOTHING_MM / near.spacing_mm[::-1])
+    # Numbered with room between the rows, so that a step along one axis never wraps round.
+    strides = np.cumprod([1, *np.add(near.voxels.shape[:0:-1], 2)])
+    places, probability = np.column_stack(indices[::-1]), near.voxels[indices]
+    voxels = places @ strides
 
     quads, crossings, normals = [], [], []
     for axis in range(3):
         beyond = np.minimum(np.searchsorted(voxels, voxels + strides[axis]), len(voxels) - 1)
         agreement = np.einsum("nd,nd->n", across, across[beyond])
         other_slope = slope[beyond] * np.sign(agreement)
-        likely = np.maximum(probability.flat[voxels], probability.flat[voxels[beyond]]) > THRESHOLD
+        likely = np.maximum(probability, probability[beyond]) > THRESHOLD
         joined = (voxels[beyond] == voxels + strides[axis]) & (np.abs(agreement) > 0.7)
         crossed = np.flatnonzero(joined & likely & ((slope > 0) != (other_slope > 0)))
-        points = np.column_stack(np.unravel_index(voxels[crossed], probability.shape)[::-1]).astype(float)
+        points = places[crossed].astype(float)
         points[:, axis] += slope[crossed] / (slope[crossed] - other_slope[crossed])
         u, v = strides[(axis + 1) % 3], strides[(axis + 2) % 3]
         quads.append(voxels[crossed, None] + [-u - v, -v, 0, -u])  # Its normal is +axis.
-        crossings.append(points - 3)
+        crossings.append(points)
         normals.append(across[crossed] * np.where(other_slope[crossed] > slope[crossed], -1, 1)[:, None])
     corners = np.unique(np.concatenate(quads), return_inverse=True)[1].reshape(-1, 4)
     if not len(corners):
@@ -57,9 +59,8 @@ def ridge_surface(bone: Volume) -> Mesh:
     outward = normal * np.where(flipped, -1, 1)[:, None]
     reach = outward * _SIDE_MM / near.spacing_mm
     front, back = (bone.sample(transform_points(near.voxel_to_reference, positions + side)) for side in (reach, -reach))
-    flipped ^= (np.bincount(pieces, np.sign(np.minimum(front, FLOOR) - np.minimum(back, FLOOR))) < 0)[
-        pieces
-    ]  # Shadow is lower than seen tissue.
+    votes = np.sign(np.minimum(front, FLOOR) - np.minimum(back, FLOOR))  # Shadow is lower than seen tissue.
+    flipped ^= (np.bincount(pieces, votes) < 0)[pieces]
     corners = np.where(flipped[:, None], corners[:, ::-1], corners)
     faces = np.concatenate([corners[:, [0, 1, 2]], corners[:, [0, 2, 3]]])
     whole = Mesh(vertices, faces).moved(near.voxel_to_reference)
@@ -67,22 +68,6 @@ def ridge_surface(bone: Volume) -> Mesh:
     areas = np.bincount(owners, np.linalg.norm(whole.area_normals(), axis=1))
     used, kept = np.unique(whole.faces[(areas >= min(_SMALLEST_PIECE_MM2, areas.max()))[owners]], return_inverse=True)
     return Mesh(whole.vertices[used], kept.reshape(-1, 3))
-
-
-def _across_band(smooth: Array, voxels: Array, strides: Array) -> tuple[Array, Array]:
-    """At each voxel: the unit direction across the band, zero where there is no band, and the slope along it."""
-    gradient = np.column_stack([smooth[voxels + step] - smooth[voxels - step] for step in strides]) / 2
-    hessian = np.empty((len(voxels), 3, 3), np.float32)
-    for i, a in enumerate(strides):
-        hessian[:, i, i] = smooth[voxels + a] + smooth[voxels - a] - 2 * smooth[voxels]
-        for j, b in enumerate(strides[:i]):
-            mixed = smooth[voxels + a + b] - smooth[voxels + a - b] - smooth[voxels - a + b] + smooth[voxels - a - b]
-            hessian[:, i, j] = hessian[:, j, i] = mixed / 4
-    # The curvature of the logarithm, which stays downward on the band's flanks and so allows coarse voxels.
-    hessian -= gradient[:, :, None] * gradient[:, None, :] / smooth[voxels, None, None]
-    curvatures, directions = np.linalg.eigh(hessian)
-    across = directions[:, :, 0] * (curvatures[:, :1] < 0)
-    return across, np.einsum("nd,nd->n", across, gradient)
 
 
 def _orient(corners: Array, normals: Array) -> tuple[Array, Array]:
