@@ -1,12 +1,15 @@
 """A volume at several resolutions, sampled along any axes."""
 
+from typing import Any
+
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.jit import kernel
+from sonostream.engine.jit import inlined, kernel
 from sonostream.engine.volume.dense import Volume
 
 _LEVELS_MM = (0.9, 1.8, 3.6)
+_BLOCK = 256
 
 
 def lattice(centre: Array, steps: Array, shape: tuple[int, ...]) -> Matrix:
@@ -42,14 +45,23 @@ class Pyramid:
 
 def _as_bytes(voxels: Array) -> Array:
     """Stretched between the darkest and nearly the brightest value, so that the number type does not matter."""
-    some = voxels[::3, ::3, ::3]
+    step = max(3, round((voxels.size / 1e6) ** (1 / 3)))
+    some = voxels[::step, ::step, ::step]
     some = some[np.isfinite(some)]
     low, high = np.percentile(some, [0.05, 99.95]) if some.size else (0, 0)
     result = np.empty(voxels.shape, np.uint8)
     for plane, out in zip(voxels, result, strict=True):
-        scaled = (plane.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low or 1))
-        out[:] = np.fmin(np.fmax(scaled, 0), 255) + np.float32(0.5)
+        _stretch(
+            plane.astype(np.float32, "C").ravel(), np.float32(low), np.float32(255 / (high - low or 1)), out.ravel()
+        )
     return result
+
+
+@kernel
+def _stretch(values: Array, low: np.float32, gain: np.float32, out: Array) -> None:
+    for n in range(len(values)):
+        scaled = (values[n] - low) * gain
+        out[n] = np.int32(min(scaled if scaled > np.float32(0) else np.float32(0), np.float32(255)) + np.float32(0.5))
 
 
 @kernel
@@ -75,25 +87,48 @@ def _block_means(voxels: Array, sx: int, sy: int, sz: int) -> Array:
 @kernel
 def resample(voxels: Array, to_voxel: Matrix, first: int, second: int, third: int) -> Array:
     """Trilinear values of (z, y, x) voxels. `to_voxel` takes the result's three indices to x, y, z."""
-    result, flat, m = np.zeros((first, second, third), np.float32), voxels.ravel(), to_voxel.astype(np.float32)
-    nz, ny, nx = voxels.shape
-    one, row, plane = np.uint64(1), np.uint64(nx), np.uint64(nx * ny)
-    for a in range(first):
+    result, flat, m = np.zeros((first, second * third), np.float32), voxels.ravel(), to_voxel.astype(np.float32)
+    if min(voxels.shape) < 2:
+        return result.reshape(first, second, third)
+    one, row, plane = np.uint64(1), np.uint64(voxels.shape[2]), np.uint64(voxels.shape[2] * voxels.shape[1])
+    in_plane = np.empty((3, second * third), np.float32)
+    for axis in range(3):
         for b in range(second):
-            x0 = m[0, 0] * np.float32(a) + m[0, 1] * np.float32(b) + m[0, 3]
-            y0 = m[1, 0] * np.float32(a) + m[1, 1] * np.float32(b) + m[1, 3]
-            z0 = m[2, 0] * np.float32(a) + m[2, 1] * np.float32(b) + m[2, 3]
             for c in range(third):
-                x, y, z = x0 + m[0, 2] * np.float32(c), y0 + m[1, 2] * np.float32(c), z0 + m[2, 2] * np.float32(c)
-                if not (0 <= x < nx - 1 and 0 <= y < ny - 1 and 0 <= z < nz - 1):
-                    continue
-                i, j, k = np.int32(x), np.int32(y), np.int32(z)
-                x, y, z = x - np.float32(i), y - np.float32(j), z - np.float32(k)
-                at, w = np.uint64((k * ny + j) * nx + i), np.float32(1) - x
-                near = np.float32(flat[at]) * w + np.float32(flat[at + one]) * x
-                near += y * (np.float32(flat[at + row]) * w + np.float32(flat[at + row + one]) * x - near)
-                at += plane
-                far = np.float32(flat[at]) * w + np.float32(flat[at + one]) * x
-                far += y * (np.float32(flat[at + row]) * w + np.float32(flat[at + row + one]) * x - far)
-                result[a, b, c] = near + z * (far - near)
-    return result
+                in_plane[axis, b * third + c] = m[axis, 1] * np.float32(b) + m[axis, 2] * np.float32(c)
+    # Placing, reading and blending have loops of their own, since only those without look-ups are vectorised.
+    index, inside = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.float32)
+    parts, corners = np.empty((3, _BLOCK), np.float32), np.empty((8, _BLOCK), flat.dtype)
+    for a in range(first):
+        for start in range(0, second * third, _BLOCK):
+            out = result[a, start : start + _BLOCK]
+            index[:], inside[:] = 0, 1
+            for axis in range(2, -1, -1):
+                side, shift, along = (
+                    np.int32(voxels.shape[2 - axis]),
+                    m[axis, 0] * np.float32(a) + m[axis, 3],
+                    in_plane[axis, start:],
+                )
+                for n in range(len(out)):
+                    at = along[n] + shift
+                    within = (at >= np.float32(0)) & (at < np.float32(side - 1))
+                    cell = np.int32(at if within else np.float32(0))
+                    index[n], parts[axis, n] = index[n] * side + cell, at - np.float32(cell)
+                    inside[n] *= np.float32(within)
+            for n in range(len(out)):
+                near, far = np.uint64(index[n]), index[n] + plane
+                corners[0, n], corners[1, n] = flat[near], flat[near + one]
+                corners[2, n], corners[3, n] = flat[near + row], flat[near + row + one]
+                corners[4, n], corners[5, n] = flat[far], flat[far + one]
+                corners[6, n], corners[7, n] = flat[far + row], flat[far + row + one]
+            for n in range(len(out)):
+                x, y, z = parts[0, n], parts[1, n], parts[2, n]
+                front = _mix(_mix(corners[0, n], corners[1, n], x), _mix(corners[2, n], corners[3, n], x), y)
+                back = _mix(_mix(corners[4, n], corners[5, n], x), _mix(corners[6, n], corners[7, n], x), y)
+                out[n] = _mix(front, back, z) if inside[n] else np.float32(0)
+    return result.reshape(first, second, third)
+
+
+@inlined
+def _mix(low: Any, high: Any, part: Any) -> Any:
+    return np.float32(low) + part * (np.float32(high) - np.float32(low))

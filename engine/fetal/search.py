@@ -118,7 +118,9 @@ def narrowed(scene: Scene, tree: Tree) -> Scene:
     for judge, count in zip((root, tree), _PROMISING, strict=True):
         best = best[np.sort(np.argsort(-judge.probability(scene.cube, best))[:count])]
     around = (best[:, None] + 2 * (_cells((3, 3, 3), 1) - 1)).reshape(-1, 3)
-    near = np.unique(around.clip(centres[0], centres[-1]), axis=0)
+    shape = scene.cube.voxels.shape
+    numbers = np.ravel_multi_index(tuple(around.clip(centres[0], centres[-1]).T), shape)
+    near = np.column_stack(np.unravel_index(np.unique(numbers), shape))
     return replace(scene, choices=((near, np.zeros(len(near))), *scene.choices[1:]))
 
 

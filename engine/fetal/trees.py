@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.jit import inlined, kernel
+from sonostream.engine.jit import kernel
 
 FEATURE = 12
 WINDOW = 14  # Half the side of the cube that Haar features lie in, in cells.
 _NEGLIGIBLE = 0.1  # A branch with less weight than this is not followed.
 _REJECTED = 0.05
+_SURROUNDINGS = np.array([[0] * 6 + [-9] * 3 + [10] * 3], np.int32)
+_BLOCK = 128
 
 
 class Cube:
@@ -43,7 +45,7 @@ class Tree(NamedTuple):
             node, (boxes, weights) = reaching.popitem()
             stumps = self.stumps[node, : self.counts[node]]
             values = features(stumps, cube, centres[boxes], None if frames is None else frames[boxes])
-            yes = 1 / (1 + np.exp(-2 * _votes(stumps, values)))
+            yes = 1 / (1 + np.exp(-2 * _votes(stumps, values.T)))
             for child, passed in ((2 * node + 1, weights * (1 - yes)), (2 * node + 2, weights * yes)):
                 # A box that is all but rejected already gains nothing from a closer look.
                 follow = (passed >= _NEGLIGIBLE) & (self.counts[child] > 0) & (yes > _REJECTED)
@@ -54,14 +56,14 @@ class Tree(NamedTuple):
 
 
 def features(table: Array, cube: Cube, centres: Array, frames: Array | None = None) -> Array:
-    """(n, features)."""
-    return _features(table, cube.voxels, cube.integral, *_placed(centres, frames))
-
-
-def _placed(centres: Array, frames: Array | None) -> tuple[Array, Array]:
-    return np.ascontiguousarray(centres, np.float32), np.ascontiguousarray(
-        np.empty((0, 3, 3)) if frames is None else frames, np.float32
-    )
+    """(n, features). They are stored feature by feature, which lets the kernels take many boxes at once."""
+    places = np.ascontiguousarray(centres.T, np.float32)
+    cells = places.astype(np.int32)
+    gains = 1 / (_haar(_SURROUNDINGS, cube.integral, cells)[0] + 10)
+    if frames is None:
+        return np.asarray(_haar(table[:, :FEATURE].astype(np.int32), cube.integral, cells) * gains).T
+    axes = np.ascontiguousarray(frames.transpose(1, 2, 0), np.float32)
+    return np.asarray(_steerable(table, cube.voxels, places, axes) * gains).T
 
 
 @kernel
@@ -76,65 +78,71 @@ def _integral(voxels: Array) -> Array:
     return sums
 
 
-@inlined
-def _box_mean(sums: Array, n0: int, n1: int, n2: int, a0: int, b0: int, c0: int, a1: int, b1: int, c1: int) -> float:
-    """sums: the integral volume of n0 x n1 x n2 cells, flattened. Outside the cube is black."""
-    i, x = min(max(a0, 0), n0) * (n1 + 1) * (n2 + 1), min(max(a1, 0), n0) * (n1 + 1) * (n2 + 1)
-    j, y = min(max(b0, 0), n1) * (n2 + 1), min(max(b1, 0), n1) * (n2 + 1)
-    k, z = min(max(c0, 0), n2), min(max(c1, 0), n2)
-    far = (
-        sums[np.uint64(x + y + z)]
-        - sums[np.uint64(x + j + z)]
-        - sums[np.uint64(x + y + k)]
-        + sums[np.uint64(x + j + k)]
-    )
-    near = (
-        sums[np.uint64(i + y + z)]
-        - sums[np.uint64(i + j + z)]
-        - sums[np.uint64(i + y + k)]
-        + sums[np.uint64(i + j + k)]
-    )
-    return (far - near) / ((a1 - a0) * (b1 - b0) * (c1 - c0))
+@kernel
+def _haar(table: Array, integral: Array, cells: Array) -> Array:
+    """Each row's second box's mean, less its first's. Outside the cube is black."""
+    result, sums = np.zeros((len(table), cells.shape[1]), np.float32), integral.reshape(-1)
+    ends = np.empty((3, 2, _BLOCK), np.uint32)
+    strides = integral.shape[1] * integral.shape[2], integral.shape[2], 1
+    for start in range(0, cells.shape[1], _BLOCK):
+        count = min(_BLOCK, cells.shape[1] - start)
+        for feature in range(len(table)):
+            out = result[feature, start:]
+            for box in range(2):
+                size = 2 * box - 1
+                for axis in range(3):
+                    low, high = table[feature, 6 * box + axis], table[feature, 6 * box + 3 + axis]
+                    along, last, stride = (
+                        cells[axis, start:],
+                        np.int32(integral.shape[axis] - 1),
+                        np.int32(strides[axis]),
+                    )
+                    size *= high - low
+                    for n in range(count):
+                        ends[axis, 0, n] = min(max(np.int32(along[n] + low), np.int32(0)), last) * stride
+                        ends[axis, 1, n] = min(max(np.int32(along[n] + high), np.int32(0)), last) * stride
+                for n in range(count if size else 0):
+                    i, x, j, y = ends[0, 0, n], ends[0, 1, n], ends[1, 0, n], ends[1, 1, n]
+                    k, z = ends[2, 0, n], ends[2, 1, n]
+                    far = sums[x + y + z] - sums[x + j + z] - sums[x + y + k] + sums[x + j + k]
+                    near = sums[i + y + z] - sums[i + j + z] - sums[i + y + k] + sums[i + j + k]
+                    out[n] += (far - near) / size
+    return result
 
 
 @kernel
-def _features(table: Array, voxels: Array, integral: Array, centres: Array, frames: Array) -> Array:
-    result, sums, (n0, n1, n2) = np.empty((len(centres), len(table)), np.float32), integral.ravel(), voxels.shape
-    whole = table.astype(np.int64)
-    for n in range(len(centres)):
-        a, b, c = int(centres[n, 0]), int(centres[n, 1]), int(centres[n, 2])
-        gain = 1 / (_box_mean(sums, n0, n1, n2, a - 9, b - 9, c - 9, a + 10, b + 10, c + 10) + 10)
-        if not len(frames):
-            for f in range(len(table)):
-                value = 0.0
-                for at in range(0, 12, 6):
-                    a0, b0, c0 = a + whole[f, at], b + whole[f, at + 1], c + whole[f, at + 2]
-                    a1, b1, c1 = a + whole[f, at + 3], b + whole[f, at + 4], c + whole[f, at + 5]
-                    value = _box_mean(sums, n0, n1, n2, a0, b0, c0, a1, b1, c1) - value
-                result[n, f] = gain * value
-            continue
-        for f in range(len(table)):
-            value = 0.0
-            for tap in range(3):
-                if table[f, 6 + tap] != 0:
-                    u, v, w = (
-                        table[f, 0] + (tap - 1) * table[f, 3],
-                        table[f, 1] + (tap - 1) * table[f, 4],
-                        table[f, 2] + (tap - 1) * table[f, 5],
-                    )
-                    x = centres[n, 0] + u * frames[n, 0, 0] + v * frames[n, 1, 0] + w * frames[n, 2, 0] + 0.5
-                    y = centres[n, 1] + u * frames[n, 0, 1] + v * frames[n, 1, 1] + w * frames[n, 2, 1] + 0.5
-                    z = centres[n, 2] + u * frames[n, 0, 2] + v * frames[n, 1, 2] + w * frames[n, 2, 2] + 0.5
-                    if 0 <= x < n0 and 0 <= y < n1 and 0 <= z < n2:
-                        value += table[f, 6 + tap] * voxels[np.uint64(int(x)), np.uint64(int(y)), np.uint64(int(z))]
-            result[n, f] = gain * (abs(value) if table[f, 9] else value)
+def _steerable(table: Array, voxels: Array, places: Array, axes: Array) -> Array:
+    result, flat, count = np.zeros((len(table), places.shape[1]), np.float32), voxels.reshape(-1), places.shape[1]
+    index, weights = np.empty(count, np.uint32), np.empty(count, np.float32)
+    for feature in range(len(table)):
+        row, out = table[feature], result[feature]
+        for tap in range(3):
+            if row[6 + tap] == 0:
+                continue
+            step = np.float32(tap - 1)
+            u, v, w = row[0] + step * row[3], row[1] + step * row[4], row[2] + step * row[5]
+            index[:], weights[:] = 0, row[6 + tap]
+            for axis in range(3):
+                side = np.int32(voxels.shape[axis])
+                for n in range(count):
+                    at = places[axis, n] + u * axes[0, axis, n] + v * axes[1, axis, n] + w * axes[2, axis, n]
+                    at += np.float32(0.5)
+                    inside = (at >= np.float32(0)) & (at < np.float32(side))
+                    index[n] = index[n] * side + np.int32(at if inside else np.float32(0))
+                    weights[n] *= np.float32(inside)
+            for n in range(count):
+                out[n] += weights[n] * flat[index[n]]
+        for n in range(count if row[9] else 0):
+            out[n] = abs(out[n])
     return result
 
 
 @kernel
 def _votes(stumps: Array, values: Array) -> Array:
-    totals = np.zeros(len(values))
-    for n in range(len(values)):
-        for f in range(len(stumps)):
-            totals[n] += stumps[f, FEATURE + 2] if values[n, f] > stumps[f, FEATURE] else stumps[f, FEATURE + 1]
+    """values: (features, n)."""
+    totals = np.zeros(values.shape[1])
+    for feature in range(len(stumps)):
+        threshold, below, above = stumps[feature, FEATURE], stumps[feature, FEATURE + 1], stumps[feature, FEATURE + 2]
+        for n in range(len(totals)):
+            totals[n] += above if values[feature, n] > threshold else below
     return totals
