@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench accuracy soak fuzz
+# The benchmarks save their inputs as the tests do.
+bench accuracy: export PYTHONPATH = tests
+
+.PHONY: demo test lint bench bench-monitor accuracy soak fuzz
 
 demo: $(VENV)/installed
 	$(BIN)/sonostream demo
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -17,11 +20,15 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/speed.py
+
+bench-monitor: $(VENV)/installed
 	$(BIN)/python benchmarks/monitor.py
 
 accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/bone_accuracy.py
+	$(BIN)/python benchmarks/recordings.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/sonostream evaluate fetal --seed 1000

@@ -14,7 +14,7 @@ import numpy as np
 
 from sonostream import Control, Sender
 
-from servers import memory_mb, serve, to_and_fro
+from timing import memory_mb, serve, to_and_fro
 
 
 def watch(address, seconds, launched_s):

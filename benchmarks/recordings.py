@@ -4,8 +4,6 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-
 import numpy as np
 from pydicom import uid
 from scipy.spatial import KDTree

@@ -1,11 +1,10 @@
-"""Registration from random poses: its error, its trust and its time. It needs SONOSTREAM_DATA."""
+"""Registration from random poses: its error and its trust. It needs SONOSTREAM_DATA."""
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import sys
-import time
 
 import numpy as np
 from scipy import ndimage
@@ -29,17 +28,16 @@ rng = np.random.default_rng(2024)
 def trial(scan, surface):
     moved = random_pose(rng)
     target = Target(Surface(transform_points(moved, surface.points), surface.normals @ moved[:3, :3].T))
-    start = time.perf_counter()
     result = register(scan, target)
-    seconds, residual, points = time.perf_counter() - start, np.array(result.ct_to_reference) @ moved, scan_points(scan)
+    residual, points = np.array(result.ct_to_reference) @ moved, scan_points(scan)
     error_mm = np.linalg.norm(transform_points(residual, points) - points, axis=1).mean()
-    return error_mm, np.degrees(Rotation.from_matrix(residual[:3, :3]).magnitude()), result.trusted, seconds
+    return error_mm, np.degrees(Rotation.from_matrix(residual[:3, :3]).magnitude()), result.trusted
 
 
 def report(name, pairs, has_answer=True):
-    errors, angles, trusted, seconds = np.array([trial(*pair) for pair in pairs]).T
+    errors, angles, trusted = np.array([trial(*pair) for pair in pairs]).T
     accuracy = f"{np.median(errors):.2f} | {errors.max():.2f} | {angles.max():.1f}" if has_answer else " | | "
-    print(f"| {name} | {accuracy} | {trusted.sum():.0f} of {len(trusted)} | {np.median(seconds):.1f} |", flush=True)
+    print(f"| {name} | {accuracy} | {trusted.sum():.0f} of {len(trusted)} |", flush=True)
 
 
 def volume_of(frames, config):
@@ -82,8 +80,7 @@ def main():
     scan = volume_of(open_sweep(folder / "fibula/sweep.igs.mha"), read_config(folder / "fibula/config.xml"))
     pelvis_ct, sweeps = read_volume(folder / "ct/pelvis_ct.nii.gz"), [swept(sacrum, seed) for seed in range(100, 104)]
     hip, pelvis = hip_bone(pelvis_ct), from_volume(pelvis_ct)
-    trial(scan, from_mesh(fibula))
-    print("| Scan, to CT | Median mm | Worst mm | Worst degrees | Trusted | Seconds |\n|---|---|---|---|---|---|")
+    print("| Scan, to CT | Median mm | Worst mm | Worst degrees | Trusted |\n|---|---|---|---|---|")
     report("Real fibula, to its mesh", [(scan, from_mesh(fibula))] * 20)
     report("Real fibula, to a simulated unsegmented CT", [(scan, from_volume(simulated_ct(fibula)))] * 10)
     report("Simulated sacrum sweeps, to the mesh", [(sweep, from_mesh(sacrum)) for sweep in sweeps] * 5)

@@ -20,7 +20,7 @@ from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.faults import FAULTS, with_faults
 
-from servers import memory_mb, serve, to_and_fro
+from timing import memory_mb, serve, to_and_fro
 
 FRAMES_PER_SENDER = 2500
 

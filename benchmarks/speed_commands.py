@@ -1,0 +1,104 @@
+"""The command line: how soon it starts, a frame's cost from each kind of file, and batches."""
+
+import itertools
+import os
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from sonostream import SequenceWriter
+from sonostream.stream.formats.config_file import write_config
+
+from exports import cine, pose_rows, write_pictures, write_table, write_video
+from timing import heading, memory_mb, row, serving, simulated, timed, to_and_fro
+
+ONE_CORE = ("taskset", "--cpu-list", "0")
+
+
+def report_start(home):
+    heading("Start", "Seconds", "Peak MB")
+    row("`--help`", *min(timed(home, "--help") for _ in range(5)))
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(home / "cache")}
+    for name in ("Server ready, the first time ever", "Server ready, warm"):
+        start = time.perf_counter()
+        with serving(environment=cold) as (server, address):
+            row(name, time.perf_counter() - start, memory_mb(server.pid, "VmHWM"))
+            status = min(timed(home, "status", "--server", address) for _ in range(5))
+    row("`status`", *status)
+
+
+def write_sequence(path, frames, compress=False):
+    with SequenceWriter(path, compress) as writer:
+        for frame in frames:
+            writer.write(frame)
+    return path
+
+
+def saved_as(kind, frames, path):
+    """The arguments that name these frames."""
+    images = [frame.pixels for frame in frames]
+    if kind in ("uncompressed", "compressed"):
+        return [write_sequence(path.with_suffix(".mha"), frames, kind == "compressed")]
+    if kind == "DICOM":
+        cine(images).save_as(path := path.with_suffix(".dcm"), enforce_file_format=True)
+    else:
+        path = (
+            write_pictures(path, images)
+            if kind == "PNG"
+            else write_video(path.with_suffix(".mp4"), images, preset="veryfast")
+        )
+    poses = pose_rows([frame.transforms["ProbeToReference"] for frame in frames], "quaternion")
+    return [path, "--poses", write_table(path.with_suffix(".csv"), *poses)]
+
+
+def report_frames(home, frames):
+    heading("On one core", "100 frames, s", "Many frames", "Seconds", "Each further frame, ms", "Peak MB: 100, many")
+    with serving() as (_, address):
+        for kind, count, commands in (
+            ("uncompressed", 10_000, ("reconstruct", "bone", "replay")),
+            *((kind, 2000, ["reconstruct"]) for kind in ("compressed", "PNG", "DICOM", "MP4")),
+        ):
+            with TemporaryDirectory(dir=home) as folder:
+                sweeps = [
+                    saved_as(kind, list(itertools.islice(to_and_fro(frames), n)), Path(folder, str(n)))
+                    for n in (100, count)
+                ]
+                for command in commands:
+                    ending = ("--speed", "max", "--server", address) if command == "replay" else ("-o", "out.mha")
+                    (few_s, few_mb), (many_s, many_mb) = (
+                        timed(folder, command, *sweep, "--config", home / "c.toml", *ending, before=ONE_CORE)
+                        for sweep in sweeps
+                    )
+                    each_ms = 1000 * (many_s - few_s) / (count - 100)
+                    row(f"`{command}`, {kind}", few_s, f"{count:,}", many_s, each_ms, f"{few_mb}, {many_mb}")
+
+
+def report_batch(home, frames):
+    sweep, names = write_sequence(home / "sweep.mha", frames), [f"sweep{n}.mha" for n in range(50)]
+    for name in names[3:]:
+        (home / name).symlink_to(sweep)
+    for name in names[:3]:
+        (home / name).write_text("broken")
+    heading("`reconstruct` of 240-frame sweeps", "Seconds", "Largest process, MB")
+    seconds = []
+    for name, some, jobs in (
+        ("50, three of them broken, on one core", names, 1),
+        ("The same on two cores", names, 2),
+        ("The same again, with nothing to repeat", names, 2),
+        ("10 on two cores", names[:10], 2),
+    ):
+        options = ("--config", "c.toml", "-o", f"out-{len(some)}-{jobs}", "--jobs", jobs)
+        row(name, *(result := timed(home, "reconstruct", *some, *options, fails=True)))
+        seconds.append(result[0])
+    print(f"\nTwo cores give {np.divide(*seconds[:2]):.2f} times one.")
+
+
+def main():
+    phantom, frames = simulated()
+    with TemporaryDirectory() as folder:
+        write_config((home := Path(folder)) / "c.toml", phantom.config)
+        report_start(home)
+        report_frames(home, frames)
+        report_batch(home, frames)

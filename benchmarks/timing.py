@@ -1,0 +1,91 @@
+"""What the benchmarks share: clocks, the yardstick, commands in processes of their own, and sweeps."""
+
+import itertools
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+COMMAND = [sys.executable, "-m", "sonostream"]
+
+
+def each_ms(work, items):
+    times = []
+    for item in items:
+        start = time.perf_counter()
+        work(item)
+        times.append(1000 * (time.perf_counter() - start))
+    return times
+
+
+def yardstick_ms(count=20):
+    from scipy import ndimage
+
+    pixels = np.random.default_rng(0).integers(0, 255, (480, 640), np.uint8)
+    return each_ms(lambda frame: ndimage.gaussian_filter(frame.astype(np.float32), 3), [pixels] * count)
+
+
+def heading(*names):
+    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|", flush=True)
+
+
+def row(*cells):
+    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
+
+
+def timed(folder, *arguments, fails=False, before=()):
+    """A command's seconds and peak MB. GNU time measures it, since a child of this process would inherit its peak."""
+    command = ["/usr/bin/time", "-f", "%M", *before, *COMMAND, *map(str, arguments)]
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert bool(done.returncode) == fails, done.stderr
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024 // 10**6
+
+
+def serve(folder, *options, environment=None):
+    process = subprocess.Popen(
+        [*COMMAND, "serve", *map(str, options)],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+    return process, process.stdout.readline().split()[-1]
+
+
+@contextmanager
+def serving(*options, environment=None):
+    """Yields a server's process and its address."""
+    with TemporaryDirectory() as folder:
+        process, address = serve(folder, "--port", 0, *options, environment=environment)
+        with process:
+            try:
+                yield process, address
+            finally:
+                process.kill()
+
+
+def memory_mb(pid, field="VmRSS"):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 // 10**6
+
+
+def to_and_fro(frames, time_s=lambda n: n / 30):
+    return (replace(frame, time_s=time_s(n)) for n, frame in enumerate(itertools.cycle(frames + frames[-2:0:-1])))
+
+
+@cache
+def simulated(shape=(480, 640), fan=False):
+    """A freehand sweep of 240 frames, from a seed that nothing was tuned on. Returns the phantom and its frames."""
+    from sonostream.simulators.bone.phantom import BonePhantom
+    from sonostream.simulators.bone.probes import SimulatedProbe
+
+    linear = SimulatedProbe.linear(*((40, 40) if shape[0] == shape[1] else (64, 48)), shape)
+    phantom = BonePhantom(probe=SimulatedProbe.curvilinear() if fan else linear, seed=77)
+    return phantom, list(phantom)
