@@ -8,17 +8,11 @@ import numpy as np
 from pydicom import uid
 from scipy.spatial import KDTree
 
-from sonostream import Pipeline, PoseOptions, open_sweep, read_config, ridge_surface, with_poses
+from sonostream import PoseOptions, open_sweep, read_config, ridge_surface, with_poses
 from sonostream.clients.datasets import data_folder
 
 from exports import cine, pose_rows, region, write_pictures, write_table, write_video
-
-
-def volume_of(frames, config):
-    pipeline = Pipeline(config)
-    for frame in frames:
-        pipeline.process(frame)
-    return pipeline.volume.snapshot()
+from registration_accuracy import volume_of
 
 
 def exported(frames, home):

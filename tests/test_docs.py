@@ -1,15 +1,26 @@
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
+import typer
+from PIL import Image
 
-from sonostream import open_sweep, read_config, read_mesh, write_volume
+from sonostream import open_sweep, read_config, read_mesh, read_volume, with_poses, write_volume
+from sonostream.clients.cli.main import app
+from sonostream.simulators.bone.ct import simulated_ct
 from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream import connection
 from sonostream.stream.formats.transform_files import read_transform
 
+from exports import pose_rows, write_pictures, write_table
+
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))]
+# These need a scanner, a display or minutes, or open ports. Other tests run them.
+ONLY_PARSED = ("serve", "monitor", "check", "calibrate-lag", "train")
 
 
 def examples(page, language):
@@ -29,6 +40,64 @@ def test_the_api_examples_run_and_are_short(recording, serving, tmp_path, monkey
     assert len(read_mesh("bone.stl").faces) > 10_000
     assert np.allclose(read_transform(Path("ct.tfm")), np.eye(4), atol=0.4)
     assert len(open_sweep("copy.igs.nrrd")) == 150
+
+
+def commands(page):
+    lines = [shlex.split(line, comments=True) for block in examples(page, "sh") for line in block.splitlines()]
+    return [words[1:] for words in lines if words[:1] == ["sonostream"]]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_examples_of_commands_have_real_options(page):
+    for words in commands(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert not command.make_parser(command.context_class(command)).parse_args(words)[1]
+
+
+def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("ct").mkdir()
+    names = ("sweep.mha sweep.igs.mha", "probe.toml", "labels.npz", "femur.stl ct/frames.stl")
+    for path, name in ((path, name) for path, own in zip(recording, names, strict=True) for name in own.split()):
+        shutil.copy(path, name)
+    matrix = " ".join(map(str, np.ravel(phantom.config.transforms["ImageToProbe"])))
+    Path("plus-config.xml").write_text(
+        f'<PlusConfiguration><CoordinateDefinitions><Transform From="Image" To="Probe" Matrix="{matrix}"/>'
+        "</CoordinateDefinitions></PlusConfiguration>"
+    )
+    write_pictures(Path("frames"), [frame.pixels for frame in frames])
+    write_table(Path("poses.csv"), *pose_rows([frame.transforms["ProbeToReference"] for frame in frames], "quaternion"))
+    shutil.copytree("frames", "cases/frames")
+    Image.fromarray(frames[0].pixels).save("plane.png")
+    write_volume("ct.nii.gz", simulated_ct(phantom.mesh))
+    write_volume("head.nii.gz", simulate_scan(0, 22, shape=None).volume)
+    with serving() as server:
+        monkeypatch.setattr(connection, "DEFAULT_PORT", server.port)
+        for page in sorted(PAGES, key=lambda page: page == "recordings.md"):
+            for words in (words for words in commands(page) if words[0] not in ONLY_PARSED):
+                expanded = [str(own) for word in words for own in (Path().glob(word) if "*" in word else [word])]
+                assert not app(expanded, standalone_mode=False), words
+    assert np.allclose(read_transform(Path("ct.tfm")), np.eye(4), atol=0.4)
+    assert np.allclose(read_volume("volumes/frames.nrrd").voxels, read_volume("bone.nrrd").voxels)
+    assert ',"ok",' in Path("registrations.csv").read_text(encoding="utf-8") and Path("report/report.html").exists()
+
+
+def test_the_example_table_pairs_by_file(tmp_path):
+    (tmp_path / "poses.csv").write_text(examples("recordings.md", "csv")[0])
+    sweep = open_sweep(write_pictures(tmp_path / "frames", np.zeros((3, 20, 20), np.uint8)))
+    _, first, second = with_poses(sweep, tmp_path / "poses.csv")
+    assert [frame.transforms["ProbeToReference"][2, 3] for frame in (first, second)] == [103.2, 103.5]
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in (DOCS / name for name in PAGES):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], page
 
 
 def test_the_example_configuration_is_valid(tmp_path):

@@ -41,7 +41,7 @@ class Head:
     def _place_cerebellum(self) -> None:
         draw, canvas, sizes = self._draw, self.canvas, self._sizes
         width, gap = sizes.cerebellum / sizes.length, sizes.cisterna_magna / sizes.length
-        self._tilt = tilt = np.radians(draw(24, 32))
+        tilt = np.radians(draw(24, 32))
         self._forward = np.array([0, np.cos(tilt), np.sin(tilt)])
         self._normal = np.cross([1, 0, 0], self._forward)
         self._centre = np.array([0, -draw(0.19, 0.25, 0.15, 0.3), -draw(0.19, 0.24, 0.16, 0.33)])
