@@ -9,7 +9,6 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import csv
 import sys
-import time
 
 import numpy as np
 from scipy import ndimage
@@ -119,30 +118,24 @@ def report_headless(folder, rng, model):
     print(f"No head: {sum(p > 0.5 for p in best)} findings in {len(best)} volumes; highest probability {max(best):.2f}")
 
 
-def report_atria_and_time(model):
-    values, seconds = [], []
-    for seed in range(6000, 6020):
-        volume, start = simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume, time.perf_counter()
-        values.append(detect(volume, model=model).result.findings["lateral_ventricles"].value_mm)
-        seconds.append(time.perf_counter() - start)
+def report_atria(model):
+    volumes = (simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume for seed in range(6000, 6020))
+    values = [detect(volume, model=model).result.findings["lateral_ventricles"].value_mm for volume in volumes]
     values = list(filter(None, values))
     print(
         f"14 mm atria: {len(values)} of 20 measured, "
         f"mean {np.mean(values):.1f} mm, from {min(values):.1f} to {max(values):.1f}"
     )
-    print(
-        f"All four anatomies in 250 x 200 x 150 voxels: median {np.median(seconds):.2f} s, worst {max(seconds[1:]):.2f}"
-    )
 
 
 def main():
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-    model, rng = load_fetal_model(*sys.argv[1:]), np.random.default_rng(2025)
+    model, rng = load_fetal_model(*sys.argv[1:]), np.random.default_rng(2027)
     report_planes(folder)
-    report_cerebellum("Real averaged head", averaged_heads(folder, rng, 20), model)
-    report_cerebellum("Spina bifida MRI anatomy", mri_heads(folder, rng, 4), model)
+    report_cerebellum("Real averaged head", averaged_heads(folder, rng, 40), model)
+    report_cerebellum("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)
     report_headless(folder, rng, model)
-    report_atria_and_time(model)
+    report_atria(model)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ _PLACES = 3
 _TURNS = (16, 10, 8, 5)
 _HEADS_BY_ROUND = (14, 6, 5, 4, 3)
 _WORTH_FOLLOWING = 0.03
+# Two shifts and a change of size each. Averaging over them steadies the last step on unfamiliar images.
+_NUDGES = np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]]) * (0.02, 0.02, 0.05)
 _IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 9 heads of 10, but in only 2 training boxes of 3.
 
 
@@ -41,7 +43,7 @@ def locate(pyramid: Pyramid, model: FetalModel) -> Located:
     proposals = head_proposals(pyramid, detector.trees)
     heads = refined_heads(pyramid, detector.refiner, proposals, _HEADS_BY_ROUND) if proposals else []
     followed = heads[:1] + [head for head in heads[1:] if head.probability > _WORTH_FOLLOWING]
-    settled = [_symmetric(pyramid, HEAD, detector.refiner, head.box, 1) for head in followed]
+    settled = [_symmetric(pyramid, HEAD, detector.refiner, [head.box], 1) for head in followed]
     best = max((_inside(pyramid, model, head) for head in settled), key=_joint_score, default=None)
     return _pooled(best) if best else {}
 
@@ -98,16 +100,31 @@ def _refined(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box]) -> l
     return [Hypothesis(float(probability_of(answers[n, 7])), moved[n]) for n in np.argsort(-answers[:, 7])]
 
 
-def _symmetric(pyramid: Pyramid, key: str, refiner: Runner, box: Box, side_axis: int) -> Hypothesis:
-    """One more step for a midline anatomy: the mean of what the network says of it and of its mirror image."""
+def _symmetric(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box], side_axis: int) -> Hypothesis:
+    """One step for a midline anatomy: the mean of what the network says of these boxes and their mirror images."""
     flip = 1 - 2 * np.eye(3)[side_axis][:, None]
-    (own,), (other,) = (
-        _refined(pyramid, key, refiner, [replace(box, axes=axes)]) for axes in (box.axes, box.axes * flip)
-    )
-    half = own.box.step_to(replace(other.box, axes=other.box.axes * flip), 1) / 2
-    return Hypothesis(
-        float(probability_of(log_odds(np.array([own.probability, other.probability])).mean())), own.box.stepped(half, 1)
-    )
+    own = _refined(pyramid, key, refiner, boxes)
+    others = _refined(pyramid, key, refiner, [replace(box, axes=box.axes * flip) for box in boxes])
+    answers = [one.box for one in own] + [replace(other.box, axes=other.box.axes * flip) for other in others]
+    mean = answers[0].stepped(np.mean([answers[0].step_to(answer, 1) for answer in answers], axis=0), 1)
+    return Hypothesis(float(probability_of(log_odds(np.array([one.probability for one in own + others])).mean())), mean)
+
+
+def _settled(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box], head: Box) -> Hypothesis:
+    """Where the network takes an inner anatomy, from the better of these starts."""
+    side_axis = int(np.abs(boxes[0].axes @ head.axes[1]).argmax())
+    for count in (2, 1, 1):
+        boxes = [replace(box, size=head.size) for box in boxes]
+        if ANATOMIES[key].paired:
+            found = _refined(pyramid, key, refiner, boxes)
+        else:
+            found = [_symmetric(pyramid, key, refiner, [box], side_axis) for box in boxes]
+        found = sorted(found, key=lambda one: -one.probability)[:count]
+        boxes = [one.box for one in found]
+    if ANATOMIES[key].paired:
+        return found[0]
+    nudged = [replace(boxes[0], size=head.size).stepped(np.pad(nudge, (1, 3)), head.size) for nudge in _NUDGES]
+    return _symmetric(pyramid, key, refiner, nudged, side_axis)
 
 
 def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
@@ -120,17 +137,10 @@ def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
             parents = [(detector.contexts[parent], box) for parent, box in seen.items() if box]
             scene, expected = inner_scene(aligned, parents), Expectation(parents)
             boxes = [*scene.boxes(scene.search(detector.trees, ANATOMIES[key].box_factor), 1, 0), expected.box]
-            for count in (2, 1, 1):
-                found = _refined(pyramid, key, detector.refiner, [replace(box, size=view.size) for box in boxes])[
-                    :count
-                ]
-                boxes = [hypothesis.box for hypothesis in found]
-            if not ANATOMIES[key].paired:
-                side_axis = int(np.abs(boxes[0].axes @ view.axes[1]).argmax())
-                found = [_symmetric(pyramid, key, detector.refiner, replace(boxes[0], size=view.size), side_axis)]
-            context = expected.of_centres(boxes[0].centre[None]) + expected.of_axes(boxes[0].axes[None])
+            found = _settled(pyramid, key, detector.refiner, boxes, view)
+            context = expected.of_centres(found.box.centre[None]) + expected.of_axes(found.box.axes[None])
             located[key] = sorted(
-                [*located.get(key, ()), found[0]._replace(context=float(context[0]))], key=lambda h: -h.probability
+                [*located.get(key, ()), found._replace(context=float(context[0]))], key=lambda h: -h.probability
             )
     return located
 
