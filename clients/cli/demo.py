@@ -13,6 +13,8 @@ from sonostream.clients import descriptions
 from sonostream.clients.cli import terminal
 from sonostream.engine.errors import SonostreamError
 
+_PATIENCE_S = 60.0  # The server shares this process with the simulators, which compile on their first run.
+
 
 def demo(
     headless: Annotated[bool, typer.Option("--headless", help="Run to the end without a window.")] = False,
@@ -77,7 +79,7 @@ def _tour(address: str, frames: int, speed: float | None, out: Path, cancel: thr
     from sonostream.stream.sender import Sender
 
     phantom = BonePhantom(frames=frames)
-    with Sender(phantom.config, address, "simulated", "replay") as sender, Control(address) as control:
+    with Sender(phantom.config, address, "simulated", "replay") as sender, Control(address, _PATIENCE_S) as control:
         for index, frame in enumerate(terminal.tracked(paced(phantom, speed), "Sweeping", frames)):
             if cancel.is_set():
                 return
@@ -116,7 +118,7 @@ def _fetus(address: str, out: Path) -> None:
     from sonostream.simulators.fetal.scan import simulate_scan
     from sonostream.stream.control import Control
 
-    with Control(address) as control, terminal.progress_bar("Measuring a fetal head", 1) as advance:
+    with Control(address, _PATIENCE_S) as control, terminal.progress_bar("Measuring a fetal head", 1) as advance:
         control.send_volume(simulate_scan(3, weeks=22).volume)
         _, detection = control.detect(weeks=22)
         write_report(out / "fetal", "a simulated head", detection)

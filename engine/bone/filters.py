@@ -82,15 +82,20 @@ def across_lines(cells: Array, taps: Array) -> Array:
     return result
 
 
-@kernel
 def weighted_sum(terms: tuple[Array, ...], weights: Array, constant: float) -> Array:
-    total, last = np.full(terms[0].size, constant, np.float32), len(terms) - 1
+    """Not itself a kernel, since numba would compile one for each number of terms, and stall a live server."""
+    total, factors = np.full(terms[0].shape, constant, np.float32), [*weights.tolist(), 0.0, 0.0]
+    padded = (*terms, terms[0], terms[0])
     for n in range(0, len(terms), 3):  # Three at a time, since storing each sum costs more than making it.
-        a, b, c = terms[n].ravel(), terms[min(n + 1, last)].ravel(), terms[min(n + 2, last)].ravel()
-        x, y, z = weights[n], weights[min(n + 1, last)] * (n < last), weights[min(n + 2, last)] * (n + 1 < last)
-        for i in range(len(total)):
-            total[i] += x * a[i] + y * b[i] + z * c[i]
-    return total.reshape(terms[0].shape)
+        _add_three(total, padded[n], padded[n + 1], padded[n + 2], *factors[n : n + 3])
+    return total
+
+
+@kernel
+def _add_three(total: Array, first: Array, second: Array, third: Array, x: float, y: float, z: float) -> None:
+    sums, a, b, c = total.ravel(), first.ravel(), second.ravel(), third.ravel()
+    for i in range(len(sums)):
+        sums[i] += np.float32(x) * a[i] + np.float32(y) * b[i] + np.float32(z) * c[i]
 
 
 @kernel
