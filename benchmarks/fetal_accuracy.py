@@ -130,7 +130,7 @@ def report_atria(model):
 
 def main():
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-    model, rng = load_fetal_model(*sys.argv[1:]), np.random.default_rng(2027)
+    model, rng = load_fetal_model(*sys.argv[1:]), np.random.default_rng(2028)
     report_planes(folder)
     report_cerebellum("Real averaged head", averaged_heads(folder, rng, 40), model)
     report_cerebellum("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)

@@ -20,6 +20,7 @@ _PLACES = 3
 _TURNS = (16, 10, 8, 5)
 _HEADS_BY_ROUND = (14, 6, 5, 4, 3)
 _WORTH_FOLLOWING = 0.03
+_STRAYED, _RULED_OUT = -2.5, 0.05  # A position's log-density under its context, and the probability below that.
 # Two shifts and a change of size each. Averaging over them steadies the last step on unfamiliar images.
 _NUDGES = np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]]) * (0.02, 0.02, 0.05)
 _IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 9 heads of 10, but in only 2 training boxes of 3.
@@ -138,7 +139,10 @@ def _inside(pyramid: Pyramid, model: FetalModel, head: Hypothesis) -> Located:
             scene, expected = inner_scene(aligned, parents), Expectation(parents)
             boxes = [*scene.boxes(scene.search(detector.trees, ANATOMIES[key].box_factor), 1, 0), expected.box]
             found = _settled(pyramid, key, detector.refiner, boxes, view)
-            context = expected.of_centres(found.box.centre[None]) + expected.of_axes(found.box.axes[None])
+            placed = expected.of_centres(found.box.centre[None])
+            context = placed + expected.of_axes(found.box.axes[None])
+            if placed[0] < _STRAYED:  # The network has wandered off, to something that only looks alike.
+                found = found._replace(probability=min(found.probability, _RULED_OUT))
             located[key] = sorted(
                 [*located.get(key, ()), found._replace(context=float(context[0]))], key=lambda h: -h.probability
             )
