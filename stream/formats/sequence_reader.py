@@ -1,12 +1,12 @@
 """Streams the frames of a PLUS sequence (.mha, .mhd, .nrrd, .nhdr), one in memory at a time."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
@@ -16,7 +16,7 @@ from sonostream.stream.formats.sequence_header import read_header
 from sonostream.stream.formats.sweep import Sweep
 
 _READ_BYTES = 1 << 16
-_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+_ZLIB_OR_GZIP = 32 + zlib_ng.MAX_WBITS
 
 
 def reorient(pixels: Array, orientation: str) -> Array:
@@ -80,14 +80,14 @@ class SequenceFile(Sweep):
 
     def _inflated(self, file: BinaryIO, size: int) -> Iterator[bytes]:
         """Blocks of `size`. Reading to the stream's end checks its checksum."""
-        stream = zlib.decompressobj(_ZLIB_OR_GZIP)
+        stream = zlib_ng.decompressobj(_ZLIB_OR_GZIP)
         pieces: list[bytes] = []
         missing = size
         while not stream.eof:
             packed = stream.unconsumed_tail or file.read(_READ_BYTES)
             try:
                 pieces.append(stream.decompress(packed, missing))
-            except zlib.error as error:
+            except zlib_ng.error as error:
                 raise SonostreamError(f"The compressed pixels of {self.path} are damaged ({error}).") from error
             if not (packed or pieces[-1]):
                 break

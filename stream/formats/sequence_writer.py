@@ -2,13 +2,13 @@
 
 import re
 import shutil
-import zlib
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Self
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
@@ -30,7 +30,7 @@ class SequenceWriter:
         self._path, self._orientation = Path(path), orientation
         self._suffix = check_output(self._path, SUFFIXES)
         self._nrrd = self._suffix == ".nrrd"
-        self._deflate = zlib.compressobj(1, wbits=31 if self._nrrd else 15) if compress else None
+        self._deflate = zlib_ng.compressobj(2, wbits=31 if self._nrrd else 15) if compress else None
         self._layout: tuple[tuple[int, ...], str] = ((), "")
         self._count = 0
 
