@@ -42,7 +42,7 @@ def endure(folder, config, frames, total):
                         if sent % FRAMES_PER_SENDER == 0 or sent == total:
                             break
                 fates += sender.fates
-                memory.append(memory_mb(server.pid))
+                memory.append((memory_mb(server.pid), control.status().details["replay"].volume_bytes // 10**6))
             status = control.status()
     finally:
         server.kill()
@@ -50,7 +50,7 @@ def endure(folder, config, frames, total):
     print(
         f"{sent} frames from {len(memory)} senders: {dict(fates)}; {status.rejected_messages} damaged messages rejected"
     )
-    print("Server memory in MB, through the run:", *memory[:: max(len(memory) // 8, 1)], memory[-1])
+    print("The server's and its volume's MB, through the run:", *memory[:: max(len(memory) // 8, 1)], memory[-1])
     assert counts.received == sent and Counter(counts.skipped, compounded=counts.compounded) == fates
 
 

@@ -82,17 +82,18 @@ def report_batch(home, frames):
     for name in names[:3]:
         (home / name).write_text("broken")
     heading("`reconstruct` of 240-frame sweeps", "Seconds", "Largest process, MB")
-    seconds = []
-    for name, some, jobs in (
-        ("50, three of them broken, on one core", names, 1),
-        ("The same on two cores", names, 2),
-        ("The same again, with nothing to repeat", names, 2),
-        ("10 on two cores", names[:10], 2),
-    ):
-        options = ("--config", "c.toml", "-o", f"out-{len(some)}-{jobs}", "--jobs", jobs)
-        row(name, *(result := timed(home, "reconstruct", *some, *options, fails=True)))
-        seconds.append(result[0])
-    print(f"\nTwo cores give {np.divide(*seconds[:2]):.2f} times one.")
+
+    def run(some, jobs, *more):
+        options = ("--config", "c.toml", "-o", f"out-{len(some)}-{jobs}", "--jobs", jobs, *more)
+        return timed(home, "reconstruct", *some, *options, fails=True)
+
+    rounds = np.array([[run(names, jobs, "--redo") for jobs in (1, 2)] for _ in range(3)])
+    one, two = np.median(rounds, axis=0)
+    row("50, three of them broken, on one core", *one)
+    row("The same on two cores", *two)
+    row("The same again, with nothing to repeat", *run(names, 2))
+    row("10 on two cores", *run(names[:10], 2))
+    print("\nTwo cores against one, in each round:", *(rounds[:, 0, 0] / rounds[:, 1, 0]).round(2))
 
 
 def main():

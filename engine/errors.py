@@ -15,3 +15,7 @@ class UnusableFrameError(SonostreamError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+    def detached(self) -> "UnusableFrameError":
+        """A copy without a traceback. One that is kept with its traceback holds the whole frame in a cycle."""
+        return UnusableFrameError(self.reason, str(self))

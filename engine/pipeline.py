@@ -95,7 +95,7 @@ class Pipeline:
         if self.paused:
             raise UnusableFrameError("paused", "Compounding is paused.")
         if isinstance(located.pose, UnusableFrameError):
-            raise located.pose
+            raise located.pose.detached()
         rows, columns = located.grey.shape
         centre_mm = tuple((a * columns + b * rows) / 2 + shift for a, b, _, shift in located.pose.tolist()[:3])
         if self._jumps.check(centre_mm) and self.compounded == 1:

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -124,3 +126,19 @@ def test_pause_resume_and_reset(model):
     assert fates == ["compounded", "paused", "compounded"]
     pipeline.handle(Command("reset"))
     assert (pipeline.compounded, pipeline.skipped, pipeline.volume.size_bytes) == (0, {}, 0)
+
+
+@pytest.mark.parametrize("tracked_first", [False, True])
+def test_a_frame_without_a_pose_is_freed_without_the_garbage_collector(phantom, frames, model, tracked_first):
+    pipeline, pixels = Pipeline(phantom.config, model), frames[1].pixels.copy()
+    if tracked_first:
+        pipeline.process(frames[0])
+    held = weakref.ref(pixels)
+    gc.disable()
+    try:
+        hidden = replace(frames[1], pixels=pixels, statuses={"ProbeToReference": "OUT_OF_VIEW"})
+        assert pipeline.process(hidden).fate == "invalid_pose"
+        del pixels, hidden
+        assert held() is None
+    finally:
+        gc.enable()

@@ -74,12 +74,12 @@ class Locator:
             if problem.reason == "implausible_scale":
                 raise
             if self._tracked and self._tracked.shape == grey.shape:
-                return Located(grey, self._tracked.grid(None), problem)
+                return Located(grey, self._tracked.grid(None), problem.detached())
             if (pixel_mm := self._graph.pixel_mm(transforms)) is None:
                 raise
             if not (self._untracked and self._untracked.shape == grey.shape and self._untracked.has_scale(pixel_mm)):
                 self._untracked = _Layout(self._config, grey.shape, pixel_mm)
-            return Located(grey, self._untracked.grid(grey), problem)
+            return Located(grey, self._untracked.grid(grey), problem.detached())
 
     def _tracked_layout(self, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> _Layout:
         if self._tracked is None or not self._tracked.has_scale(pixel_mm):

@@ -87,7 +87,7 @@ class SequenceFile(Sweep):
             packed = stream.unconsumed_tail or file.read(_READ_BYTES)
             try:
                 pieces.append(stream.decompress(packed, missing))
-            except zlib_ng.error as error:
+            except zlib_ng.error as error:  # type: ignore[misc]
                 raise SonostreamError(f"The compressed pixels of {self.path} are damaged ({error}).") from error
             if not (packed or pieces[-1]):
                 break
