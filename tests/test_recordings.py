@@ -88,6 +88,13 @@ def test_a_cut_video_gives_its_whole_frames_and_says_so(tmp_path, name, codec, p
     assert depths(frame.pixels for frame in frames) == pytest.approx(depths(IMAGES[: len(frames)]), abs=1)
 
 
+def test_a_videos_title_need_not_be_utf_8(tmp_path):
+    content = write_video(tmp_path / "a.avi", IMAGES, "ffv1", "gray").read_bytes()
+    assert b"Lavf" in content
+    (tmp_path / "a.avi").write_bytes(content.replace(b"Lavf", "Fuß!".encode("cp1252")))
+    assert np.array_equal([frame.pixels for frame in open_sweep(tmp_path / "a.avi")], IMAGES)
+
+
 def test_a_playlist_with_a_videos_name_is_not_followed(tmp_path):
     write_video(tmp_path / "real.avi", IMAGES, "ffv1", "gray")
     (tmp_path / "list.avi").write_text("ffconcat version 1.0\nfile real.avi\n")

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
@@ -19,6 +19,8 @@ from sonostream.stream.formats.sweep import USUAL_FPS, Sweep
 
 # FFmpeg goes by content, and would otherwise follow a playlist with a video's name to other files and hosts.
 _CONTAINERS = {"format_whitelist": "mov,avi,matroska,mpegts,mpeg,mpegvideo,h264,hevc", "protocol_whitelist": "none"}
+# Before version 19, PyAV refuses a title that is not UTF-8 unless told otherwise.
+_ANY_TITLE: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class VideoFile(Sweep):
@@ -73,7 +75,7 @@ class VideoFile(Sweep):
         try:
             with (
                 self._content() as file,
-                av.open(file, "r", options=_CONTAINERS, metadata_errors="ignore") as container,
+                av.open(file, "r", options=_CONTAINERS, **_ANY_TITLE) as container,
             ):
                 if not container.streams.video:
                     raise SonostreamError(f"{self._path} holds no video.")
