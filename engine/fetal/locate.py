@@ -108,7 +108,8 @@ def _symmetric(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box], si
     others = _refined(pyramid, key, refiner, [replace(box, axes=box.axes * flip) for box in boxes])
     answers = [one.box for one in own] + [replace(other.box, axes=other.box.axes * flip) for other in others]
     mean = answers[0].stepped(np.mean([answers[0].step_to(answer, 1) for answer in answers], axis=0), 1)
-    return Hypothesis(float(probability_of(log_odds(np.array([one.probability for one in own + others])).mean())), mean)
+    odds = log_odds(np.array([one.probability for one in own + others]))
+    return Hypothesis(probability_of(odds.mean(keepdims=True)).item(), mean)
 
 
 def _settled(pyramid: Pyramid, key: str, refiner: Runner, boxes: list[Box], head: Box) -> Hypothesis:

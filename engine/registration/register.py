@@ -123,7 +123,7 @@ def _compare(points: Array, own: Array, other: Array) -> tuple[float, bool]:
     gap = float(np.mean(other - own))
     error = np.linalg.norm(np.bincount(patches, other - own - gap)) / len(points)
     ratio = float(np.exp(gap / 2))
-    return ratio, ratio >= _LEAST_RATIO and gap >= _LEAST_SIGNIFICANCE * error
+    return ratio, bool(ratio >= _LEAST_RATIO and gap >= _LEAST_SIGNIFICANCE * error)
 
 
 def _holds_both_sides(target: Target, points: Array, pose: Array, mirror: Array) -> bool:

@@ -60,7 +60,7 @@ class Look:
             gamma=uniform(0.95, 1.9),
             looks=int(rng.integers(1, 5)),
             smoothing=uniform(0.2, 1.3),
-            lost_contact=rng.choice([0, uniform(-0.3, 0.3), 1.1], p=[0.85, 0.14, 0.01]),
+            lost_contact=float(rng.choice([0, uniform(-0.3, 0.3), 1.1], p=[0.85, 0.14, 0.01])),
         )
 
     def contact(self) -> Array:
