@@ -4,7 +4,6 @@ Usage: soak.py [FRAMES [KILLS]]. It reads memory from /proc, so it runs on Linux
 """
 
 import itertools
-import socket
 import subprocess
 import sys
 import threading
@@ -20,7 +19,7 @@ from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.faults import FAULTS, with_faults
 
-from timing import memory_mb, serve, to_and_fro
+from timing import free_port, memory_mb, serve, to_and_fro
 
 FRAMES_PER_SENDER = 2500
 
@@ -55,8 +54,7 @@ def endure(folder, config, frames, total):
 
 
 def survive(folder, config, frames, kills):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        options = ("--port", probe.getsockname()[1], "--record", "cases")
+    options = ("--port", free_port(), "--record", "cases")
     (server, address), rng, restarts_s = serve(folder, *options), np.random.default_rng(0), []
 
     def kill_and_resume():

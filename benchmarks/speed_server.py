@@ -3,7 +3,6 @@
 import itertools
 import logging
 import multiprocessing
-import socket
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,7 +13,7 @@ import numpy as np
 from sonostream import Control, Sender, Subscriber
 from sonostream.simulators.plus_server import PlusServer
 
-from timing import heading, memory_mb, row, serving, simulated, to_and_fro
+from timing import free_port, heading, memory_mb, row, serving, simulated, to_and_fro
 
 FRAMES = 1200
 
@@ -71,11 +70,6 @@ def measured(name, receiver, where, sent=FRAMES, server=None):
     peak = memory_mb(server.pid, "VmHWM") if server else ""
     row(name, np.median(latencies), np.percentile(latencies, 99), f"{len(latencies)} of {sent}", peak)
     process.join()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def over_zeromq(name, phantom, frames, probes=1, options=(), prepare=None):

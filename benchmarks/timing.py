@@ -1,6 +1,7 @@
 """What the benchmarks share: clocks, the yardstick, commands in processes of their own, and sweeps."""
 
 import itertools
+import socket
 import subprocess
 import sys
 import time
@@ -48,6 +49,11 @@ def timed(folder, *arguments, fails=False, before=()):
     return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024 // 10**6
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def serve(folder, *options, environment=None):
     process = subprocess.Popen(
         [*COMMAND, "serve", *map(str, options)],
@@ -82,7 +88,7 @@ def to_and_fro(frames, time_s=lambda n: n / 30):
 
 @cache
 def simulated(shape=(480, 640), fan=False):
-    """A freehand sweep of 240 frames, from a seed that nothing was tuned on. Returns the phantom and its frames."""
+    """A freehand sweep of 240 frames, which no model or setting was fitted to. Returns the phantom and its frames."""
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.bone.probes import SimulatedProbe
 

@@ -1,5 +1,6 @@
 """Small filters on (depth, line) float32 arrays. Edges repeat."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -82,9 +83,9 @@ def across_lines(cells: Array, taps: Array) -> Array:
     return result
 
 
-def weighted_sum(terms: tuple[Array, ...], weights: Array, constant: float) -> Array:
+def weighted_sum(terms: tuple[Array, ...], weights: Sequence[float], constant: float) -> Array:
     """Not itself a kernel, since numba would compile one for each number of terms, and stall a live server."""
-    total, factors = np.full(terms[0].shape, constant, np.float32), [*weights.tolist(), 0.0, 0.0]
+    total, factors = np.full(terms[0].shape, constant, np.float32), [*weights, 0.0, 0.0]
     padded = (*terms, terms[0], terms[0])
     for n in range(0, len(terms), 3):  # Three at a time, since storing each sum costs more than making it.
         _add_three(total, padded[n], padded[n + 1], padded[n + 2], *factors[n : n + 3])

@@ -44,7 +44,7 @@ class Pool(msgspec.Struct, frozen=True):
         """The sum of these cues' log-likelihood ratios, and a constant."""
         pairs = [pair for cue, own in terms.items() for pair in zip(own, self.weights.get(cue, ()), strict=False)]
         arrays, weights = zip(*pairs, strict=True)
-        return weighted_sum(arrays, np.array(weights, np.float32), constant)
+        return weighted_sum(arrays, weights, constant)
 
     def local(self, terms: Terms) -> Array:
         return self.evidence(terms, self.prior)
@@ -83,7 +83,7 @@ class BoneModel:
         local = pool.local(terms) if prior is None else pool.local(terms) + prior.astype(np.float32)
         continuity = near_surface(lines, local, pool.lean)
         *weights, constant = pool.final
-        pooled = weighted_sum((local, log_odds(continuity)), np.array(weights, np.float32), constant)
+        pooled = weighted_sum((local, log_odds(continuity)), weights, constant)
         probability = probability_of(pooled)
 
         def cues() -> dict[str, Array]:

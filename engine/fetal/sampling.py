@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.bone.filters import bounded
 from sonostream.engine.jit import inlined, kernel
 from sonostream.engine.volume.dense import Volume
 
@@ -49,19 +50,10 @@ def _as_bytes(voxels: Array) -> Array:
     some = voxels[::step, ::step, ::step]
     some = some[np.isfinite(some)]
     low, high = np.percentile(some, [0.05, 99.95]) if some.size else (0, 0)
-    result = np.empty(voxels.shape, np.uint8)
+    result, gain = np.empty(voxels.shape, np.uint8), float(255 / (high - low or 1))
     for plane, out in zip(voxels, result, strict=True):
-        _stretch(
-            plane.astype(np.float32, "C").ravel(), np.float32(low), np.float32(255 / (high - low or 1)), out.ravel()
-        )
+        out[:] = bounded(plane.astype(np.float32, "C") - np.float32(low), 0.5, 255.5, gain, 0.5)
     return result
-
-
-@kernel
-def _stretch(values: Array, low: np.float32, gain: np.float32, out: Array) -> None:
-    for n in range(len(values)):
-        scaled = (values[n] - low) * gain
-        out[n] = np.int32(min(scaled if scaled > np.float32(0) else np.float32(0), np.float32(255)) + np.float32(0.5))
 
 
 @kernel

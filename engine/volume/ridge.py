@@ -24,9 +24,9 @@ _SIDE_MM = 5.0
 
 def ridge_surface(bone: Volume) -> Mesh:
     """Faces are wound so that their normals point to the side that the probe saw."""
-    if not (bone.voxels > THRESHOLD).any():
+    if not (probable := bone.voxels > THRESHOLD).any():
         raise SonostreamError("The volume shows no bone.")
-    near = bone.around(bone.voxels > THRESHOLD, 3.0)
+    near = bone.around(probable, 3.0)
     indices = np.unravel_index(np.flatnonzero(near.voxels > FLOOR), near.voxels.shape)
     across, slope = across_band(near.voxels, indices, _SMOOTHING_MM / near.spacing_mm[::-1])
     # Numbered with room between the rows, so that a step along one axis never wraps round.
