@@ -36,8 +36,9 @@ accuracy: $(VENV)/installed
 soak: $(VENV)/installed
 	$(BIN)/python benchmarks/soak.py
 
+# pytest would keep every log record, and through a rejected message's error, that case's whole server.
 fuzz: $(VENV)/installed
-	$(BIN)/python -m pytest --hypothesis-profile long -m parser
+	$(BIN)/python -m pytest -p no:logging --hypothesis-profile long -m parser
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -c "import sys; sys.exit('Sonostream needs Python 3.11 or later. Try: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
