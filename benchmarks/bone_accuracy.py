@@ -14,10 +14,10 @@ from sonostream.engine.bone.outline import Outline
 from sonostream.engine.bone.scoring import MapScore
 from sonostream.engine.bone.training.examples import Example
 from sonostream.engine.bone.training.recipe import purpose
-from sonostream.engine.geometry.locator import Locator
+from sonostream.engine.picture.locator import Locator
 from sonostream.simulators.bone.examples import simulated_frames
 from sonostream.simulators.bone.probes import LINES, SimulatedProbe
-from sonostream.stream.formats.volumes import LPS_TO_RAS
+from sonostream.stream.formats.volumes.images import LPS_TO_RAS
 
 MODELS = {name: load_model(name) for name in ("default", "classic", "paper")}
 

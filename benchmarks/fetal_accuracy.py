@@ -19,7 +19,7 @@ from sonostream.engine.arrays import transform_points
 from sonostream.engine.fetal.model import load_fetal_model
 from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.fetal.scan import simulate_scan
-from sonostream.stream.formats.pictures import read_picture
+from sonostream.stream.formats.sweeps.pictures import read_picture
 
 SHAPE = (190, 190, 190)
 

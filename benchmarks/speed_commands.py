@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from sonostream import SequenceWriter
-from sonostream.stream.formats.config_file import write_config
+from sonostream.stream.formats.configurations.config_file import write_config
 
 from exports import cine, pose_rows, write_pictures, write_table, write_video
 from timing import heading, memory_mb, row, serving, simulated, timed, to_and_fro

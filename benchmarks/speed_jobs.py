@@ -26,7 +26,7 @@ from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.clouds import random_pose, rough_cloud
 from sonostream.simulators.bone.ct import simulated_ct
 from sonostream.simulators.fetal.scan import simulate_scan
-from sonostream.stream.formats.ct import read_ct
+from sonostream.stream.formats.volumes.ct import read_ct
 
 from registration_accuracy import hip_bone, swept, volume_of
 from timing import each_ms, heading, row, serving, simulated, timed

@@ -12,12 +12,12 @@ from sonostream.engine.bone.outline import Outline
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.fetal.boxes import Annotation
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.geometry.locator import Locator
+from sonostream.engine.picture.locator import Locator
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats.labels import read_labels
-from sonostream.stream.formats.markups import SUFFIX as MARKUPS
-from sonostream.stream.formats.markups import read_markups
-from sonostream.stream.formats.scans import read_scan, volume_files
+from sonostream.stream.formats.geometry.markups import SUFFIX as MARKUPS
+from sonostream.stream.formats.geometry.markups import read_markups
+from sonostream.stream.formats.sweeps.labels import read_labels
+from sonostream.stream.formats.volumes.scans import read_scan, volume_files
 
 Labelled = tuple[Array, ScanGrid, Outline | None]
 

@@ -12,8 +12,8 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import ANATOMIES
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.findings import Detection, Finding
-from sonostream.stream.formats.markups import write_markups
-from sonostream.stream.formats.outputs import replacing
+from sonostream.stream.formats.files.outputs import replacing
+from sonostream.stream.formats.geometry.markups import write_markups
 
 _WIDTH = 720
 _YELLOW = (255, 221, 51)

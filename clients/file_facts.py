@@ -9,11 +9,13 @@ import numpy as np
 
 from sonostream.clients.sources import Reading, Source
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.geometry.transforms import TransformGraph
-from sonostream.stream.formats import config_file, meshes, sweeps
+from sonostream.engine.tracking.transforms import TransformGraph
+from sonostream.stream.formats.configurations import config_file
+from sonostream.stream.formats.geometry import meshes
 from sonostream.stream.formats.poses import table
 from sonostream.stream.formats.poses.posed_sweep import PosedSweep
-from sonostream.stream.formats.sequence_reader import SequenceFile
+from sonostream.stream.formats.sequences.reader import SequenceFile
+from sonostream.stream.formats.sweeps import opening as sweeps
 
 Facts = dict[str, Any]
 _ENOUGH_FRAMES = 30
@@ -71,9 +73,9 @@ def _sweep(path: Path, reading: Reading) -> Facts:
 
 
 def _volume(path: Path) -> Facts:
-    from sonostream.stream.formats.scans import stated_size, volume_files
-    from sonostream.stream.formats.vendors import refuse_private
-    from sonostream.stream.formats.volumes import read_image
+    from sonostream.stream.formats.sweeps.vendors import refuse_private
+    from sonostream.stream.formats.volumes.images import read_image
+    from sonostream.stream.formats.volumes.scans import stated_size, volume_files
 
     if path.is_dir() and (files := volume_files(path)):
         return {"kind": "folder of files", "files": len(files), "first": files[0].name}
@@ -133,17 +135,17 @@ def _own_file(path: Path, suffix: str) -> Facts:
         return {"kind": "bone model", "sha256": load_model(path).digest}
     if suffix == ".npz":
         from sonostream.engine.fetal.model import load_fetal_model
-        from sonostream.stream.formats.labels import read_rows
+        from sonostream.stream.formats.sweeps.labels import read_rows
 
         try:
             return {"kind": "bone labels", "frames": len(read_rows(path)[0])}
         except SonostreamError:
             return {"kind": "fetal model", "note": load_fetal_model(path).provenance}
     if path.name.lower().endswith(".mrk.json"):
-        from sonostream.stream.formats.markups import read_markups
+        from sonostream.stream.formats.geometry.markups import read_markups
 
         sizes = {key: round(boxes[0].size, 1) for key, boxes in read_markups([path]).items()}
         return {"kind": "markups", "lengths_mm": sizes}
-    from sonostream.stream.formats.transform_files import read_transform
+    from sonostream.stream.formats.geometry.transform_files import read_transform
 
     return {"kind": "transform", "ct_to_reference": dict(enumerate(read_transform(path).round(5).tolist()))}

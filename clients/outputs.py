@@ -6,8 +6,9 @@ from pathlib import Path
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.dense import Channel, Volume
-from sonostream.stream.formats import meshes, volumes
-from sonostream.stream.formats.outputs import check_output, keep_inputs
+from sonostream.stream.formats.files.outputs import check_output, keep_inputs
+from sonostream.stream.formats.geometry import meshes
+from sonostream.stream.formats.volumes import images as volumes
 
 
 class Outputs:

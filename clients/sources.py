@@ -9,11 +9,11 @@ import msgspec
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure, Event
-from sonostream.stream.formats.config_file import read_config
+from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.posed_sweep import with_poses
-from sonostream.stream.formats.sweep import Sweep
-from sonostream.stream.formats.sweeps import open_sweep
+from sonostream.stream.formats.sweeps.opening import open_sweep
+from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
 

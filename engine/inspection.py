@@ -8,8 +8,8 @@ import numpy as np
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Drop, Frame, Pose
-from sonostream.engine.geometry.locator import Located, Locator
-from sonostream.engine.geometry.transforms import chains_from
+from sonostream.engine.picture.locator import Located, Locator
+from sonostream.engine.tracking.transforms import chains_from
 
 _USABLE_SHARE = 0.9
 _HELD_FRAMES = 30

@@ -13,9 +13,10 @@ from sonostream.engine.bone.models import BoneModel, load_model
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose
-from sonostream.engine.geometry.gates import FreezeGate, JumpGate
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.geometry.locator import Located, Locator
+from sonostream.engine.picture.freeze import FreezeGate
+from sonostream.engine.picture.locator import Located, Locator
+from sonostream.engine.tracking.gates import JumpGate
 from sonostream.engine.volume.sparse import SparseVolume
 
 Prior = Callable[[ScanGrid, Matrix], Array]

@@ -7,7 +7,7 @@ import numpy as np
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.events import Frame
-from sonostream.engine.geometry.locator import Locator
+from sonostream.engine.picture.locator import Locator
 from sonostream.engine.pipeline import Pipeline
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.geometry.transforms import TransformGraph
+from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.framing import Packet
 from sonostream.stream.igtl.listener import Listener

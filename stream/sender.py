@@ -12,7 +12,7 @@ from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose
-from sonostream.engine.pixels import check_layout
+from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream import protocol
 from sonostream.stream.connection import Connection, Where
 from sonostream.stream.protocol import Part, Source, encode

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from sonostream import SequenceWriter, open_sweep, read_mesh, read_volume
-from sonostream.stream.formats.transform_files import read_transform
+from sonostream.stream.formats.geometry.transform_files import read_transform
 
 from scenes import plate_frame, plate_image
 

@@ -13,7 +13,7 @@ from sonostream.clients.cli.main import app
 from sonostream.simulators.bone.ct import simulated_ct
 from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream import connection
-from sonostream.stream.formats.transform_files import read_transform
+from sonostream.stream.formats.geometry.transform_files import read_transform
 
 from exports import pose_rows, write_pictures, write_table
 

@@ -22,8 +22,8 @@ from sonostream.engine.fetal.growth import CHARTS
 from sonostream.engine.fetal.model import SHIPPED, load_fetal_model
 from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.fetal.scan import simulate_scan
-from sonostream.stream.formats.markups import read_markups, write_markups
-from sonostream.stream.formats.scans import read_scans
+from sonostream.stream.formats.geometry.markups import read_markups, write_markups
+from sonostream.stream.formats.volumes.scans import read_scans
 
 from scenes import eventually, plate_frame, plate_image
 

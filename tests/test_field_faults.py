@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from sonostream import Config, Control, Frame, Pipeline, Pose, Sender, SequenceWriter, SonostreamError, read_mesh
-from sonostream.engine.geometry.lag import measure_lag
 from sonostream.engine.registration.surfaces import from_mesh
+from sonostream.engine.tracking.lag import measure_lag
 from sonostream.simulators.bone.phantom import BonePhantom, rigid
 from sonostream.simulators.bone.scanner import Look
 from sonostream.simulators.faults import FAULTS, LAG_S, with_faults

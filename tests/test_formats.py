@@ -23,8 +23,8 @@ from sonostream import (
 from sonostream.engine.config import Fan, Probe
 from sonostream.engine.mesh import Mesh
 from sonostream.simulators.bone.phantom import rigid
-from sonostream.stream.formats.config_file import write_config
-from sonostream.stream.formats.transform_files import read_transform
+from sonostream.stream.formats.configurations.config_file import write_config
+from sonostream.stream.formats.geometry.transform_files import read_transform
 
 POSE = rigid((10, 20, 30), (1.5, -2, 300))
 XML = """<PlusConfiguration>

@@ -10,10 +10,10 @@ from sonostream import Config, Frame, Pose, SonostreamError
 from sonostream.engine.config import Fan, Probe, split_name
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.geometry.locator import Locator
-from sonostream.engine.geometry.pairing import PoseHistory
 from sonostream.engine.geometry.region import Region
-from sonostream.engine.geometry.transforms import TransformGraph
+from sonostream.engine.picture.locator import Locator
+from sonostream.engine.tracking.pairing import PoseHistory
+from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.bone.phantom import BonePhantom, rigid
 from sonostream.simulators.bone.probes import STANDARD_PROBES

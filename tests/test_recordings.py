@@ -11,8 +11,8 @@ from pydicom import encaps, uid
 
 from sonostream import SonostreamError, open_sweep, read_volume
 from sonostream.clients.sources import Source
-from sonostream.stream.formats.pictures import natural_order
-from sonostream.stream.formats.sweeps import holds_volumes
+from sonostream.stream.formats.sweeps.opening import holds_volumes
+from sonostream.stream.formats.sweeps.pictures import natural_order
 
 from exports import cine, pose_rows, region, write_pictures, write_table, write_video
 from scenes import plate_image

@@ -10,7 +10,7 @@ from sonostream.engine.bone.outline import Outline
 from sonostream.engine.bone.training.architecture import LAYERS, initial_weights, to_onnx
 from sonostream.engine.bone.training.examples import Example, warped
 from sonostream.engine.bone.training.recipe import purpose
-from sonostream.stream.formats.labels import read_labels
+from sonostream.stream.formats.sweeps.labels import read_labels
 
 from scenes import GRID, plate_image
 

@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from sonostream.engine.volume.dense import Volume as Volume
     from sonostream.engine.volume.ridge import ridge_surface as ridge_surface
     from sonostream.stream.control import Control as Control
-    from sonostream.stream.formats.config_file import read_config as read_config
-    from sonostream.stream.formats.ct import read_ct as read_ct
-    from sonostream.stream.formats.meshes import read_mesh as read_mesh
-    from sonostream.stream.formats.meshes import write_mesh as write_mesh
+    from sonostream.stream.formats.configurations.config_file import read_config as read_config
+    from sonostream.stream.formats.geometry.meshes import read_mesh as read_mesh
+    from sonostream.stream.formats.geometry.meshes import write_mesh as write_mesh
+    from sonostream.stream.formats.geometry.transform_files import write_transform as write_transform
     from sonostream.stream.formats.poses.options import PoseOptions as PoseOptions
     from sonostream.stream.formats.poses.posed_sweep import with_poses as with_poses
-    from sonostream.stream.formats.scans import read_scan as read_scan
-    from sonostream.stream.formats.sequence_writer import SequenceWriter as SequenceWriter
-    from sonostream.stream.formats.sweeps import open_sweep as open_sweep
-    from sonostream.stream.formats.transform_files import write_transform as write_transform
-    from sonostream.stream.formats.volumes import read_volume as read_volume
-    from sonostream.stream.formats.volumes import write_volume as write_volume
+    from sonostream.stream.formats.sequences.writer import SequenceWriter as SequenceWriter
+    from sonostream.stream.formats.sweeps.opening import open_sweep as open_sweep
+    from sonostream.stream.formats.volumes.ct import read_ct as read_ct
+    from sonostream.stream.formats.volumes.images import read_volume as read_volume
+    from sonostream.stream.formats.volumes.images import write_volume as write_volume
+    from sonostream.stream.formats.volumes.scans import read_scan as read_scan
     from sonostream.stream.sender import Sender as Sender
     from sonostream.stream.subscriber import Subscriber as Subscriber
 
@@ -44,25 +44,25 @@ _HOMES = {
     "Pose": "engine.events",
     "PoseOptions": "stream.formats.poses.options",
     "Sender": "stream.sender",
-    "SequenceWriter": "stream.formats.sequence_writer",
+    "SequenceWriter": "stream.formats.sequences.writer",
     "SonostreamError": "engine.errors",
     "Subscriber": "stream.subscriber",
     "Target": "engine.registration.target",
     "Volume": "engine.volume.dense",
     "detect": "engine.fetal.detect",
     "measure_head": "engine.fetal.detect",
-    "open_sweep": "stream.formats.sweeps",
-    "read_config": "stream.formats.config_file",
-    "read_ct": "stream.formats.ct",
-    "read_mesh": "stream.formats.meshes",
-    "read_scan": "stream.formats.scans",
-    "read_volume": "stream.formats.volumes",
+    "open_sweep": "stream.formats.sweeps.opening",
+    "read_config": "stream.formats.configurations.config_file",
+    "read_ct": "stream.formats.volumes.ct",
+    "read_mesh": "stream.formats.geometry.meshes",
+    "read_scan": "stream.formats.volumes.scans",
+    "read_volume": "stream.formats.volumes.images",
     "register": "engine.registration.register",
     "ridge_surface": "engine.volume.ridge",
     "with_poses": "stream.formats.poses.posed_sweep",
-    "write_mesh": "stream.formats.meshes",
-    "write_transform": "stream.formats.transform_files",
-    "write_volume": "stream.formats.volumes",
+    "write_mesh": "stream.formats.geometry.meshes",
+    "write_transform": "stream.formats.geometry.transform_files",
+    "write_volume": "stream.formats.volumes.images",
 }
 __all__ = list(_HOMES)
 

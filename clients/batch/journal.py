@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.outputs import check_output, replacing
+from sonostream.stream.formats.files.outputs import check_output, replacing
 
 FORMAT = 1
 _FIRST = ("input", "status", "message")

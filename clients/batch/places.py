@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.text import read_text
+from sonostream.stream.formats.files.text import read_text
 
 _Optional = TypeVar("_Optional", Path, Path | None)
 _NAME = "{name}"

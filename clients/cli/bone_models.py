@@ -31,7 +31,7 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Reproduce the shipped bone model, or fine-tune it on your own labelled sweeps."""
-    from sonostream.stream.formats.outputs import check_output, replacing
+    from sonostream.stream.formats.files.outputs import check_output, replacing
 
     sweeps, label_files = sweep or [], labels or []
     if len(sweeps) != len(label_files):
@@ -116,8 +116,8 @@ def evaluate(
     from sonostream.engine.bone.scoring import score_maps
     from sonostream.engine.evaluation import score_against_ct
     from sonostream.simulators.bone.examples import simulated_frames
-    from sonostream.stream.formats.ct import read_bone_mesh
-    from sonostream.stream.formats.transform_files import read_transform
+    from sonostream.stream.formats.geometry.transform_files import read_transform
+    from sonostream.stream.formats.volumes.ct import read_bone_mesh
 
     reading, loaded = Reading(config, *poses, pixel_mm=pixel_mm), warm_model(model, terminal.progress_bar)
     if sweep and ct:

@@ -77,10 +77,10 @@ def calibrate_lag(
     poses: Poses,
 ) -> None:
     """Measure how late the images are, against the poses."""
-    from sonostream.engine.geometry.lag import floor_row, measure_lag
-    from sonostream.engine.pixels import GreyScale
+    from sonostream.engine.picture.pixels import GreyScale
+    from sonostream.engine.tracking.lag import floor_row, measure_lag
     from sonostream.stream.formats.poses.posed_sweep import with_poses
-    from sonostream.stream.formats.sweeps import open_sweep
+    from sonostream.stream.formats.sweeps.opening import open_sweep
 
     frames = with_poses(open_sweep(video), tracker or poses.path or video, options=poses.options)
     to_grey, track = GreyScale(), list(frames.poses())

@@ -71,7 +71,7 @@ def detect(
 
     with Control(server) as control:
         for path in paths:
-            from sonostream.stream.formats.scans import read_scan
+            from sonostream.stream.formats.volumes.scans import read_scan
 
             volume = control.send_volume(read_scan(path, voxel_size))
         number, detection = control.detect(keys, weeks, volume)
@@ -100,7 +100,7 @@ def train(
     import os
     from concurrent.futures import ThreadPoolExecutor
 
-    from sonostream.stream.formats.outputs import check_output, replacing
+    from sonostream.stream.formats.files.outputs import check_output, replacing
 
     check_output(output, [".npz"])
     options.require_training_packages()

@@ -120,9 +120,9 @@ def convert(
     """Write any sweep as a PLUS sequence. Its configuration, if it has one, goes beside it as TOML."""
     from sonostream.clients.sources import Reading, Source
     from sonostream.engine.config import Config
-    from sonostream.stream.formats.config_file import write_config
-    from sonostream.stream.formats.outputs import keep_inputs
-    from sonostream.stream.formats.sequence_writer import SequenceWriter
+    from sonostream.stream.formats.configurations.config_file import write_config
+    from sonostream.stream.formats.files.outputs import keep_inputs
+    from sonostream.stream.formats.sequences.writer import SequenceWriter
 
     keep_inputs(output, sweep, poses.path)
     source, written = Source(sweep, Reading(config, *poses, probe=probe, until=until)), [output]

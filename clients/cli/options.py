@@ -62,7 +62,7 @@ def load_config(path: Path | None, lag_s: float | None) -> "Config":
     import msgspec
 
     from sonostream.engine.config import Config, parse_config
-    from sonostream.stream.formats.config_file import read_config
+    from sonostream.stream.formats.configurations.config_file import read_config
 
     fields = msgspec.to_builtins(read_config(path) if path else Config())
     return parse_config(fields if lag_s is None else fields | {"lag_s": lag_s})

@@ -70,7 +70,7 @@ def register(
     if batch.asked:
         raise SonostreamError("A batch needs its scans, then the CT.")
     from sonostream.stream.control import Control
-    from sonostream.stream.formats.transform_files import read_transform
+    from sonostream.stream.formats.geometry.transform_files import read_transform
 
     check_transform_output(output, ct)
     near = read_transform(start) if start else None

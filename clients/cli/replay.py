@@ -57,7 +57,7 @@ def replay(
     from sonostream.clients.sources import Reading, Source
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
-    from sonostream.stream.formats.sweeps import holds_volumes
+    from sonostream.stream.formats.sweeps.opening import holds_volumes
 
     multiple, chosen = _parse_speed(speed), parse_faults(faults)
     if not poses.path and (voxel_mm or holds_volumes(sweep)):
@@ -131,7 +131,7 @@ def _replay_volumes(
 ) -> None:
     """One a second, at normal speed."""
     from sonostream.stream.control import Control
-    from sonostream.stream.formats.scans import read_scans
+    from sonostream.stream.formats.volumes.scans import read_scans
 
     with Control(server, timeout_s=60) as control:
         scans = itertools.chain.from_iterable(

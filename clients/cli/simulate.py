@@ -40,7 +40,7 @@ def simulate(
     from sonostream.simulators.bone.probes import STANDARD_PROBES
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
-    from sonostream.stream.formats.meshes import read_mesh
+    from sonostream.stream.formats.geometry.meshes import read_mesh
 
     phantom = BonePhantom(read_mesh(mesh) if mesh else None, STANDARD_PROBES[geometry], frames, seed, tracker_noise)
     if output:
@@ -54,8 +54,9 @@ def simulate(
 def _fetal(output: Path | None, server: str | None, seed: int, weeks: float | None, atrium_mm: float | None) -> None:
     from sonostream.simulators.fetal.scan import simulate_scan
     from sonostream.stream.control import Control
-    from sonostream.stream.formats import markups, volumes
-    from sonostream.stream.formats.outputs import check_output
+    from sonostream.stream.formats.files.outputs import check_output
+    from sonostream.stream.formats.geometry import markups
+    from sonostream.stream.formats.volumes import images as volumes
 
     suffix = check_output(output, volumes.SUFFIXES) if output else ""
     scan = simulate_scan(seed, weeks, atrium_mm=atrium_mm)

@@ -11,7 +11,7 @@ from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, keys_for
 from sonostream.engine.fetal.findings import Detection
-from sonostream.stream.formats import pictures
+from sonostream.stream.formats.sweeps import pictures
 
 if TYPE_CHECKING:
     from sonostream.engine.fetal.model import FetalModel
@@ -62,7 +62,7 @@ class Detect(Job):
                 raise SonostreamError("On a picture only the head can be measured, and that needs --pixel-mm.")
             detection = measure_head(pictures.read_picture(self.input), self.pixel_mm, self.weeks)
             return reported(detection, self.input.name, self.out)
-        from sonostream.stream.formats.scans import read_scan
+        from sonostream.stream.formats.volumes.scans import read_scan
 
         scan = read_scan(self.input, self.voxel_mm)
         with bar("Detecting", 1) as advance:

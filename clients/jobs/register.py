@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sonostream.clients import descriptions
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
-from sonostream.stream.formats.outputs import check_output, keep_inputs
+from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.result import Registration
@@ -25,7 +25,7 @@ class CtChoice:
     threshold_hu: float | None = None
 
     def surface(self) -> "Surface":
-        from sonostream.stream.formats.ct import read_ct
+        from sonostream.stream.formats.volumes.ct import read_ct
 
         return read_ct(self.ct, list(self.labels or ()), self.region, self.threshold_hu)
 
@@ -39,7 +39,7 @@ def _target(choice: CtChoice, file_stamp: object) -> "Target":
 
 
 def check_transform_output(output: Path | None, *inputs: Path) -> None:
-    from sonostream.stream.formats.transform_files import SUFFIXES
+    from sonostream.stream.formats.geometry.transform_files import SUFFIXES
 
     if output:
         keep_inputs(output, *inputs)
@@ -47,7 +47,7 @@ def check_transform_output(output: Path | None, *inputs: Path) -> None:
 
 
 def saved(result: "Registration", output: Path | None) -> Outcome:
-    from sonostream.stream.formats.transform_files import write_transform
+    from sonostream.stream.formats.geometry.transform_files import write_transform
 
     if output:
         write_transform(output, result.ct_to_reference)
@@ -74,8 +74,8 @@ class Register(Job):
 
     def run(self, bar: Bar) -> Outcome:
         from sonostream.engine.registration.register import register
-        from sonostream.stream.formats.ct import read_shape
-        from sonostream.stream.formats.transform_files import read_transform
+        from sonostream.stream.formats.geometry.transform_files import read_transform
+        from sonostream.stream.formats.volumes.ct import read_shape
 
         check_transform_output(self.output, self.input, self.choice.ct)
         near = read_transform(self.start) if self.start else None

@@ -12,7 +12,7 @@ from sonostream.clients.sources import Reading, Source
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.events import Frame
 from sonostream.engine.volume.dense import Channel, Volume
-from sonostream.stream.formats.outputs import keep_inputs
+from sonostream.stream.formats.files.outputs import keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.bone.models import BoneModel
@@ -50,8 +50,8 @@ class MapBone(Job):
     def run(self, bar: Bar) -> Outcome:
         import numpy as np
 
-        from sonostream.engine.geometry.locator import Locator
-        from sonostream.stream.formats.sweeps import FrameWriter, create_sweep
+        from sonostream.engine.picture.locator import Locator
+        from sonostream.stream.formats.sweeps.opening import FrameWriter, create_sweep
 
         keep_inputs(self.output, *self.reads(), self.input)
         source = Source(self.input, self.reading)
@@ -142,8 +142,8 @@ class Reconstruct(Job):
         from sonostream.engine.registration.prior import CtPrior
         from sonostream.engine.registration.register import register
         from sonostream.engine.registration.target import Target
-        from sonostream.stream.formats.ct import read_ct
-        from sonostream.stream.formats.transform_files import read_transform
+        from sonostream.stream.formats.geometry.transform_files import read_transform
+        from sonostream.stream.formats.volumes.ct import read_ct
 
         target = Target(read_ct(self.ct_prior))
         if self.ct_transform:

@@ -104,7 +104,7 @@ class FetalView(QWidget):
             return
 
         def query(control: Control) -> tuple[int, Detection, Volume]:
-            from sonostream.stream.formats.scans import read_scan
+            from sonostream.stream.formats.volumes.scans import read_scan
 
             used, detection = control.detect((), weeks, control.send_volume(read_scan(path)) if path else number)
             return used, detection, control.held_volume(used)
@@ -158,7 +158,7 @@ class FetalView(QWidget):
         number, detection, volume = self.shown
 
         def save(_: Control) -> str:
-            from sonostream.stream.formats.volumes import write_volume
+            from sonostream.stream.formats.volumes.images import write_volume
 
             folder = next(path for n in range(1, 100_000) if not (path := Path(name, f"report-{n}")).exists())
             write_report(folder, f"volume {number}", detection)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from sonostream.clients.monitor.feed import Feed
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.outputs import check_output
+from sonostream.stream.formats.files.outputs import check_output
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -11,8 +11,9 @@ from sonostream.clients.monitor.jobs import Jobs
 from sonostream.clients.monitor.player import PROBE, Player
 from sonostream.clients.monitor.state import State
 from sonostream.stream.control import Control
-from sonostream.stream.formats import pictures, sweeps
-from sonostream.stream.formats.picture_folder import picture_names
+from sonostream.stream.formats.sweeps import opening as sweeps
+from sonostream.stream.formats.sweeps import pictures
+from sonostream.stream.formats.sweeps.picture_folder import picture_names
 
 _ANY_PROBE = "Any probe"
 
@@ -95,7 +96,8 @@ class Toolbar(QToolBar):
 
         def save(control: Control) -> str:
             from sonostream.engine.volume.ridge import ridge_surface
-            from sonostream.stream.formats import meshes, volumes
+            from sonostream.stream.formats.geometry import meshes
+            from sonostream.stream.formats.volumes import images as volumes
 
             path, bone = (
                 Path(name if Path(name).suffix else name + (".stl" if "Surface" in kind else ".nrrd")),
@@ -115,7 +117,7 @@ class Toolbar(QToolBar):
         name, probe = QFileDialog.getOpenFileName(self, "Load a CT and register", "", kinds)[0], self._feed.state.probe
 
         def load(control: Control) -> str:
-            from sonostream.stream.formats.ct import read_ct
+            from sonostream.stream.formats.volumes.ct import read_ct
 
             path = Path(name)
             sliced = path.suffix.lower() in ("", ".dcm") and len(list(path.parent.glob(f"*{path.suffix}"))) > 4

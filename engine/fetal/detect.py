@@ -22,7 +22,7 @@ from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.fetal.sampling import Pyramid, lattice
 from sonostream.engine.fetal.skull import Skull, find_skull, fit_skull
 from sonostream.engine.fetal.voxel_size import check_voxel_size
-from sonostream.engine.pixels import GreyScale
+from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.volume.dense import Volume
 
 FOUND = 0.5

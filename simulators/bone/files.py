@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from sonostream.simulators.bone.phantom import BonePhantom
-from sonostream.stream.formats.config_file import write_config
-from sonostream.stream.formats.meshes import write_mesh
-from sonostream.stream.formats.sequence_writer import SequenceWriter
+from sonostream.stream.formats.configurations.config_file import write_config
+from sonostream.stream.formats.geometry.meshes import write_mesh
+from sonostream.stream.formats.sequences.writer import SequenceWriter
 
 
 def write_phantom(path: Path, phantom: BonePhantom, advance: Callable[[], None] = lambda: None) -> list[Path]:

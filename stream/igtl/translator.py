@@ -6,9 +6,9 @@ from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config, split_name
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose
-from sonostream.engine.pixels import check_layout
+from sonostream.engine.picture.pixels import check_layout
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats.sequence_reader import pose_from_fields
+from sonostream.stream.formats.sequences.reader import pose_from_fields
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.contents import Image
 from sonostream.stream.igtl.framing import Packet

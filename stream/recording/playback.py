@@ -13,8 +13,8 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Event, Frame, Pose
-from sonostream.engine.geometry.pairing import PoseHistory
-from sonostream.stream.formats.sweep import Sweep
+from sonostream.engine.tracking.pairing import PoseHistory
+from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
 

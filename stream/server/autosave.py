@@ -11,7 +11,7 @@ import numpy as np
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import BRICK, Channel
 from sonostream.engine.volume.sparse import SparseVolume
-from sonostream.stream.formats.private_files import create_private
+from sonostream.stream.formats.files.private import create_private
 
 log = logging.getLogger("sonostream")
 

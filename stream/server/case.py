@@ -15,7 +15,7 @@ from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.pipeline import Pipeline
 from sonostream.stream import protocol
-from sonostream.stream.formats.private_files import create_private
+from sonostream.stream.formats.files.private import create_private
 from sonostream.stream.protocol import Part
 from sonostream.stream.recording.records import Record
 from sonostream.stream.recording.writer import Recorder

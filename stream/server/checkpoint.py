@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import sonostream.engine
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.volume.pages import Pages
-from sonostream.stream.formats.private_files import open_private
+from sonostream.stream.formats.files.private import open_private
 from sonostream.stream.recording.writer import Recorder
 
 _PAGES_PER_TURN = 128

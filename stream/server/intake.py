@@ -6,7 +6,7 @@ import msgspec
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose
-from sonostream.engine.pixels import check_layout
+from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream import protocol
 from sonostream.stream.protocol import Part, ProtocolError
 from sonostream.stream.recording.records import Record

@@ -5,8 +5,8 @@ import uuid
 from collections import deque
 
 from sonostream.engine.events import Command, Configure, Drop, Frame, Pose
-from sonostream.engine.geometry.tools import Tools
 from sonostream.engine.pipeline import Pipeline, Result
+from sonostream.engine.tracking.tools import Tools
 from sonostream.stream import protocol
 from sonostream.stream.server.sessions import Entry
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.geometry.pairing import MAX_GAP_S
-from sonostream.stream.formats import pictures
+from sonostream.engine.tracking.pairing import MAX_GAP_S
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.table import PoseTable
+from sonostream.stream.formats.sweeps import pictures
 
 NO_ROW = -1
 

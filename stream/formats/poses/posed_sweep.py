@@ -11,14 +11,14 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.geometry.pairing import PoseHistory, interleaved
-from sonostream.engine.geometry.transforms import chains_from
-from sonostream.stream.formats.picture_folder import PictureFolder
+from sonostream.engine.tracking.pairing import PoseHistory, interleaved
+from sonostream.engine.tracking.transforms import chains_from
 from sonostream.stream.formats.poses import matching, table
 from sonostream.stream.formats.poses.options import PoseOptions
-from sonostream.stream.formats.sequence_reader import SequenceFile
-from sonostream.stream.formats.sweep import Sweep
-from sonostream.stream.formats.sweeps import open_sweep
+from sonostream.stream.formats.sequences.reader import SequenceFile
+from sonostream.stream.formats.sweeps.opening import open_sweep
+from sonostream.stream.formats.sweeps.picture_folder import PictureFolder
+from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.files.text import read_text
 from sonostream.stream.formats.poses.cells import Cells, Row
 from sonostream.stream.formats.poses.columns import stated_unit
 from sonostream.stream.formats.poses.options import UNITS, PoseOptions, Quantity
-from sonostream.stream.formats.text import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 256 << 20

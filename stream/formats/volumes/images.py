@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from sonostream.engine.errors import OutputError, SonostreamError
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats.outputs import check_output, replacing
+from sonostream.stream.formats.files.outputs import check_output, replacing
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Its own inverse."""

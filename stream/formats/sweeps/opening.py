@@ -6,13 +6,14 @@ from typing import Protocol
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.stream.formats import pictures, sequence_writer
-from sonostream.stream.formats.outputs import check_output
-from sonostream.stream.formats.picture_folder import PictureFolder, picture_names
-from sonostream.stream.formats.sequence_header import is_sweep
-from sonostream.stream.formats.sequence_reader import SequenceFile
-from sonostream.stream.formats.sweep import Sweep
-from sonostream.stream.formats.vendors import is_dicom, refuse_private
+from sonostream.stream.formats.files.outputs import check_output
+from sonostream.stream.formats.sequences import writer as sequence_writer
+from sonostream.stream.formats.sequences.header import is_sweep
+from sonostream.stream.formats.sequences.reader import SequenceFile
+from sonostream.stream.formats.sweeps import pictures
+from sonostream.stream.formats.sweeps.picture_folder import PictureFolder, picture_names
+from sonostream.stream.formats.sweeps.sweep import Sweep
+from sonostream.stream.formats.sweeps.vendors import is_dicom, refuse_private
 from sonostream.stream.recording.playback import RecordedSweep
 
 SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
@@ -34,11 +35,11 @@ def open_sweep(path: str | Path) -> Sweep:
     if suffix in pictures.SUFFIXES:
         return pictures.PictureFile(path)
     if suffix in _VIDEOS:
-        from sonostream.stream.formats.video import VideoFile
+        from sonostream.stream.formats.sweeps.video import VideoFile
 
         return VideoFile(path)
     if suffix == ".dcm" or is_dicom(path):
-        from sonostream.stream.formats.dicom import DicomCine
+        from sonostream.stream.formats.sweeps.dicom import DicomCine
 
         return DicomCine(path)
     refuse_private(path)
@@ -55,7 +56,7 @@ def holds_volumes(path: Path) -> bool:
     if path.suffix.lower() in SEQUENCES:
         return not is_sweep(path)
     if is_dicom(path):
-        from sonostream.stream.formats.dicom import DicomCine
+        from sonostream.stream.formats.sweeps.dicom import DicomCine
 
         return DicomCine(path).is_volume
     return path.suffix.lower() not in SUFFIXES

@@ -15,7 +15,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config, Fan, Probe
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import Box, Region
-from sonostream.engine.pixels import MIN_SIDE_PX
+from sonostream.engine.picture.pixels import MIN_SIDE_PX
 
 _WORKING_SIDE = 320
 _REFIT_GROWTH = 1.03

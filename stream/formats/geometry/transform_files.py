@@ -12,8 +12,8 @@ import SimpleITK as sitk
 from sonostream.engine.arrays import Matrix, rigid_only
 from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.outputs import check_output, replacing
-from sonostream.stream.formats.volumes import LPS_TO_RAS
+from sonostream.stream.formats.files.outputs import check_output, replacing
+from sonostream.stream.formats.volumes.images import LPS_TO_RAS
 
 SUFFIXES = (".tfm", ".h5")
 

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.stream.formats.outputs import replacing
-from sonostream.stream.formats.sweep import USUAL_FPS, Sweep
+from sonostream.stream.formats.files.outputs import replacing
+from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 

@@ -9,7 +9,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline, first_run_middles
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.sweeps import open_sweep
+from sonostream.stream.formats.sweeps.opening import open_sweep
 
 
 def read_labels(path: Path, frames: int) -> Iterator[Outline]:

@@ -14,8 +14,8 @@ from av.video.stream import VideoStream
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.stream.formats.sequence_header import MAX_FRAMES
-from sonostream.stream.formats.sweep import USUAL_FPS, Sweep
+from sonostream.stream.formats.sequences.header import MAX_FRAMES
+from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
 
 # FFmpeg goes by content, and would otherwise follow a playlist with a video's name to other files and hosts.
 _CONTAINERS = {"format_whitelist": "mov,avi,matroska,mpegts,mpeg,mpegvideo,h264,hevc", "protocol_whitelist": "none"}

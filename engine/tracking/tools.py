@@ -6,7 +6,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import MAX_TRANSFORMS, Config
-from sonostream.engine.geometry.transforms import chains_from, is_calibration
+from sonostream.engine.tracking.transforms import chains_from, is_calibration
 
 _SILENT_S = 1.0
 

@@ -9,9 +9,9 @@ import SimpleITK as sitk
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.voxel_size import ADVICE, check_voxel_size
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats import volumes
-from sonostream.stream.formats.sweeps import holds_volumes
-from sonostream.stream.formats.vendors import is_dicom, refuse_private
+from sonostream.stream.formats.sweeps.opening import holds_volumes
+from sonostream.stream.formats.sweeps.vendors import is_dicom, refuse_private
+from sonostream.stream.formats.volumes import images as volumes
 
 _FILE_SUFFIXES = (*volumes.SUFFIXES, ".mhd", ".nhdr")
 

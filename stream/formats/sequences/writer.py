@@ -12,9 +12,9 @@ from zlib_ng import zlib_ng
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.engine.pixels import check_layout
-from sonostream.stream.formats.outputs import check_output, replacing
-from sonostream.stream.formats.sequence_reader import reorient
+from sonostream.engine.picture.pixels import check_layout
+from sonostream.stream.formats.files.outputs import check_output, replacing
+from sonostream.stream.formats.sequences.reader import reorient
 
 SUFFIXES = (".mha", ".mhd", ".nrrd")
 _META_TYPES = {"uint8": "MET_UCHAR", "uint16": "MET_USHORT", "int16": "MET_SHORT"}

@@ -12,7 +12,7 @@ import numpy as np
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.geometry.transforms import chains_from, is_calibration
+from sonostream.engine.tracking.transforms import chains_from, is_calibration
 
 MAX_GAP_S = 0.5
 HOLD_S = 0.02  # A frame this little newer than the last pose takes that pose.

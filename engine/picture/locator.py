@@ -7,12 +7,12 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame
-from sonostream.engine.geometry.gates import check_scale
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.geometry.pairing import PoseHistory
-from sonostream.engine.geometry.region_finder import RegionFinder
-from sonostream.engine.geometry.transforms import TransformGraph, pixel_size
-from sonostream.engine.pixels import GreyScale
+from sonostream.engine.picture.pixels import GreyScale
+from sonostream.engine.picture.region_finder import RegionFinder
+from sonostream.engine.tracking.gates import check_scale
+from sonostream.engine.tracking.pairing import PoseHistory
+from sonostream.engine.tracking.transforms import TransformGraph, pixel_size
 
 _SAME_SCALE = 0.02
 

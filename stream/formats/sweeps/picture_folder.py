@@ -8,9 +8,9 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.engine.pixels import darkest_channel
-from sonostream.stream.formats import pictures
-from sonostream.stream.formats.sweep import USUAL_FPS, Sweep
+from sonostream.engine.picture.pixels import darkest_channel
+from sonostream.stream.formats.sweeps import pictures
+from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
 
 
 def picture_names(folder: Path) -> list[str]:

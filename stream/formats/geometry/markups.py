@@ -12,7 +12,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, key_for
 from sonostream.engine.fetal.boxes import Annotation, Box
-from sonostream.stream.formats.outputs import replacing
+from sonostream.stream.formats.files.outputs import replacing
 
 SUFFIX = ".mrk.json"
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"

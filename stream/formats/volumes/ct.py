@@ -9,8 +9,8 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.surfaces import Surface, from_mesh, from_volume, is_label_map, mask_mesh
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.formats import meshes
-from sonostream.stream.formats.volumes import read_volume
+from sonostream.stream.formats.geometry import meshes
+from sonostream.stream.formats.volumes.images import read_volume
 
 
 def read_shape(path: str | Path) -> Mesh | Volume:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
-from sonostream.stream.formats.outputs import check_output, replacing
+from sonostream.stream.formats.files.outputs import check_output, replacing
 
 SUFFIXES = (".stl", ".ply", ".obj")
 OUTPUT_SUFFIXES = (".stl", ".ply")

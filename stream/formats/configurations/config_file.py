@@ -8,9 +8,9 @@ import tomli_w
 
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats import plus_xml
-from sonostream.stream.formats.outputs import check_output, replacing
-from sonostream.stream.formats.text import read_text
+from sonostream.stream.formats.configurations import plus_xml
+from sonostream.stream.formats.files.outputs import check_output, replacing
+from sonostream.stream.formats.files.text import read_text
 
 SUFFIXES = (".toml", ".xml")
 MAX_BYTES = 4 << 20

@@ -11,9 +11,9 @@ from zlib_ng import zlib_ng
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.pixels import check_layout
-from sonostream.stream.formats.sequence_header import read_header
-from sonostream.stream.formats.sweep import Sweep
+from sonostream.engine.picture.pixels import check_layout
+from sonostream.stream.formats.sequences.header import read_header
+from sonostream.stream.formats.sweeps.sweep import Sweep
 
 _READ_BYTES = 1 << 16
 _ZLIB_OR_GZIP = 32 + zlib_ng.MAX_WBITS

@@ -20,10 +20,10 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.engine.pixels import check_layout
-from sonostream.stream.formats.sequence_header import MAX_FRAMES
-from sonostream.stream.formats.sweep import USUAL_FPS, Sweep
-from sonostream.stream.formats.vendors import refuse_private
+from sonostream.engine.picture.pixels import check_layout
+from sonostream.stream.formats.sequences.header import MAX_FRAMES
+from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
+from sonostream.stream.formats.sweeps.vendors import refuse_private
 
 _TWO_D, _TISSUE, _CENTIMETRES = 1, 1, 3
 _SLICE_FIELDS = ("SpacingBetweenSlices", "SliceThickness", "PerFrameFunctionalGroupsSequence")
@@ -92,7 +92,7 @@ class DicomCine(Sweep):
 
     def _images(self) -> Iterator[Array]:
         if self._syntax in uid.MPEGTransferSyntaxes:
-            from sonostream.stream.formats.video import VideoFile
+            from sonostream.stream.formats.sweeps.video import VideoFile
 
             return (frame.pixels for frame in VideoFile(self._path, self._video))
         if self._syntax == uid.DeflatedExplicitVRLittleEndian:  # The whole file is one compressed stream.

@@ -1,0 +1,1 @@
+"""What a frame shows: its grey pixels, its imaged region, and whether it is live tissue."""

@@ -1,0 +1,1 @@
+"""A probe's configuration, as TOML or as PLUS's XML."""

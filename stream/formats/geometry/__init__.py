@@ -1,0 +1,1 @@
+"""Meshes, markups and transforms."""

@@ -1,0 +1,1 @@
+"""PLUS sequence files."""

@@ -1,0 +1,1 @@
+"""3-D images: bone volumes, CTs and ultrasound scans."""
