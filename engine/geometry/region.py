@@ -4,6 +4,8 @@ Scan coordinates run from 0 to 1: `across` from the first line to the last, `alo
 to the deepest sample. Pixel (0, 0) is the centre of the first pixel.
 """
 
+from typing import Literal
+
 import msgspec
 import numpy as np
 
@@ -19,6 +21,23 @@ class Region(msgspec.Struct, frozen=True):
 
     box: Box
     fan: Fan | None = None
+
+    @property
+    def geometry(self) -> Literal["linear", "curvilinear", "phased"]:
+        """The kind of probe. A phased probe's lines start from nearly one point."""
+        if self.fan is None:
+            return "linear"
+        near, far = self.fan.radius_px
+        return "phased" if near < 0.06 * far else "curvilinear"
+
+    def outline_px(self) -> list[tuple[float, float]]:
+        """Its corners or, for a fan, points along its edge, as pixel x and y."""
+        across = np.linspace(0, 1, 17 if self.fan else 2)
+        x, y = self.to_pixels(np.append(across, across[::-1]), np.repeat([0.0, 1.0], len(across)))
+        left, top, right, bottom = self.box
+        x = x.clip(left - 0.5, right - 0.5)
+        y = y.clip(top - 0.5, bottom - 0.5)
+        return list(zip(x.tolist(), y.tolist(), strict=True))
 
     def to_pixels(self, across: Array, along: Array) -> tuple[Array, Array]:
         across, along = np.broadcast_arrays(across, along)

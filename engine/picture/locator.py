@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 
+import msgspec
+
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame
 from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.picture.freeze import FreezeGate, FreezeState, Point
 from sonostream.engine.picture.pixels import GreyScale
-from sonostream.engine.picture.region_finder import RegionFinder
+from sonostream.engine.picture.region_finder import FinderState, RegionFinder
 from sonostream.engine.tracking.gates import check_scale
 from sonostream.engine.tracking.pairing import PoseHistory
 from sonostream.engine.tracking.transforms import TransformGraph, pixel_size
@@ -19,11 +22,28 @@ _SAME_SCALE = 0.02
 
 @dataclass(frozen=True)
 class Located:
-    """pose: `image_to_reference`, or why there is none."""
+    """pose: `image_to_reference`, or why there is none. changed: whether the image differs from the last one."""
 
     grey: Array
     grid: ScanGrid
     pose: Matrix | UnusableFrameError
+    changed: bool = True
+
+
+class LayoutState(msgspec.Struct, frozen=True):
+    shape: tuple[int, ...]
+    pixel_mm: tuple[float, float]
+    finder: FinderState
+
+
+class LocatorState(msgspec.Struct, frozen=True):
+    """All that a `Locator` remembers of the pictures. It holds nothing about poses."""
+
+    grey_bits: int
+    last_sample: bytes
+    tracked: LayoutState | None
+    untracked: LayoutState | None
+    freeze: FreezeState
 
 
 class _Layout:
@@ -34,6 +54,15 @@ class _Layout:
         self.shape, self.pixel_mm = shape, (float(f"{pixel_mm[0]:.3g}"), float(f"{pixel_mm[1]:.3g}"))
         self._finder = RegionFinder(config, shape, self.pixel_mm)
         self._grid: ScanGrid | None = None
+
+    def state(self) -> LayoutState:
+        return LayoutState(self.shape, self.pixel_mm, self._finder.state())
+
+    @classmethod
+    def restored(cls, config: Config, state: LayoutState) -> "_Layout":
+        layout = cls(config, state.shape, state.pixel_mm)
+        layout._finder.restore(state.finder)
+        return layout
 
     def has_scale(self, pixel_mm: tuple[float, float]) -> bool:
         return all(math.isclose(a, b, rel_tol=_SAME_SCALE) for a, b in zip(pixel_mm, self.pixel_mm, strict=True))
@@ -60,26 +89,53 @@ class Locator:
         self._to_grey = GreyScale()
         self._tracked: _Layout | None = None
         self._untracked: _Layout | None = None
+        self._freezes = FreezeGate()
+        self._last_sample = b""
+
+    def state(self) -> LocatorState:
+        """What it remembers of the pictures so far. Later frames do not change it."""
+        return LocatorState(
+            grey_bits=self._to_grey.bits,
+            last_sample=self._last_sample,
+            tracked=self._tracked.state() if self._tracked else None,
+            untracked=self._untracked.state() if self._untracked else None,
+            freeze=self._freezes.state,
+        )
+
+    def restore(self, state: LocatorState) -> None:
+        """Go on from a state of a locator with the same configuration."""
+        self._to_grey.bits = state.grey_bits
+        self._last_sample = state.last_sample
+        self._tracked = _Layout.restored(self._config, state.tracked) if state.tracked else None
+        self._untracked = _Layout.restored(self._config, state.untracked) if state.untracked else None
+        self._freezes.state = state.freeze
+
+    def check(self, located: Located, centre_mm: Point) -> None:
+        """Raise UnusableFrameError unless the latest frame shows live tissue. Call it just before compounding."""
+        self._freezes.check(located.grey, centre_mm)
 
     def locate(self, frame: Frame) -> Located:
         """Raises UnusableFrameError if not even a map can be made."""
         if not frame.image_valid:
             raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
         grey = self._to_grey(frame.pixels)
+        sample = grey[:: len(grey) // 64 + 1].tobytes()
+        changed = sample != self._last_sample
+        self._last_sample = sample
         transforms, statuses = self.poses.for_frame(frame)
         try:
             pose = self._graph.image_to_reference(transforms, statuses)
-            return Located(grey, self._tracked_layout(grey.shape, pixel_size(pose)).grid(grey), pose)
+            return Located(grey, self._tracked_layout(grey.shape, pixel_size(pose)).grid(grey), pose, changed)
         except UnusableFrameError as problem:
             if problem.reason == "implausible_scale":
                 raise
             if self._tracked and self._tracked.shape == grey.shape:
-                return Located(grey, self._tracked.grid(None), problem.detached())
+                return Located(grey, self._tracked.grid(None), problem.detached(), changed)
             if (pixel_mm := self._graph.pixel_mm(transforms)) is None:
                 raise
             if not (self._untracked and self._untracked.shape == grey.shape and self._untracked.has_scale(pixel_mm)):
                 self._untracked = _Layout(self._config, grey.shape, pixel_mm)
-            return Located(grey, self._untracked.grid(grey), problem.detached())
+            return Located(grey, self._untracked.grid(grey), problem.detached(), changed)
 
     def _tracked_layout(self, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> _Layout:
         if self._tracked is None or not self._tracked.has_scale(pixel_mm):

@@ -32,7 +32,8 @@ class GreyScale:
     """Converts one feed's frames. 16-bit feeds rarely use every bit, so the depth is the most seen so far."""
 
     def __init__(self) -> None:
-        self._bits, self._layout = 8, ((0,), np.dtype(np.uint8))
+        self.bits = 8
+        self._layout = ((0,), np.dtype(np.uint8))
 
     def __call__(self, pixels: Array) -> Array:
         if (layout := (pixels.shape, pixels.dtype)) != self._layout:  # Naming a dtype is slow.
@@ -43,6 +44,6 @@ class GreyScale:
         if pixels.dtype != np.uint8:
             pixels = np.maximum(pixels, 0)
             bits = int(pixels.max()).bit_length()
-            self._bits = max(self._bits, bits + bits % 2)
-            pixels = (pixels >> (self._bits - 8)).astype(np.uint8)
+            self.bits = max(self.bits, bits + bits % 2)
+            pixels = (pixels >> (self.bits - 8)).astype(np.uint8)
         return np.ascontiguousarray(pixels)

@@ -7,6 +7,7 @@ the dark beyond it is shadow that the bone map needs.
 
 from functools import reduce
 
+import msgspec
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
@@ -20,6 +21,13 @@ from sonostream.engine.picture.pixels import MIN_SIDE_PX
 _WORKING_SIDE = 320
 _REFIT_GROWTH = 1.03
 _BRIGHTEST_BACKGROUND = 48
+
+
+class FinderState(msgspec.Struct, frozen=True):
+    brightest: np.ndarray
+    background: int
+    lit_at_fit: int
+    region: Region
 
 
 class RegionFinder:
@@ -49,6 +57,15 @@ class RegionFinder:
             self._background = min(int(np.percentile(self._brightest[::4, ::4], 3)), _BRIGHTEST_BACKGROUND)
             self._lit_at_fit = self._lit()
             self.region = self._fit()
+
+    def state(self) -> FinderState:
+        return FinderState(self._brightest.copy(), self._background, self._lit_at_fit, self.region)
+
+    def restore(self, state: FinderState) -> None:
+        self._brightest = state.brightest.copy()
+        self._background = state.background
+        self._lit_at_fit = state.lit_at_fit
+        self.region = state.region
 
     def _lit(self) -> int:
         return int(np.count_nonzero(self._brightest[::8] > self._background + 1))
