@@ -53,7 +53,7 @@ class Detect(Job):
     def writes(self) -> list[Path]:
         return [self.out] if self.out else []
 
-    def run(self, bar: Bar) -> Outcome:
+    def work(self, bar: Bar) -> Outcome:
         keys = keys_for(list(self.keywords))
         if self.input.suffix.lower() in pictures.SUFFIXES:
             from sonostream.engine.fetal.detect import measure_head

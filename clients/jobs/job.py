@@ -8,18 +8,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sonostream.stream.formats.files.private import as_private_as
+
 Bar = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
-"""Takes a description and a total, and yields the function that advances it."""
+"""A progress bar. It takes a description and a total, and yields the function that advances it."""
 
 
 def no_bar(description: str, total: int | None) -> AbstractContextManager[Callable[[], None]]:
+    """A progress bar that shows nothing."""
     return nullcontext(lambda: None)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """result: what `--json` prints. text: the same for people. columns: the same for a batch's table.
+    """What a finished job reports.
 
+    result: what `--json` prints.
+    text: the same for people.
+    columns: the same for a batch's table.
+    note: what else the user should know.
     whole: False if only part of the input could be read, which `note` explains.
     """
 
@@ -32,32 +39,47 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job(ABC):
-    """Every field that is not written is a setting."""
+    """One command's work on one input. Every field that is not an output is a setting."""
 
     input: Path
 
-    @abstractmethod
-    def run(self, bar: Bar) -> Outcome: ...
+    def run(self, bar: Bar) -> Outcome:
+        """Do the job. Its outputs are as private as the files that it reads."""
+        with as_private_as(self.input, *self.reads()):
+            return self.work(bar)
+
+    def work(self, bar: Bar) -> Outcome:
+        """Read the input and write the outputs."""
+        raise NotImplementedError
 
     @abstractmethod
-    def writes(self) -> list[Path]: ...
+    def writes(self) -> list[Path]:
+        """The files and folders that the job writes."""
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in _flattened(self) if value not in (None, "", *self.writes())}
+        """The fields that are set, by name, with those of nested dataclasses among them."""
+        left_out = (None, "", *self.writes())
+        return {name: value for name, value in _flattened(self) if value not in left_out}
 
     def reads(self) -> list[Path]:
+        """The files and folders that the job reads."""
         return [value for value in self.settings().values() if isinstance(value, Path)]
 
 
 def _flattened(settings: Any) -> Iterator[tuple[str, Any]]:
-    for own in dataclasses.fields(settings):
-        value = getattr(settings, own.name)
-        yield from _flattened(value) if dataclasses.is_dataclass(value) else [(own.name, value)]
+    for setting in dataclasses.fields(settings):
+        value = getattr(settings, setting.name)
+        if dataclasses.is_dataclass(value):
+            yield from _flattened(value)
+        else:
+            yield setting.name, value
 
 
 def stamp(path: Path) -> tuple[tuple[str, int, int], ...]:
-    """Changes whenever the file does, or a folder's files, or the pixel file beside a header."""
-    detached = path.suffix.lower() in (".mhd", ".nhdr")
-    beside = [path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")] if detached else []
-    files = sorted(own for own in path.iterdir() if own.name[0] != ".") if path.is_dir() else [path, *beside]
+    """A value that changes whenever the file does, or a folder's files, or the pixel file beside a header."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+    elif path.suffix.lower() in (".mhd", ".nhdr"):
+        files += [path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")]
     return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file())

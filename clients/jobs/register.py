@@ -72,7 +72,7 @@ class Register(Job):
     def writes(self) -> list[Path]:
         return [self.output] if self.output else []
 
-    def run(self, bar: Bar) -> Outcome:
+    def work(self, bar: Bar) -> Outcome:
         from sonostream.engine.registration.register import register
         from sonostream.stream.formats.geometry.transform_files import read_transform
         from sonostream.stream.formats.volumes.ct import read_shape
