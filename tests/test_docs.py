@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -23,8 +24,21 @@ PAGES = ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))]
 ONLY_PARSED = ("serve", "monitor", "check", "calibrate-lag", "train")
 
 
+# Each released manual's examples, by page and language.
+RELEASED = [json.loads(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("released/*/manual.json"))]
+
+
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def released_examples(page, language):
+    return [text for manual in RELEASED for text in manual.get(Path(page).name, {}).get(language, [])]
+
+
+def every_example(page, language):
+    """Today's examples, then those of released manuals that differ from them."""
+    return list(dict.fromkeys(examples(page, language) + released_examples(page, language)))
 
 
 def test_the_api_examples_run_and_are_short(recording, serving, tmp_path, monkeypatch):
@@ -34,7 +48,7 @@ def test_the_api_examples_run_and_are_short(recording, serving, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     with serving() as server:
         monkeypatch.setattr(connection, "DEFAULT_PORT", server.port)
-        for example in examples("api.md", "python"):
+        for example in every_example("api.md", "python"):
             assert example.count("\n") < 10
             exec(example, {})
     assert len(read_mesh("bone.stl").faces) > 10_000
@@ -43,8 +57,10 @@ def test_the_api_examples_run_and_are_short(recording, serving, tmp_path, monkey
 
 
 def commands(page):
-    lines = [shlex.split(line, comments=True) for block in examples(page, "sh") for line in block.splitlines()]
-    return [words[1:] for words in lines if words[:1] == ["sonostream"]]
+    """The arguments of each distinct command on a page, today or in a released manual."""
+    lines = [shlex.split(line, comments=True) for block in every_example(page, "sh") for line in block.splitlines()]
+    distinct = dict.fromkeys(tuple(words[1:]) for words in lines if words[:1] == ["sonostream"])
+    return [list(words) for words in distinct]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
@@ -84,8 +100,12 @@ def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_p
     assert ',"ok",' in Path("registrations.csv").read_text(encoding="utf-8") and Path("report/report.html").exists()
 
 
-def test_the_example_table_pairs_by_file(tmp_path):
-    (tmp_path / "poses.csv").write_text(examples("recordings.md", "csv")[0])
+POSE_TABLES = {examples("recordings.md", "csv")[0], *released_examples("recordings.md", "csv")}
+
+
+@pytest.mark.parametrize("text", sorted(POSE_TABLES), ids=len)
+def test_the_example_table_pairs_by_file(tmp_path, text):
+    (tmp_path / "poses.csv").write_text(text)
     sweep = open_sweep(write_pictures(tmp_path / "frames", np.zeros((3, 20, 20), np.uint8)))
     _, first, second = with_poses(sweep, tmp_path / "poses.csv")
     assert [frame.transforms["ProbeToReference"][2, 3] for frame in (first, second)] == [103.2, 103.5]
@@ -100,6 +120,10 @@ def test_every_link_between_pages_leads_somewhere():
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], page
 
 
-def test_the_example_configuration_is_valid(tmp_path):
-    (tmp_path / "c.toml").write_text(examples("configuration.md", "toml")[0])
-    assert read_config(tmp_path / "c.toml").probe.fan((0.1, 0.1)).apex_px == (320, -380)
+def test_the_example_configurations_are_valid(tmp_path):
+    configs = []
+    for text in every_example("configuration.md", "toml"):
+        (tmp_path / "c.toml").write_text(text, encoding="utf-8")
+        configs.append(read_config(tmp_path / "c.toml"))
+    fans = [config.probe.fan((0.1, 0.1)) for config in configs if config.probe.geometry == "curvilinear"]
+    assert (320, -380) in [fan.apex_px for fan in fans]
