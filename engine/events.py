@@ -1,14 +1,16 @@
-"""The ordered stream of events that the pipeline consumes.
+"""The ordered stream of events of one probe.
 
 The same events in the same order give the same volume, whether they come live, replayed or from a file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
+from sonostream.engine.volume.dense import Volume
+from sonostream.engine.volume.page_batch import PageBatch
 
 Action = Literal["pause", "resume", "reset"]
 
@@ -30,6 +32,19 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
+class Scan:
+    """One 3-D ultrasound image. A server keeps it with the poses at its time, and answers fetal queries on it.
+
+    transforms, time_s, statuses: as a frame's.
+    """
+
+    volume: Volume
+    transforms: Mapping[str, Matrix] = field(default_factory=dict)
+    time_s: float = 0.0
+    statuses: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Pose:
     """Transforms that arrive apart from the images, to be interpolated to later frames' times."""
 
@@ -40,9 +55,21 @@ class Pose:
 
 @dataclass(frozen=True, slots=True)
 class Configure:
-    """Start again with an empty volume and this configuration."""
+    """An order to start again with an empty volume and this configuration."""
 
     config: Config
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    """The work done before a recording began, for a pipeline of the same configuration to go on from.
+
+    state: a packed `PipelineState`.
+    pages: call it for the volume's pages.
+    """
+
+    state: bytes
+    pages: Callable[[], Iterator[PageBatch]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +82,10 @@ class Drop:
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """An operator's order to pause, resume or reset."""
+
     action: Action
 
 
-Event = Frame | Pose | Configure | Drop | Command
+Event = Frame | Pose | Configure | Restore | Drop | Command
+"""What a pipeline takes."""

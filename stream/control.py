@@ -12,6 +12,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.voxel_size import check_voxel_size
+from sonostream.engine.volume.boxes import SparseChannel
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
 from sonostream.stream import protocol
 from sonostream.stream.connection import Connection, Where
@@ -63,6 +64,10 @@ class Control:
         """The volume with every frame that was compounded before this call."""
         header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
         return assemble(batches, header.spacing_mm)
+
+    def channel(self, channel: Channel = "bone", probe: str | None = None) -> SparseChannel:
+        header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
+        return SparseChannel(Bricks.joined(batches), header.spacing_mm)
 
     def load_ct(self, surface: "Surface", start: Matrix | None = None, probe: str | None = None) -> None:
         """Have the server register the volume to this CT, and again whenever the volume has grown.

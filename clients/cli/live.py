@@ -74,7 +74,7 @@ def save(
 
     outputs = Outputs(output, channel, surface, points)
     with Control(server) as control:
-        print(outputs.write(lambda wanted: control.snapshot(wanted, probe)))
+        print(outputs.save(lambda wanted: control.channel(wanted, probe)))
 
 
 def pause(server: ServerOption = None, key: KeyOption = None, probe: ProbeOption = None) -> None:

@@ -14,6 +14,7 @@ from sonostream.engine.registration.result import Registration, Weakest
 from sonostream.engine.registration.scan import scan_points
 from sonostream.engine.registration.search import NEAR_START_MM, search, search_around
 from sonostream.engine.registration.target import Target, cost
+from sonostream.engine.volume.boxes import SparseChannel
 from sonostream.engine.volume.dense import Volume
 
 FITTING_MM = 2.0
@@ -30,7 +31,7 @@ _LEAST_SIGNIFICANCE = 3.0
 _WORST_UNCERTAINTY_MM, _WORST_UNCERTAINTY_DEG = 4.0, 6.0
 
 
-def register(scan: Volume | Mesh, target: Target, start: Matrix | None = None) -> Registration:
+def register(scan: Volume | SparseChannel | Mesh, target: Target, start: Matrix | None = None) -> Registration:
     """start: a rough `ct_to_reference`. With it, only poses within 35 mm and 50 degrees are considered."""
     points = scan_points(scan)
     centre = np.median(points, axis=0)

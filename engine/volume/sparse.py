@@ -1,6 +1,8 @@
 """The growing volume: bone, intensity and coverage, in bricks that are made as the probe reaches them."""
 
 import math
+from collections.abc import Iterable, Iterator
+from typing import get_args
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.resampling import Raster
 from sonostream.engine.jit import kernel
-from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
-from sonostream.engine.volume.pages import GREY_LAYER, MAX_BYTES, STORED_AT, Pages, brick_positions
+from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
+from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
+from sonostream.engine.volume.page_batch import PageBatch
+from sonostream.engine.volume.pages import GREY_LAYER, MAX_BYTES, STORED_AT, PageCopy, Pages, brick_positions
 from sonostream.engine.volume.slab import Falloff, Slab
 from sonostream.engine.volume.views import pool_views
 
@@ -24,17 +28,24 @@ _BATCH = 2048
 
 
 class SparseVolume:
-    """error_mm: the standard deviation of a frame's position, from tracking and calibration."""
+    """One probe's volume.
+
+    error_mm: the standard deviation of a frame's position, from tracking and calibration.
+    version: rises with each change.
+    """
 
     def __init__(self, spacing_mm: float, error_mm: float = 0.0, max_bytes: int = MAX_BYTES) -> None:
         self.spacing_mm = spacing_mm
         self.version = 0
         self._pages = Pages(max_bytes)
-        half_diagonal = 0.87 * spacing_mm
-        grey_reach_mm = max(GREY_REACH_MM, half_diagonal)
-        self._grey_falloff = Falloff(max(0.5 * spacing_mm, 0.2), 0.0, grey_reach_mm)
-        sure_mm = max(BRIDGED_GAP_MM / 2, half_diagonal)
-        self._bone_falloff = Falloff(math.hypot(_BEAM_SIGMA_MM, error_mm), sure_mm, sure_mm + 0.25)
+        half_diagonal_mm = 0.87 * spacing_mm
+        self._grey_falloff = Falloff(
+            sigma_mm=max(0.5 * spacing_mm, 0.2), sure_mm=0.0, reach_mm=max(GREY_REACH_MM, half_diagonal_mm)
+        )
+        sure_mm = max(BRIDGED_GAP_MM / 2, half_diagonal_mm)
+        self._bone_falloff = Falloff(
+            sigma_mm=math.hypot(_BEAM_SIGMA_MM, error_mm), sure_mm=sure_mm, reach_mm=sure_mm + 0.25
+        )
         self._blur_mm = math.hypot(error_mm, 0.3 * spacing_mm)
         self._grey_raster: tuple[ScanGrid, Raster, Array] | None = None
 
@@ -42,56 +53,95 @@ class SparseVolume:
     def size_bytes(self) -> int:
         return self._pages.size_bytes
 
+    @property
+    def page_count(self) -> int:
+        return len(self._pages)
+
     def insert(self, grey: Array, bone: BoneMap, image_to_reference: Matrix) -> None:
-        """grey: (rows, columns) uint8. The matrix's third column is the image plane's unit normal."""
-        slabs = (self._grey_slab(grey, bone.grid, image_to_reference), self._bone_slab(bone, image_to_reference))
-        numbers = self._pages.claim(np.concatenate([slab.keys for slab in slabs]))
-        split = len(slabs[0].keys)
-        slabs[0].add_to(self._pages, numbers[:split])
-        slabs[1].add_to(self._pages, numbers[split:])
+        """Compounds one frame.
+
+        grey: (rows, columns) uint8.
+        image_to_reference: its third column is the image plane's unit normal.
+        """
+        grey_slab = self._grey_slab(grey, bone.grid, image_to_reference)
+        bone_slab = self._bone_slab(bone, image_to_reference)
+        numbers = self._pages.claim(np.concatenate([grey_slab.keys, bone_slab.keys]))
+        grey_slab.add_to(self._pages, numbers[: len(grey_slab.keys)])
+        bone_slab.add_to(self._pages, numbers[len(grey_slab.keys) :])
         self.version += 1
-        self._pages.note(numbers, slabs[1].beams, self.version)
+        self._pages.note(numbers, bone_slab.beams, self.version)
 
     def prepare(self) -> None:
-        """Work that a later frame would otherwise wait for. Call it in idle moments."""
+        """Does work that a later frame would otherwise wait for. Call it in idle moments."""
         self._pages.prepare()
+
+    def copy_out(self, since: int = 0) -> PageCopy:
+        """The pages that changed after version `since`, as they are at this call."""
+        return self._pages.copy_out(since)
+
+    def restore(self, batches: Iterable[PageBatch], version: int) -> None:
+        """Fills an empty volume with what `copy_out` gave at this version."""
+        self.version = version
+        for batch in batches:
+            self._pages.copy_in(batch, version)
 
     def changed_since(self, version: int) -> Array:
         """The numbers of the bricks changed after `version`, ascending. Version 0 gives them all."""
         return np.flatnonzero(self._pages.brick_version[: self._pages.brick_count] > version)
 
     def positions(self) -> Array:
-        """(bricks, 3): each brick's x, y and z, by number."""
+        """Each brick's x, y and z, by its number: (bricks, 3)."""
         return brick_positions(self._pages.brick_keys)
 
     def read(self, bricks: Array, channel: Channel) -> Bricks:
-        """bricks: ascending brick numbers."""
+        """One channel of some bricks, given by their numbers in ascending order."""
+        if channel not in get_args(Channel):
+            raise SonostreamError(f"There is no channel {channel!r}. Use bone, intensity or coverage.")
+        pages = self._pages
+        numbers = self._pages_of(bricks)
+        first_of_each = numbers[np.searchsorted(pages.brick[numbers], bricks)]
+        positions = brick_positions(pages.keys[first_of_each])
+        is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
+        numbers = numbers[~is_grey] if channel == "bone" else numbers[is_grey]
+        owners = np.searchsorted(bricks, pages.brick[numbers])
+
+        sums, confidence = pages.gather(numbers)
+        totals = sums[:, :, 0].reshape(len(numbers), BRICK**3)
+        weights = sums[:, :, 1].reshape(len(numbers), BRICK**3)
+        confidence = confidence / np.float32(255)
+        if channel == "bone":
+            beams = pages.beam[numbers] / (np.linalg.norm(pages.beam[numbers], axis=1, keepdims=True) + 1e-9)
+            starts = np.searchsorted(owners, np.arange(len(bricks) + 1))
+            values = pool_views(totals, weights, confidence, beams, starts)
+        else:
+            values = np.zeros((len(bricks), BRICK**3), np.float32)
+            values[owners] = confidence if channel == "coverage" else totals / (weights + 1e-30)
+        return Bricks(positions, values.take(STORED_AT, axis=1).reshape(-1, BRICK, BRICK, BRICK))
+
+    def channel(self, channel: Channel = "bone") -> SparseChannel:
+        """One whole channel, as bricks."""
+        bricks = self.changed_since(0)
+        values = np.empty((len(bricks), BRICK, BRICK, BRICK), np.float32)
+        for first in range(0, len(bricks), _BATCH):
+            values[first : first + _BATCH] = self.read(bricks[first : first + _BATCH], channel).values
+        return SparseChannel(Bricks(self.positions()[bricks], values), self.spacing_mm)
+
+    def snapshot(self, channel: Channel = "bone") -> Volume:
+        """One channel as a dense volume. Of places too far apart for one box, it is the one with the most bone."""
+        return main_box(self.channel, channel)
+
+    def snapshots(self, channel: Channel = "bone") -> Iterator[Volume]:
+        """One channel as dense volumes that together hold all of it. There is usually one."""
+        return dense_boxes(self.channel, channel)
+
+    def _pages_of(self, bricks: Array) -> Array:
+        """The numbers of these bricks' pages, sorted by brick and then layer, whatever the frames' order was."""
         pages = self._pages
         wanted = np.zeros(pages.brick_count, bool)
         wanted[bricks] = True
         numbers = np.flatnonzero(wanted[pages.brick[: len(pages)]])
-        numbers = numbers[np.argsort(pages.keys[numbers])]  # By brick and layer, whatever the frames' order.
-        numbers = numbers[np.argsort(pages.brick[numbers], kind="stable")]
-        positions = brick_positions(pages.keys[numbers[np.searchsorted(pages.brick[numbers], bricks)]])
-        is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
-        numbers = numbers[is_grey != (channel == "bone")]
-        (sums, confidence), owners = pages.gather(numbers), np.searchsorted(bricks, pages.brick[numbers])
-        totals, weights = (sums[:, :, n].reshape(len(numbers), BRICK**3) for n in (0, 1))
-        confidence = confidence / np.float32(255)
-        if channel == "bone":
-            beams = pages.beam[numbers] / (np.linalg.norm(pages.beam[numbers], axis=1, keepdims=True) + 1e-9)
-            values = pool_views(totals, weights, confidence, beams, np.searchsorted(owners, np.arange(len(bricks) + 1)))
-        elif channel in ("intensity", "coverage"):
-            values = np.zeros((len(bricks), BRICK**3), np.float32)
-            values[owners] = confidence if channel == "coverage" else totals / (weights + 1e-30)
-        else:
-            raise SonostreamError(f"There is no channel {channel!r}. Use bone, intensity or coverage.")
-        return Bricks(positions, values.take(STORED_AT, axis=1).reshape(-1, BRICK, BRICK, BRICK))
-
-    def snapshot(self, channel: Channel = "bone") -> Volume:
-        bricks = self.changed_since(0)
-        batches = [self.read(bricks[i : i + _BATCH], channel) for i in range(0, len(bricks), _BATCH)]
-        return assemble(batches, self.spacing_mm)
+        numbers = numbers[np.argsort(pages.keys[numbers])]
+        return numbers[np.argsort(pages.brick[numbers], kind="stable")]
 
     def _grey_slab(self, grey: Array, grid: ScanGrid, image_to_reference: Matrix) -> Slab:
         if self._grey_raster is None or self._grey_raster[0] is not grid:
@@ -102,7 +152,8 @@ class SparseVolume:
         return Slab(raster.average(grey), inside, 255.0, placed, self.spacing_mm, self._grey_falloff)
 
     def _bone_slab(self, bone: BoneMap, image_to_reference: Matrix) -> Slab:
-        grid, raster = bone.grid, bone.grid.raster
+        grid = bone.grid
+        raster = grid.raster
         # Uncertainty widens the band but keeps its height, so views that it displaces still agree.
         widened = along_depth(bone.probability, gaussian(self._blur_mm / grid.depth_mm))
         _restore_heights(widened, bone.probability, math.hypot(1, self._blur_mm / _BAND_SIGMA_MM))
@@ -110,7 +161,8 @@ class SparseVolume:
         if fan := grid.region.fan:
             x, y = np.subtract(fan.apex_px, raster.origin_px) / raster.step
             source = (float(x), float(y), 1.0)
-        values, weights = grid.flattened(widened), grid.flattened(bone.visibility)
+        values = grid.flattened(widened)
+        weights = grid.flattened(bone.visibility)
         placed = image_to_reference @ grid.flat_to_image
         return Slab(values, weights, 1.0, placed, self.spacing_mm, self._bone_falloff, source)
 
@@ -119,7 +171,8 @@ class SparseVolume:
 def _restore_heights(blurred: Array, sharp: Array, most: float) -> None:
     """Scales each line of `blurred` to the peak of the same line of `sharp`, by a factor of at most `most`."""
     depths, lines = sharp.shape
-    gains, lower = np.zeros(lines, np.float32), np.full(lines, 1e-9, np.float32)
+    gains = np.zeros(lines, np.float32)
+    lower = np.full(lines, 1e-9, np.float32)
     for depth in range(depths):
         for peaks, row in ((gains, sharp[depth]), (lower, blurred[depth])):
             for line in range(lines):

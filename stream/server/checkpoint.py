@@ -54,7 +54,7 @@ class _Writer(pickle.Pickler):
 
     def persistent_id(self, obj: Any) -> Any:
         if isinstance(obj, Pages):
-            self.copies.append(obj.copy_out(_PAGES_PER_TURN))
+            self.copies.append(iter(obj.copy_out(0).take, None))
         return "pages" if isinstance(obj, Pages) else "model" if isinstance(obj, BoneModel) else None
 
 
@@ -119,7 +119,8 @@ def read_checkpoint(recording: Path, model: BoneModel) -> tuple[int, Any] | None
             reader = _Reader(file, model)
             state = reader.load()
             for pages in reader.pages:
-                pages.copy_in(iter(lambda: _Reader(file, model).load(), None))
+                for batch in iter(lambda: _Reader(file, model).load(), None):
+                    pages.copy_in(batch, 1)
             return offset, state
     except Exception as error:  # A damaged pickle can raise anything.
         log.warning("The checkpoint cannot be used, so the whole recording is replayed. %s", error)
