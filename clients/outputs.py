@@ -70,10 +70,7 @@ class Outputs:
         return text
 
     def write(self, snapshot: Callable[[Channel], Volume]) -> str:
-        from sonostream.engine.volume.sparse import SparseVolume
-
-        owner = snapshot.__self__  # type: ignore[attr-defined]
-        return self.save(owner.channel if isinstance(owner, SparseVolume) else owner.channel)
+        return self.save(snapshot.__self__.channel)  # type: ignore[attr-defined]
 
     def _check(self, path: Path, suffixes: Sequence[str]) -> str:
         keep_inputs(path, *self._inputs)

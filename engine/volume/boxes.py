@@ -36,7 +36,7 @@ class SparseChannel:
         low = np.floor(np.minimum(corner_mm, opposite_mm) / brick_mm)
         high = np.floor(np.maximum(corner_mm, opposite_mm) / brick_mm)
         positions = self.bricks.positions
-        inside = ((positions >= low) & (positions <= high)).all(axis=1)
+        inside = np.asarray(((positions >= low) & (positions <= high)).all(axis=1))
         if len(positions) and not inside.any():
             spans = zip("RAS", positions.min(axis=0) * brick_mm, (positions.max(axis=0) + 1) * brick_mm, strict=True)
             extent = ", ".join(f"{axis} {first:.0f} to {last:.0f}" for axis, first, last in spans)
