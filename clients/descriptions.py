@@ -1,5 +1,6 @@
-"""Results in words."""
+"""Results and errors in words."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +9,25 @@ from sonostream.engine.errors import SonostreamError, UnusableFrameError
 if TYPE_CHECKING:
     from sonostream.engine.registration.result import Registration
 
+# Control characters, line and paragraph separators, and the marks that reverse the order of text.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """The text on one line, with each character that could steer a terminal written as an escape such as \\x1b."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
 
 def error_text(error: BaseException) -> str:
-    if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+    """What went wrong, for a user."""
+    if isinstance(error, SonostreamError):
+        return str(error)
     if isinstance(error, MemoryError):
         return "There is not enough memory for this job."
-    return str(error) if isinstance(error, SonostreamError) else f"Unexpected {type(error).__name__}: {error}"
+    if isinstance(error, OSError):
+        cause = error.strerror or str(error)
+        return f"{cause}: {printable(error.filename)}" if error.filename else cause
+    return f"Unexpected {type(error).__name__}: {error}"
 
 
 def unmappable(problem: UnusableFrameError) -> SonostreamError:
@@ -27,20 +40,30 @@ def unmappable(problem: UnusableFrameError) -> SonostreamError:
 
 
 def fates(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str]) -> str:
-    reasons = [f"  {count} {reason}: {problems.get(reason, '')}" for reason, count in skipped.items()]
-    return "\n".join([f"{compounded} frames compounded, {sum(skipped.values())} skipped.", *reasons])
+    """How many frames were compounded, then a line for each reason that others were skipped.
+
+    skipped: the count for each reason.
+    problems: the latest message for each reason.
+    """
+    lines = [f"{compounded} frames compounded, {sum(skipped.values())} skipped."]
+    for reason, count in skipped.items():
+        lines.append(f"  {count} {reason}: {printable(problems.get(reason, ''))}")
+    return "\n".join(lines)
 
 
 def require_frames(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str]) -> None:
+    """Fail with the reasons if no frame was compounded, unless that is because of a pause alone."""
     if not compounded and set(skipped) != {"paused"}:
         raise SonostreamError(fates(compounded, skipped, problems))
 
 
 def fields(values: Mapping[str, Any]) -> str:
+    """Names and values on one line, as in "f1 0.98, recall 0.97"."""
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
 def registration(result: "Registration") -> str:
+    """A registration's verdict, its doubts, its errors and its matrix."""
     weakest = result.weakest
     return "\n".join(
         [

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from sonostream.clients.cli import bone_models, checks, demo, fetal, files, live, register, replay, serve, simulate
+from sonostream.clients.cli import (
+    bone_models,
+    checks,
+    demo,
+    fetal,
+    files,
+    live,
+    register,
+    replay,
+    serve,
+    simulate,
+    terminal,
+)
 from sonostream.clients.descriptions import error_text
 from sonostream.engine.errors import SonostreamError
 
@@ -51,6 +63,8 @@ app.add_typer(evaluation, name="evaluate")
 
 
 def main() -> None:
+    """Run the command that the program's arguments name. A failure prints its cause and exits with 1."""
+    terminal.protect_streams()
     # A frame's matrices are too small to gain from BLAS threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
