@@ -1,19 +1,25 @@
 import csv
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from sonostream import SequenceWriter, SonostreamError, read_mesh, read_volume, write_mesh, write_volume
-from sonostream.clients.batch.journal import Journal
-from sonostream.clients.batch.lanes import Lanes
-from sonostream.clients.batch.runner import run_batch
+from sonostream.clients.batch.journal import Journal, JournalEntry
+from sonostream.clients.batch.paths import expand_inputs
+from sonostream.clients.batch.runner import BatchRunner
+from sonostream.clients.batch.workers import LocalWorkers
 from sonostream.clients.jobs.job import Job, Outcome
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.ridge import ridge_surface
@@ -80,9 +86,9 @@ def test_each_folder_of_a_batch_has_its_own_poses(cli, tmp_path):
         write_table(folder / "poses.csv", *pose_rows([rigid((0, 0, 0), (0, 0, z_mm + n)) for n in range(3)], "matrix"))
     (tmp_path / "c.toml").write_text(f"[transforms]\nImageToProbe = {SCALE.tolist()}")
     (tmp_path / "list.txt").write_text("near\nfar\n")
-    given = ("reconstruct", "@list.txt", "--config", "c.toml", "--poses", "poses.csv")
-    assert "folder" in cli(*given, "-o", "one.nrrd", fails=True)
-    cli(*given, "-o", "out/{name}.nii.gz", "--surface", "bone.ply")
+    arguments = ("reconstruct", "@list.txt", "--config", "c.toml", "--poses", "poses.csv")
+    assert "folder" in cli(*arguments, "-o", "one.nrrd", fails=True)
+    cli(*arguments, "-o", "out/{name}.nii.gz", "--surface", "bone.ply")
     for name, z_mm in (("near", 21), ("far", 201)):
         assert read_mesh(tmp_path / f"out/{name}-bone.ply").vertices[:, 2].mean() == pytest.approx(z_mm, abs=0.5)
         assert (tmp_path / f"out/{name}.nii.gz").exists()
@@ -110,7 +116,7 @@ class Crashing(Job):
     def writes(self):
         return []
 
-    def run(self, bar):
+    def work(self, bar):
         if self.input.read_text() == "crash":
             os._exit(9)
         return Outcome(None, "", {"text": self.input.read_text()})
@@ -121,10 +127,10 @@ def test_a_crash_fails_only_its_own_input_and_is_tried_again(tmp_path):
     for path, text in zip(inputs, ("=cmd", "crash", "b", "c"), strict=True):
         path.write_text(text)
     for expected in ([], ["0", "2", "3"]):
-        with closing(Journal(tmp_path / "r.csv")) as journal, closing(Lanes(2, None, print)) as lanes:
+        with closing(Journal(tmp_path / "r.csv")) as journal, closing(LocalWorkers(2)) as workers:
             with pytest.raises(SonostreamError, match="Another batch"):
                 Journal(tmp_path / "r.csv")
-            done = list(run_batch(inputs, tmp_path, lambda place: Crashing(place.input), journal, lanes, False))
+            done = list(BatchRunner(lambda paths: Crashing(paths.input), tmp_path, journal, workers).run(inputs))
         assert [one.input.name for one in done if one.earlier] == expected
         rows = table(tmp_path / "r.csv")
         assert [(row["status"], row["text"]) for row in rows] == [
@@ -133,6 +139,108 @@ def test_a_crash_fails_only_its_own_input_and_is_tried_again(tmp_path):
             ("ok", "b"),
             ("ok", "c"),
         ]
+
+
+@dataclass(frozen=True)
+class Copying(Job):
+    """Copies its input into a folder of its own."""
+
+    folder: Path
+
+    def writes(self):
+        return [self.folder]
+
+    def work(self, bar):
+        text = self.input.read_text(encoding="utf-8")
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "copy.txt").write_text(text, encoding="utf-8")
+        return Outcome(None, "", {"text": text})
+
+
+class InThisProcess:
+    capacity = 1
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
+def copy_all(inputs, out):
+    with closing(Journal(out / "results.csv")) as journal:
+        runner = BatchRunner(lambda paths: Copying(paths.input, paths.output(out, "")), out, journal, InThisProcess())
+        return [finished.row for finished in runner.run(inputs)]
+
+
+file_names = st.one_of(
+    st.text(". -{}\n\x1ba", max_size=4).flatmap(lambda stem: st.sampled_from([f"{stem}.nii.gz", f"{stem}.igs.mha"])),
+    st.sampled_from(["results.csv.nrrd", "results.csv.journal.nrrd", "骨" * 83 + ".mha", "A.mha", "a.mha"]),
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["in", "...", "骨" * 80]), file_names), min_size=1, max_size=4, unique=True))
+@example([("in", "...nii.gz"), ("in", "..nii.gz"), ("in", ".. .nrrd"), ("in", "results.csv.nrrd")])
+@settings(max_examples=30)
+def test_whatever_its_name_an_input_gets_its_own_output_inside_the_folder(tmp_path_factory, names):
+    root = tmp_path_factory.mktemp("names")
+    inputs = [root / folder / name for folder, name in names]
+    for number, path in enumerate(inputs):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(str(number))
+    rows = copy_all(inputs, root / "out")
+    outputs = [Path(row["output"]) for row in rows]
+    assert [output.parent for output in outputs] == [root / "out"] * len(inputs)
+    assert all(output.name.strip(". ") for output in outputs)
+    assert [(output / "copy.txt").read_text() for output in outputs] == [str(n) for n in range(len(inputs))]
+
+
+def test_a_name_that_an_old_journal_gave_cannot_lead_out_of_the_folder(tmp_path):
+    (path := tmp_path / "...nii.gz").write_text("scan")
+    with closing(Journal(tmp_path / "out/results.csv")) as journal:
+        journal.put("Copying", path, JournalEntry(name="..", fingerprint="", row={"input": str(path)}))
+    for _ in range(2):
+        assert copy_all([path], tmp_path / "out")[0]["output"] == str(tmp_path / "out/...nii.gz")
+    assert not (tmp_path / "copy.txt").exists()
+
+
+def test_a_path_that_cannot_exist_fails_alone(tmp_path):
+    (tmp_path / "good").write_text("scan")
+    rows = copy_all([tmp_path / ("long" * 100), tmp_path / "good"], tmp_path / "out")
+    assert [row["status"] for row in rows] == ["failed", "ok"]
+    assert "too long" in rows[0]["message"]
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    risky = ["=1+1", " @cmd", "\t-2", "+x", "\uff1d1", "0012", "1e5", "3-4", "2027/01/02", "50%"]
+    safe = ["Łukasz", 'a,"b"\nc', "0.1.0", "L4"]
+    inputs = [tmp_path / f"in{number}" for number in range(len(risky + safe))]
+    for path, text in zip(inputs, risky + safe, strict=True):
+        path.write_text(text, encoding="utf-8")
+    copy_all(inputs, tmp_path / "out")
+    assert [row["text"] for row in table(tmp_path / "out/results.csv")] == [f"'{text}" for text in risky] + safe
+
+
+def test_the_table_and_journal_of_a_private_input_are_private(cli, tmp_path):
+    write_sweep(tmp_path / "sweep.mha").chmod(0o600)
+    cli("reconstruct", "sweep.mha", "-o", "out")
+    for name in ("results.csv", "results.csv.journal"):
+        assert (tmp_path / "out" / name).stat().st_mode & 0o077 == 0
+
+
+def test_a_damaged_or_newer_journal_is_named_and_left_unlocked(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "r.csv.journal")) as database:
+        database.execute("pragma user_version = 2")
+    with pytest.raises(SonostreamError, match="format 2"):
+        Journal(tmp_path / "r.csv")
+    (tmp_path / "r.csv.journal").write_text("Not a database. " * 20)
+    with pytest.raises(SonostreamError, match="Cannot use the journal"):
+        Journal(tmp_path / "r.csv")
+
+
+def test_an_empty_list_is_refused(tmp_path):
+    (tmp_path / "list.txt").write_text("\n")
+    with pytest.raises(SonostreamError, match="names no input"):
+        expand_inputs([Path(f"@{tmp_path}/list.txt")])
 
 
 def test_a_table_that_no_batch_wrote_is_kept(tmp_path):
@@ -151,14 +259,14 @@ with LocalCluster(None, 2, 1, host="127.0.0.1", scheduler_port={port}, dashboard
 """
     pictures = [path.name for path in write_pictures(tmp_path, [plate_image(10 + n) for n in range(4)]).iterdir()]
     (tmp_path / "junk.png").write_text("junk")
-    given = ("bone", *pictures, "junk.png", "--pixel-mm", 0.2)
+    arguments = ("bone", *pictures, "junk.png", "--pixel-mm", 0.2)
     with subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
         try:
             eventually(cluster.stdout.readline)
-            assert "junk.png" in cli(*given, "-o", "far/{name}.png", "--scheduler", f"127.0.0.1:{port}", fails=True)
+            assert "junk.png" in cli(*arguments, "-o", "far/{name}.png", "--scheduler", f"127.0.0.1:{port}", fails=True)
         finally:
             cluster.communicate(b"\n", 60)
-    cli(*given, "-o", "here/{name}.png", fails=True)
+    cli(*arguments, "-o", "here/{name}.png", fails=True)
     for name in pictures:
         far, here = (np.asarray(Image.open(tmp_path / folder / name)) for folder in ("far", "here"))
         assert far.max() > 200 and np.array_equal(far, here)

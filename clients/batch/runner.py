@@ -1,8 +1,9 @@
-"""Runs what a batch has not yet done."""
+"""Runs the jobs that a batch has not yet done."""
 
 import errno
 import hashlib
 import itertools
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,106 +14,183 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from sonostream.clients.batch.journal import Entry, Journal, Row
-from sonostream.clients.batch.lanes import Lanes
-from sonostream.clients.batch.places import Place, absolute, stem
+from sonostream.clients.batch.journal import Journal, JournalEntry
+from sonostream.clients.batch.paths import InputPaths, absolute, is_plain_name, stem
+from sonostream.clients.batch.table import ResultRow
+from sonostream.clients.batch.workers import BatchWorkers
 from sonostream.clients.descriptions import error_text
 from sonostream.clients.jobs.job import Job, no_bar, stamp
 from sonostream.engine.errors import OutputError, SonostreamError
 
-Plan = Callable[[Place], Job]
+MakeJob = Callable[[InputPaths], Job]
+
 VERSION = version("sonostream")
 _MACHINE_FAULTS = (errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOMEM, errno.ENOSPC, errno.ESTALE)
+_OUTPUT_COLUMNS = ("output", "output_2", "output_3")
+_MAX_NAME_BYTES = 200  # A file's name may have 255. This leaves room for a number and a suffix.
+_WAIT_S = 0.5  # A wait without a timeout ignores Ctrl-C on Windows.
 
 
-class Finished(NamedTuple):
-    """earlier: the row is an earlier run's."""
+class FinishedInput(NamedTuple):
+    """An input and its row of the table.
+
+    earlier: the row is an earlier run's.
+    """
 
     input: Path
-    row: Row
+    row: ResultRow
     earlier: bool
 
 
-def run_batch(
-    inputs: list[Path], home: Path, plan: Plan, journal: Journal, lanes: Lanes, redo: bool
-) -> Iterator[Finished]:
-    """An input is repeated only if it or the settings changed, an output is gone, or the machine was at fault."""
-    stems = Counter(stem(path).casefold() for path in inputs)
-    running: dict[Future[tuple[Row, bool]], tuple[Job, Entry]] = {}
+class _Attempt(NamedTuple):
+    """How one run of a job went.
 
-    def collect() -> Iterator[Finished]:
-        # With a timeout, Ctrl-C also works on Windows.
-        for future in wait(running, 0.5, FIRST_COMPLETED).done:
-            job, entry = running.pop(future)
-            result, settled = _result(future)
-            row = _row(job, result)
-            journal.put(type(job).__name__, job.input, Entry(entry.name, entry.fingerprint * settled, row))
-            yield Finished(job.input, row, False)
+    final: trying again would give the same.
+    """
 
-    for path in map(absolute, inputs):
-        kind = type(plan(Place(path, "name", home))).__name__
-        earlier = journal.entry(kind, path)
-        name = earlier.name if earlier else _free_name(path, stems[stem(path).casefold()] > 1, home, plan, journal)
-        job = plan(Place(path, name, home))
-        fingerprint = _fingerprint(job)
-        if earlier and earlier.fingerprint == fingerprint and not redo and _is_intact(job, earlier.row):
-            yield Finished(path, earlier.row, True)
-            continue
-        while len(running) >= lanes.count:
-            yield from collect()
-        journal.put(kind, path, Entry(name, "", _row(job, {"status": "unfinished", "message": ""})))
-        running[lanes.submit(_attempt, job)] = job, Entry(name, fingerprint, {})
-    while running:
-        yield from collect()
+    columns: ResultRow
+    final: bool
 
 
-def _is_intact(job: Job, row: Row) -> bool:
-    return row["status"] == "failed" or all(path.exists() for path in job.writes())
+class _PlannedJob(NamedTuple):
+    job: Job
+    name: str
+    fingerprint: str
 
 
-def _attempt(job: Job) -> tuple[Row, bool]:
-    """Runs in the worker. Also says whether trying again would give the same."""
-    start = time.perf_counter()
-    try:
-        outcome = job.run(no_bar)
-    except Exception as error:  # One input's fault must not end the batch.
-        failure = {"status": "failed", "message": error_text(error), "version": VERSION}
-        machine = isinstance(error, OutputError) or getattr(error.__cause__, "errno", None) in _MACHINE_FAULTS
-        return failure, isinstance(error, SonostreamError) and job.input.exists() and not machine
-    row = {"status": "ok" if outcome.whole else "partial", "message": " ".join(outcome.note.split())}
-    row |= dict(zip(("output", "output_2", "output_3"), map(str, job.writes()), strict=False))
-    return row | outcome.columns | {"version": VERSION, "seconds": round(time.perf_counter() - start, 2)}, True
+class BatchRunner:
+    """Runs one command's job on many inputs, and keeps the journal.
+
+    folder: where the outputs go.
+    """
+
+    def __init__(self, make_job: MakeJob, folder: Path, journal: Journal, workers: BatchWorkers) -> None:
+        self._make_job = make_job
+        self._folder = folder
+        self._journal = journal
+        self._workers = workers
+        self._running: dict[Future[_Attempt], _PlannedJob] = {}
+
+    def run(self, inputs: list[Path], redo: bool = False) -> Iterator[FinishedInput]:
+        """Yield each input as it finishes.
+
+        Unless `redo` is set, an input that an earlier run finished is repeated only if it or the settings changed,
+        an output is gone, or the machine was at fault.
+        """
+        stem_counts = Counter(stem(path).casefold() for path in inputs)
+        for path in map(absolute, inputs):
+            earlier = self._journal.entry(_kind(self._job(path, "name")), path)
+            if earlier and is_plain_name(earlier.name):
+                name = earlier.name
+            else:
+                name = self._free_name(path, shares_stem=stem_counts[stem(path).casefold()] > 1)
+            job = self._job(path, name)
+            planned = _PlannedJob(job=job, name=name, fingerprint=_fingerprint(job))
+            if earlier and not redo and _still_holds(earlier, planned):
+                yield FinishedInput(input=path, row=earlier.row, earlier=True)
+                continue
+            while len(self._running) >= self._workers.capacity:
+                yield from self._collect()
+            self._store(planned, _Attempt({"status": "unfinished", "message": ""}, final=False))
+            self._running[self._workers.submit(_attempt, job)] = planned
+        while self._running:
+            yield from self._collect()
+
+    def _job(self, path: Path, name: str) -> Job:
+        return self._make_job(InputPaths(input=path, name=name, folder=self._folder))
+
+    def _free_name(self, path: Path, shares_stem: bool) -> str:
+        """A name for an input's outputs that no other input has, and no file that is already there."""
+        with_folder = _shortened(f"{path.parent.name}-{stem(path)}")
+        names = [with_folder] if shares_stem else [_shortened(stem(path)), with_folder]
+        numbered = (f"{with_folder}-{number}" for number in itertools.count(2))
+        return next(name for name in itertools.chain(names, numbered) if self._is_free(path, name))
+
+    def _is_free(self, path: Path, name: str) -> bool:
+        if not is_plain_name(name):
+            return False
+        job = self._job(path, name)
+        if self._journal.is_taken(_kind(job), name):
+            return False
+        # An output whose path does not depend on the name was chosen by the user, and may be replaced.
+        named_outputs = set(job.writes()) - set(self._job(path, f"other-{name}").writes())
+        table = absolute(self._journal.table)
+        return not any(output == table or os.path.lexists(output) for output in named_outputs)
+
+    def _collect(self) -> Iterator[FinishedInput]:
+        for future in wait(self._running, _WAIT_S, FIRST_COMPLETED).done:
+            planned = self._running.pop(future)
+            row = self._store(planned, _attempt_of(future))
+            yield FinishedInput(input=planned.job.input, row=row, earlier=False)
+
+    def _store(self, planned: _PlannedJob, attempt: _Attempt) -> ResultRow:
+        """Put the attempt in the journal, and return its row: the input, the results, then the other settings."""
+        job = planned.job
+        row = {"input": job.input, **attempt.columns}
+        for name, value in job.settings().items():
+            row.setdefault(name, value)
+        fingerprint = planned.fingerprint if attempt.final else ""
+        self._journal.put(_kind(job), job.input, JournalEntry(name=planned.name, fingerprint=fingerprint, row=row))
+        return row
 
 
-def _result(future: Future[tuple[Row, bool]]) -> tuple[Row, bool]:
-    try:
-        return future.result()
-    except BrokenProcessPool:
-        return {"status": "failed", "message": "Its process died, perhaps for lack of memory."}, False
-    except Exception as error:  # Dask reports a lost worker or scheduler in many ways.
-        return {"status": "failed", "message": error_text(error)}, False
+def _kind(job: Job) -> str:
+    """The job's key in the journal. Users' journals hold it, so a job's class must keep its name."""
+    return type(job).__name__
 
 
-def _row(job: Job, result: Row) -> Row:
-    settings = {name: value for name, value in job.settings().items() if name not in result}
-    return {"input": settings.pop("input"), **result, **settings}
+def _shortened(name: str) -> str:
+    while len(os.fsencode(name)) > _MAX_NAME_BYTES:
+        name = name[:-1]
+    return name
 
 
 def _fingerprint(job: Job) -> str:
+    """A digest of everything that a job's result depends on."""
     stamps = []
     for path in job.reads():
-        with suppress(OSError):  # The job itself will say what is wrong with it.
+        with suppress(OSError, ValueError):  # The job itself will say what is wrong with the file.
             stamps.append(stamp(path))
     return hashlib.sha256(ascii((VERSION, job.settings(), job.writes(), stamps)).encode()).hexdigest()
 
 
-def _free_name(path: Path, shares_stem: bool, home: Path, plan: Plan, journal: Journal) -> str:
-    """No other input's outputs have it, and no file that was there before."""
-    longer = f"{path.parent.name}-{stem(path)}"
-    numbered = (f"{longer}-{number}" for number in itertools.count(2))
-    for name in itertools.chain([stem(path)] * (not shares_stem), [longer], numbered):
-        job = plan(Place(path, name, home))
-        own = [file for file in job.writes() if name in str(file)]
-        if name and not journal.is_taken(type(job).__name__, name) and not any(file.exists() for file in own):
-            return name
-    raise AssertionError
+def _still_holds(earlier: JournalEntry, planned: _PlannedJob) -> bool:
+    if earlier.fingerprint != planned.fingerprint:
+        return False
+    return earlier.row["status"] == "failed" or all(path.exists() for path in planned.job.writes())
+
+
+def _attempt(job: Job) -> _Attempt:
+    """Run a job. This is called in a worker."""
+    started_at = time.perf_counter()
+    try:
+        outcome = job.run(no_bar)
+    except Exception as error:  # One input's fault must not end the batch.
+        failure = {"status": "failed", "message": error_text(error), "version": VERSION}
+        return _Attempt(failure, final=_is_fault_of_input(error) and job.input.exists())
+    columns = {
+        "status": "ok" if outcome.whole else "partial",
+        "message": " ".join(outcome.note.split()),
+        **{column: str(path) for column, path in zip(_OUTPUT_COLUMNS, job.writes(), strict=False)},
+        **outcome.columns,
+        "version": VERSION,
+        "seconds": round(time.perf_counter() - started_at, 2),
+    }
+    return _Attempt(columns, final=True)
+
+
+def _is_fault_of_input(error: Exception) -> bool:
+    if not isinstance(error, SonostreamError) or isinstance(error, OutputError):
+        return False
+    cause = error.__cause__
+    return not (isinstance(cause, OSError) and cause.errno in _MACHINE_FAULTS)
+
+
+def _attempt_of(future: Future[_Attempt]) -> _Attempt:
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        message = "Its process died, perhaps for lack of memory."
+    except Exception as error:  # Dask reports a lost worker or scheduler in many ways.
+        message = error_text(error)
+    return _Attempt({"status": "failed", "message": message}, final=False)

@@ -1,7 +1,8 @@
 """Runs a command's job on one input, or as a batch on many."""
 
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonostream.clients.cli import terminal
+from sonostream.clients.descriptions import printable
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
-    from sonostream.clients.batch.places import Place
-    from sonostream.clients.jobs.job import Job
+    from sonostream.clients.batch.runner import FinishedInput, MakeJob
+    from sonostream.clients.batch.workers import BatchWorkers
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The options of every command that can take many inputs."""
+
     csv: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A batch's table. By default results.csv, with the outputs.")
     ] = None
@@ -30,56 +34,81 @@ class Batch:
 
     @property
     def asked(self) -> bool:
+        """Whether the options ask for a batch, even of one input."""
         return bool(self.csv or self.scheduler)
 
     def run(
         self,
         arguments: list[Path],
         output: Path | None,
-        plan: "Callable[[Place], Job]",
+        make_job: "MakeJob",
         as_json: bool,
         writes_folder: bool = False,
     ) -> None:
-        """writes_folder: whether `output` is a folder even for one input."""
-        from sonostream.clients.batch import places
+        """Run the job on each input, and print the result.
 
-        inputs = places.listed(arguments)
-        names_folder = bool(output and not writes_folder and places.is_for_many(output))
-        if not (self.asked or names_folder or len(arguments) > 1 or inputs != arguments):
-            terminal.show(plan(places.Place(inputs[0])).run(terminal.progress_bar), as_json)
+        arguments: the inputs, or `@FILE` for a list of them.
+        output: the main output's option, as the user gave it.
+        writes_folder: `output` is a folder even for one input.
+        """
+        from sonostream.clients.batch import paths
+
+        inputs = paths.expand_inputs(arguments)
+        takes_list = len(arguments) > 1 or inputs != arguments
+        names_many = output is not None and not writes_folder and paths.names_many_outputs(output)
+        if not (self.asked or takes_list or names_many):
+            job = make_job(paths.InputPaths(inputs[0]))
+            terminal.show(job.run(terminal.progress_bar), as_json)
             return
-        if output and not (writes_folder or names_folder):
+        if output is not None and not writes_folder and not names_many:
             if len(inputs) > 1:
                 raise SonostreamError(
                     f"Each input has its own output, so give -o a folder, or a name such as {{name}}{output.suffix}."
                 )
             output = None
-        home = places.home_of(output)
-        self._run_many(inputs, home, self.csv or home / "results.csv", plan, as_json)
+        self._run_batch(inputs, paths.output_folder(output), make_job, as_json)
 
-    def _run_many(
-        self, inputs: list[Path], home: Path, table: Path, plan: "Callable[[Place], Job]", as_json: bool
-    ) -> None:
+    def _run_batch(self, inputs: list[Path], folder: Path, make_job: "MakeJob", as_json: bool) -> None:
         from sonostream.clients.batch.journal import Journal
-        from sonostream.clients.batch.lanes import Lanes
-        from sonostream.clients.batch.runner import run_batch
+        from sonostream.clients.batch.runner import BatchRunner
+        from sonostream.stream.formats.files.private import as_private_as
 
-        counts, problems = Counter({"ok": 0, "partial": 0, "failed": 0}), {}
-        with closing(Journal(table)) as journal, closing(Lanes(self.jobs, self.scheduler, terminal.note)) as lanes:
-            for path, row, earlier in terminal.tracked(
-                run_batch(inputs, home, plan, journal, lanes, self.redo), "Working", len(inputs)
-            ):
-                counts.update([row["status"], *["earlier"] * earlier, *["untrusted"] * (row.get("trusted") is False)])
-                if row["status"] != "ok":
-                    problems[str(path)] = " ".join(row["message"].split())
+        table = self.csv or folder / "results.csv"
+        readable = [path for path in inputs if os.access(path, os.R_OK)]
+        with as_private_as(*readable), closing(Journal(table)) as journal, closing(self._workers()) as workers:
+            finished = BatchRunner(make_job, folder, journal, workers).run(inputs, self.redo)
+            counts, problems = _tally(terminal.tracked(finished, "Working", len(inputs)))
+
         if as_json:
-            terminal.print_json(
-                {"csv": str(table), "inputs": len(inputs), "earlier": 0, **counts, "problems": problems}
-            )
+            terminal.print_json({"csv": str(table), "inputs": len(inputs), **counts, "problems": problems})
         else:
             print(f"{counts['ok']} of {len(inputs)} inputs succeeded. The results are in {table}")
-        terminal.note(f"{counts['earlier']} were left as an earlier run finished them." * bool(counts["earlier"]))
-        terminal.note(f"{counts['untrusted']} registrations are NOT TRUSTED." * bool(counts["untrusted"]))
+        if counts["earlier"]:
+            terminal.note(f"{counts['earlier']} were left as an earlier run finished them.")
+        if counts["untrusted"]:
+            terminal.note(f"{counts['untrusted']} registrations are NOT TRUSTED.")
         if problems:
-            lines = [f"  {path}: {message}" for path, message in sorted(problems.items())]
+            lines = [printable(f"  {path}: {message}") for path, message in sorted(problems.items())]
             raise SonostreamError("\n".join([f"{len(problems)} inputs failed, or were read only in part:", *lines]))
+
+    def _workers(self) -> "BatchWorkers":
+        from sonostream.clients.batch.workers import ClusterWorkers, LocalWorkers
+
+        if self.scheduler:
+            return ClusterWorkers(self.scheduler, self.jobs, tell=terminal.note)
+        return LocalWorkers(self.jobs)
+
+
+def _tally(finished: "Iterable[FinishedInput]") -> tuple[Counter[str], dict[str, str]]:
+    """Count the inputs by how they went, and collect the message of each that did not go well."""
+    counts = Counter(earlier=0, ok=0, partial=0, failed=0)
+    problems = {}
+    for path, row, earlier in finished:
+        counts[row["status"]] += 1
+        if earlier:
+            counts["earlier"] += 1
+        if row.get("trusted") is False:
+            counts["untrusted"] += 1
+        if row["status"] != "ok":
+            problems[str(path)] = " ".join(row["message"].split())
+    return counts, problems
