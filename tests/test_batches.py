@@ -239,7 +239,7 @@ def test_a_damaged_or_newer_journal_is_named_and_left_unlocked(tmp_path):
 
 def test_an_empty_list_is_refused(tmp_path):
     (tmp_path / "list.txt").write_text("\n")
-    with pytest.raises(SonostreamError, match="names no input"):
+    with pytest.raises(SonostreamError, match=r"list.txt\. It is empty"):
         expand_inputs([Path(f"@{tmp_path}/list.txt")])
 
 

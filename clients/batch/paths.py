@@ -47,12 +47,13 @@ def expand_inputs(arguments: list[Path]) -> list[Path]:
 
 
 def _read_list(path: Path) -> list[Path]:
-    lines = [line.strip() for line in read_text(path, _MAX_LIST_BYTES).splitlines()]
-    if any("\0" in line for line in lines):
-        raise SonostreamError(f"The list {path} is not text with one path to a line.")
-    if not any(lines):
-        raise SonostreamError(f"The list {path} names no input.")
-    return [Path(line.strip('"')) for line in lines if line]
+    try:
+        text = read_text(path, _MAX_LIST_BYTES)
+        if "\0" in text:
+            raise SonostreamError("It is not text.")
+    except SonostreamError as error:
+        raise SonostreamError(f"Cannot read the list of inputs {path}. {error}") from error
+    return [Path(line.strip().strip('"')) for line in text.splitlines() if line.strip()]
 
 
 def names_many_outputs(output: Path) -> bool:
