@@ -1,22 +1,22 @@
-"""The one per-frame pipeline: locate the frame, map it, check its pose, compound it."""
+"""The one per-frame pipeline: screen the frame, map its bone, and compound it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+import msgspec
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.bone.maps import BoneMap
 from sonostream.engine.bone.models import BoneModel, load_model
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose
+from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose, Restore, Scan
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.picture.freeze import FreezeGate
-from sonostream.engine.picture.locator import Located, Locator
-from sonostream.engine.tracking.gates import JumpGate
+from sonostream.engine.screening import Screening, ScreeningState
+from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.sparse import SparseVolume
 
 Prior = Callable[[ScanGrid, Matrix], Array]
@@ -34,8 +34,22 @@ class Result:
     image_to_reference: Matrix | None = None
 
 
+class PipelineState(msgspec.Struct, frozen=True):
+    """All of a pipeline but its model and its volume's voxels."""
+
+    config: Config
+    paused: bool
+    epoch: int
+    screening: ScreeningState
+
+
 class Pipeline:
-    """One probe's state. Not thread-safe: one thread owns it."""
+    """Turns one probe's events into bone maps and a volume. Not thread-safe: one thread owns it.
+
+    A frame's fate depends only on the events before it, so the same events always give the same volume.
+
+    epoch: changes whenever `volume` is replaced by an empty one.
+    """
 
     def __init__(
         self, config: Config | None = None, model: BoneModel | str | Path = "default", prior: Prior | None = None
@@ -44,86 +58,117 @@ class Pipeline:
         self._prior = prior
         self.paused = False
         self.epoch = 0
-        """Counts the times that the volume started again."""
-        self._start(config or Config())
+        self._configure(config or Config())
+
+    @property
+    def compounded(self) -> int:
+        """How many frames are in the volume."""
+        return self._screening.accepted
+
+    @property
+    def skipped(self) -> Counter[str]:
+        """How many frames were skipped, by reason."""
+        return self._screening.skipped
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """The latest message for each reason in `skipped`."""
+        return self._screening.problems
 
     @property
     def warning(self) -> str:
-        """A doubt about frames that are being compounded all the same."""
-        return "The tracker repeats one pose while the image changes." if self._freezes.stuck >= 10 else ""
+        """A doubt about the latest frames, or an empty string."""
+        return self._screening.warning
 
     @property
     def has_poses(self) -> bool:
-        return bool(self._locator.poses)
+        """Whether any pose has arrived apart from the images."""
+        return bool(self._screening.poses)
 
-    def awaits_poses(self, frame: Frame) -> bool:
-        return self._locator.poses.is_behind(frame)
+    def awaits_poses(self, frame: Frame | Scan) -> bool:
+        """Whether poses that are still to come would serve this frame better."""
+        return self._screening.poses.is_behind(frame)
+
+    def poses_at(self, event: Frame | Scan) -> tuple[dict[str, Matrix], dict[str, str]]:
+        """The event's own transforms and those paired with it by time, and their statuses. It changes nothing."""
+        return self._screening.poses.peek(event)
+
+    def calibrations(self) -> dict[str, Matrix]:
+        """The fixed transforms that arrived as `Pose` events. They outlive a reset."""
+        return self._screening.poses.calibrations()
+
+    def verdict(self) -> str:
+        """Why the volume is of no use although frames were compounded, or an empty string."""
+        return self._screening.verdict()
+
+    def state(self) -> PipelineState:
+        """The state after the last event. Later events do not change it."""
+        return PipelineState(self.config, self.paused, self.epoch, self._screening.state())
+
+    def restore(self, state: PipelineState) -> None:
+        """Go on from a state. `volume` is left empty, for the caller to fill."""
+        self._configure(state.config)
+        self.paused = state.paused
+        self.epoch = state.epoch
+        self._screening.restore(state.screening)
 
     def handle(self, event: Event) -> Result | None:
-        """Frames and drops give a result; other events give none."""
+        """Consume an event. Frames and drops give a result; other events give none."""
         match event:
             case Frame():
                 return self.process(event)
             case Drop(reason, message):
-                return self._counted(Result(reason, message))
+                self._screening.drop(reason, message)
+                return Result(reason, message)
             case Pose():
-                self._locator.poses.add(event)
+                self._screening.poses.add(event)
             case Configure(config):
-                self._start(config)
+                self._configure(config)
+            case Restore(state, pages):
+                self.restore(unpack_state(state, PipelineState))
+                self.volume.restore(pages(), version=1)
             case Command("reset"):
-                poses = self._locator.poses  # A calibration that was sent once outlives the volume.
-                self._start(self.config)
-                self._locator.poses = poses
+                self._screening.start_again()
+                self._empty_volume()
             case Command(action):
                 self.paused = action == "pause"
         return None
 
     def process(self, frame: Frame) -> Result:
-        try:
-            located = self._locator.locate(frame)
-        except UnusableFrameError as problem:
-            return self._counted(Result(problem.reason, str(problem)))
+        """Map a frame, and compound it unless a check refuses it."""
+        located, problem, starts_again = self._screening.screen(frame, self.paused)
+        if starts_again:
+            self._empty_volume()
+        if located is None:
+            return self._counted(problem)
         pose = None if isinstance(located.pose, UnusableFrameError) else located.pose
         prior = self._prior(located.grid, pose) if self._prior and pose is not None else None
         bone = self._model.map(located.grey, located.grid, prior)
-        try:
-            self._compound(located, bone)
-        except UnusableFrameError as problem:
-            return self._counted(Result(problem.reason, str(problem), located.grey, bone, pose))
-        return self._counted(Result("compounded", "", located.grey, bone, pose))
+        if problem is None and pose is not None:
+            try:
+                self.volume.insert(located.grey, bone, pose)
+            except UnusableFrameError as error:
+                problem = error.detached()
+        return self._counted(problem, located.grey, bone, pose)
 
-    def _compound(self, located: Located, bone: BoneMap) -> None:
-        if self.paused:
-            raise UnusableFrameError("paused", "Compounding is paused.")
-        if isinstance(located.pose, UnusableFrameError):
-            raise located.pose.detached()
-        rows, columns = located.grey.shape
-        centre_mm = tuple((a * columns + b * rows) / 2 + shift for a, b, _, shift in located.pose.tolist()[:3])
-        if self._jumps.check(centre_mm) and self.compounded == 1:
-            # Nothing could vouch for the first pose, and its successors agree that it was the stray one.
-            self._empty_volume()
-            self.skipped["pose_jump"] += 1
-        self._freezes.check(located.grey, centre_mm)
-        self.volume.insert(located.grey, bone, located.pose)
+    def _counted(
+        self,
+        problem: UnusableFrameError | None,
+        grey: Array | None = None,
+        bone: BoneMap | None = None,
+        pose: Matrix | None = None,
+    ) -> Result:
+        self._screening.count(problem)
+        if problem is None:
+            return Result("compounded", "", grey, bone, pose)
+        return Result(problem.reason, str(problem), grey, bone, pose)
 
-    def _counted(self, result: Result) -> Result:
-        if result.fate == "compounded":
-            self.compounded += 1
-        else:
-            self.skipped[result.fate] += 1
-            self.problems[result.fate] = result.message
-        return result
-
-    def _start(self, config: Config) -> None:
+    def _configure(self, config: Config) -> None:
         self.config = config
-        self.skipped: Counter[str] = Counter()
-        self.problems: dict[str, str] = {}
-        """The latest message for each reason in `skipped`."""
-        self._locator, self._jumps, self._freezes = Locator(config), JumpGate(), FreezeGate()
+        self._screening = Screening(config)
         self._empty_volume()
 
     def _empty_volume(self) -> None:
-        error_mm = float(np.hypot(self.config.tracker_error_mm, self.config.calibration_error_mm))
+        error_mm = math.hypot(self.config.tracker_error_mm, self.config.calibration_error_mm)
         self.volume = SparseVolume(self.config.spacing_mm, error_mm)
-        self.compounded = 0
         self.epoch += 1

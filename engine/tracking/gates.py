@@ -1,48 +1,103 @@
-"""Checks on a frame that need the frames before it. They use no timestamps."""
+"""The checks on a frame's pose that need the frames before it."""
 
-import math
+from typing import NamedTuple
 
+import msgspec
+
+from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.tracking.jumps import JumpGate, JumpState, Point, outline_of
+from sonostream.engine.tracking.readings import IDENTITY, Numbers, as_numbers
+from sonostream.engine.tracking.repeats import RepeatGate, RepeatState
+from sonostream.engine.tracking.thumbnails import thumbnail
+from sonostream.engine.tracking.transforms import FramePoses
+from sonostream.engine.tracking.units import MetresGate, MetresState
+from sonostream.engine.tracking.units import check_scale as check_scale
 
-Point = tuple[float, ...]
-
-JUMP_MM = 100.0
-_FAR_JUMP_MM = 500.0
-_TRAIL_CELL_MM = 10.0
-
-
-class JumpGate:
-    """Refuses a pose far from the last one, until later frames confirm that the probe really moved."""
-
-    def __init__(self) -> None:
-        self._last: Point | None = None
-        self._suspect: Point | None = None
-        self._agreeing = 0
-        self._trail: set[tuple[int, ...]] = set()
-
-    def check(self, centre_mm: Point) -> bool:
-        """Returns whether this frame confirms a move to a new place."""
-        cell = tuple(math.floor(x / _TRAIL_CELL_MM) for x in centre_mm)
-        distance_mm = math.dist(centre_mm, self._last or centre_mm)
-        moved = distance_mm > JUMP_MM and cell not in self._trail
-        if moved:
-            agrees = self._suspect is not None and math.dist(centre_mm, self._suspect) <= JUMP_MM
-            self._suspect, self._agreeing = centre_mm, self._agreeing + 1 if agrees else 0
-            if self._agreeing < (5 if distance_mm > _FAR_JUMP_MM else 1):
-                raise UnusableFrameError("pose_jump", f"The pose jumped by {distance_mm:.0f} mm.")
-        self._last, self._suspect = centre_mm, None
-        self._trail.add(cell)
-        return moved
+_MOST_IDENTITY_FRAMES = 150
+_OTHER_PLACE_MM = 100.0
+_FIXED_CHAIN = "the configuration's fixed chain"
 
 
-def check_scale(shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> None:
-    width_mm, depth_mm = shape[1] * pixel_mm[0], shape[0] * pixel_mm[1]
-    if all(math.isclose(size, 1, abs_tol=0.02) for size in pixel_mm):
-        cause = "The calibration seems to hold no pixel scale."
-    elif min(width_mm, depth_mm) < 2:
-        cause = "The calibration or pixel size may be in metres; it must be in millimetres."
-    elif max(width_mm, depth_mm) > 800:
-        cause = "The calibration or pixel size must give millimetres per pixel."
-    else:
-        return
-    raise UnusableFrameError("implausible_scale", f"The image would be {width_mm:.3g} x {depth_mm:.3g} mm. {cause}")
+class Retraction(NamedTuple):
+    """New evidence that the last few frames were wrongly placed, and the reason that they should have had."""
+
+    frames: int
+    reason: str
+    message: str
+
+
+class GatesState(msgspec.Struct, frozen=True):
+    jumps: JumpState
+    repeats: RepeatState
+    metres: MetresState
+    identity_frames: int
+
+
+class PoseGates:
+    """Runs every check on a pose.
+
+    retraction: what the latest call showed about the frames before, if anything.
+    """
+
+    def __init__(self, state: GatesState | None = None) -> None:
+        self._jumps = JumpGate(state.jumps if state else None)
+        self._repeats = RepeatGate(state.repeats if state else None)
+        self._metres = MetresGate(state.metres if state else None)
+        self._identity_frames = state.identity_frames if state else 0
+        self.retraction: Retraction | None = None
+
+    def state(self) -> GatesState:
+        return GatesState(self._jumps.state(), self._repeats.state(), self._metres.state(), self._identity_frames)
+
+    @property
+    def warning(self) -> str:
+        return self._repeats.warning
+
+    @property
+    def all_alike(self) -> bool:
+        return self._repeats.all_alike
+
+    def miss(self, problem: UnusableFrameError) -> None:
+        """Note a frame that was skipped before it reached the gates."""
+        self._jumps.miss()
+        self.retraction = None
+        if problem.reason == "clocks_disagree":  # It takes two frames to tell.
+            self.retraction = Retraction(1, problem.reason, str(problem))
+
+    def check(self, poses: FramePoses, image_to_reference: Matrix, grey: Array) -> Point:
+        """Raise UnusableFrameError unless the pose can be believed. Returns the image's centre, in millimetres."""
+        self.retraction = None
+        route = poses.route()
+        tracked = {name: as_numbers(poses.transforms[name]) for name in (route.tracked if route else ())}
+        outline = outline_of(image_to_reference, grey.shape)
+        image = thumbnail(grey)
+        try:
+            self._check_unit(tracked)
+            self._repeats.check(tracked or {_FIXED_CHAIN: IDENTITY}, image, outline[0])
+        except UnusableFrameError:
+            self._jumps.miss()
+            raise
+        leap_mm = self._jumps.check(outline, image)
+        at_identity = IDENTITY in tracked.values()
+        if leap_mm:
+            self.retraction = self._doubt_the_start(leap_mm, at_identity)
+        self._identity_frames = self._identity_frames + 1 if at_identity else 0
+        return outline[0]
+
+    def _check_unit(self, tracked: dict[str, Numbers]) -> None:
+        if not tracked:
+            return
+        name, numbers = next(iter(tracked.items()))
+        try:
+            self._metres.check(name, numbers)
+        except UnusableFrameError as problem:
+            self.retraction = Retraction(self._metres.doubted_frames, problem.reason, str(problem))
+            raise
+
+    def _doubt_the_start(self, leap_mm: float, at_identity: bool) -> Retraction:
+        """Nothing could vouch for the first poses, and their successors agree on another place."""
+        if leap_mm > _OTHER_PLACE_MM and not at_identity and 1 < self._identity_frames <= _MOST_IDENTITY_FRAMES:
+            message = "A marker was hidden at the start, and its pose was sent as the identity."
+            return Retraction(self._identity_frames, "invalid_pose", message)
+        return Retraction(1, "pose_jump", f"The pose jumped by {leap_mm:.0f} mm.")

@@ -1,115 +1,238 @@
-"""Interpolates poses that arrive apart from the images, from earlier events alone."""
+"""Gives each frame the poses of its moment, from earlier events alone."""
 
+import copy
 import math
-from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
 from sonostream.engine.arrays import Matrix
-from sonostream.engine.config import Config
-from sonostream.engine.events import Frame, Pose
-from sonostream.engine.tracking.transforms import chains_from, is_calibration
+from sonostream.engine.config import MAX_TRANSFORMS, Config
+from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.events import Frame, Pose, Scan
+from sonostream.engine.tracking import streams
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, as_numbers, is_finite
+from sonostream.engine.tracking.routes import Edges, Route, is_conventional, paths_from
+from sonostream.engine.tracking.streams import MAX_GAP_S as MAX_GAP_S
+from sonostream.engine.tracking.streams import PoseStream, Sample, StreamState
+from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
 
-MAX_GAP_S = 0.5
-HOLD_S = 0.02  # A frame this little newer than the last pose takes that pose.
-_SAME_TIME_S = 1e-5
-_REPEATED = "REPEATED_TIMESTAMP"
-_HISTORY = 2048
-_MAX_NAMES = 64
+ENDED = "ENDED"
+"""The status of a pose that says its stream is over, as when a scanner's connection is lost."""
+
+_CLOCKS_DISAGREE = "CLOCKS_DISAGREE"
 
 
-class _Sample(NamedTuple):
-    time_s: float
-    matrix: Matrix
-    status: str
+class HistoryState(msgspec.Struct, frozen=True):
+    streams: dict[str, StreamState] = {}
+    carried: dict[str, Readings] = {}
 
 
 class PoseHistory:
+    """The poses that arrive apart from the images, and what is known of those that frames carry."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._samples: dict[str, deque[_Sample]] = {}
+        self._graph = TransformGraph(config)
+        self._streams: dict[str, PoseStream] = {}
+        self._carried: dict[str, Readings] = {}
+        self._moving: frozenset[str] = frozenset()
+
+    def state(self) -> HistoryState:
+        return HistoryState(
+            streams={name: stream.state() for name, stream in self._streams.items()},
+            carried={name: copy.copy(readings) for name, readings in self._carried.items()},
+        )
+
+    def restore(self, state: HistoryState) -> None:
+        self._streams = {name: PoseStream(stream) for name, stream in state.streams.items()}
+        self._carried = {name: copy.copy(readings) for name, readings in state.carried.items()}
+        self._find_moving()
+
+    def __bool__(self) -> bool:
+        return bool(self._streams)
 
     def add(self, pose: Pose) -> None:
         for name, matrix in pose.transforms.items():
-            if name not in self._samples and len(self._samples) >= _MAX_NAMES:
+            status = pose.statuses.get(name, "OK")
+            if status == ENDED:
+                self._end(name)
                 continue
-            samples = self._samples.setdefault(name, deque(maxlen=_HISTORY))
-            if samples and not pose.time_s >= samples[-1].time_s:
-                samples.clear()  # The clock was set back, so older samples belong to another timeline.
-            sample = _Sample(pose.time_s, np.array(matrix, np.float64), pose.statuses.get(name, "OK"))
-            if samples and samples[-1].time_s == pose.time_s and not self._is_fixed(name):
-                earlier = samples.pop()
-                if earlier.status == _REPEATED or not np.array_equal(earlier.matrix, sample.matrix):
-                    sample = sample._replace(status=_REPEATED)
-            samples.append(sample)
+            if name not in self._streams:
+                if len(self._streams) >= MAX_TRANSFORMS:
+                    continue
+                self._streams[name] = PoseStream()
+            stream = self._streams[name]
+            stream.add(pose.time_s, as_numbers(matrix), status)
+            if stream.readings.moving and name not in self._moving:
+                self._find_moving()
 
-    def __bool__(self) -> bool:
-        return bool(self._samples)
+    def calibrations(self) -> dict[str, Matrix]:
+        """The fixed transforms that have arrived as poses."""
+        samples = {name: stream.as_calibration() for name, stream in self._streams.items() if self._is_fixed(name)}
+        return {name: sample.matrix() for name, sample in samples.items() if sample.status == "OK"}
 
     def for_frame(self, frame: Frame) -> tuple[dict[str, Matrix], dict[str, str]]:
-        """The frame's own transforms and the others at its time. Where there is none, the status says why."""
-        time_s = frame.time_s - self._config.lag_s
-        found = {name: self._sample(name, time_s) for name in self._samples if name not in frame.transforms}
-        transforms, statuses = {n: s.matrix for n, s in found.items()}, {n: s.status for n, s in found.items()}
-        return {**transforms, **frame.transforms}, {**statuses, **frame.statuses}
+        """Every transform at a frame's moment, needed or not. Call this or `at` once for each frame, in order."""
+        transforms, statuses = self.peek(frame)
+        poses = self.at(frame)
+        for name in poses.faults:
+            statuses[name] = poses.statuses[name]
+        return transforms, statuses
 
-    def is_behind(self, frame: Frame) -> bool:
+    def peek(self, event: Frame | Scan) -> tuple[dict[str, Matrix], dict[str, str]]:
+        """The event's own transforms, and the others at its time. Where there is none, the status says why."""
+        transforms = dict(event.transforms)
+        statuses = dict(event.statuses)
+        for name in self._edges(event).fed[len(event.transforms) :]:
+            sample = self._sample(name, event.time_s - self._config.lag_s)
+            transforms[name] = sample.matrix()
+            statuses[name] = sample.status
+        return transforms, statuses
+
+    def is_behind(self, frame: Frame | Scan) -> bool:
         """Whether poses that are still to come would serve this frame better."""
-        names = (*self._samples, *frame.transforms, *self._config.transforms)
-        chain = chains_from(self._config.image_frame, names).get(self._config.reference_frame)
-        needed = [name for name, _ in chain or () if name in self._samples and name not in frame.transforms]
-        time_s = frame.time_s - self._config.lag_s - _SAME_TIME_S
-        return chain is None or any(
-            self._samples[name][-1].time_s < time_s for name in needed if not self._is_fixed(name)
-        )
+        route = self._graph.route(self._edges(frame))
+        if route is None:
+            return True
+        time_s = frame.time_s - self._config.lag_s - streams.SAME_TIME_S
+        apart = (name for name in route.tracked if name not in frame.transforms)
+        return any(self._streams[name].newest.time_s < time_s for name in apart)
+
+    def at(self, frame: Frame) -> FramePoses:
+        """The poses that place a frame. Call this or `for_frame` once for each frame, in order."""
+        edges = self._edges(frame)
+        route = self._graph.route(edges)
+        transforms = dict(frame.transforms)
+        statuses = dict(frame.statuses)
+        faults: dict[str, UnusableFrameError] = {}
+        time_s = frame.time_s - self._config.lag_s
+
+        for link in route.links if route else ():
+            if link.name in frame.transforms and not link.conventional and statuses.get(link.name, "OK") == "OK":
+                self._read_carried(link.name, frame, statuses, faults)
+
+        for name in edges.fed[len(frame.transforms) :]:
+            stream = self._streams[name]
+            if route and name in route.tracked:
+                sample = stream.at(time_s)
+                # Images with a positive lag are stamped late, which puts the poses no further ahead of them.
+                if stream.compare_clock(max(time_s, frame.time_s)) and sample.status != streams.NO_POSE:
+                    sample = sample._replace(status=_CLOCKS_DISAGREE)
+                if sample.status != "OK":
+                    faults[name] = _explain(name, sample, stream.newest.time_s - time_s)
+            elif route is None:
+                sample = self._sample(name, time_s)
+            else:
+                sample = stream.as_calibration()
+            transforms[name] = sample.matrix()
+            statuses[name] = sample.status
+        for stream in self._streams.values():
+            stream.forget_before(time_s)
+        return FramePoses(self._graph, edges, transforms, statuses, faults)
+
+    def _sample(self, name: str, time_s: float) -> Sample:
+        stream = self._streams[name]
+        return stream.as_calibration() if self._is_fixed(name) else stream.at(time_s)
+
+    def _read_carried(
+        self, name: str, frame: Frame, statuses: dict[str, str], faults: dict[str, UnusableFrameError]
+    ) -> None:
+        """Note a reading that a frame carries, and mark it if it stands for a hidden marker."""
+        if name not in self._carried:
+            if len(self._carried) >= MAX_TRANSFORMS:
+                return
+            self._carried[name] = Readings()
+        readings = self._carried[name]
+        numbers = as_numbers(frame.transforms[name])
+        if readings.note(numbers, "OK") == HIDDEN_AS_IDENTITY:
+            statuses[name] = HIDDEN_AS_IDENTITY
+            faults[name] = _explain(name, Sample(frame.time_s, numbers, HIDDEN_AS_IDENTITY), lead_s=0)
+        if readings.moving and name not in self._moving:
+            self._find_moving()
+
+    def _edges(self, frame: Frame | Scan) -> Edges:
+        """The frame's own transforms, then the streams. Streams that have stopped give way to another chain."""
+        apart = [name for name in self._streams if name not in frame.transforms]
+        edges = self._graph.edges((*frame.transforms, *apart), self._moving)
+        first = self._graph.route(edges) if apart else None
+        if first is None:
+            return edges
+        time_s = frame.time_s - self._config.lag_s
+        remaining = edges
+        route = first
+        while silent := {name for name in route.tracked if name in apart and self._streams[name].is_silent_at(time_s)}:
+            remaining = remaining._replace(fed=tuple(name for name in remaining.fed if name not in silent))
+            other = self._graph.route(remaining)
+            if other is None or not _can_replace(first, other):
+                return edges
+            route = other
+        return remaining
 
     def _is_fixed(self, name: str) -> bool:
-        return is_calibration(name, self._config) and self._config.reference_frame not in name
+        if is_conventional(name, self._config.image_frame):
+            return True
+        edges = self._graph.edges((*self._carried, *self._streams), self._moving)
+        if route := self._graph.route(edges):
+            return any(link.name == name and not link.tracked for link in route.links)
+        # No pose has come yet, so whatever lies still beside the image is taken for its calibration.
+        still = tuple(other for other in self._streams if other not in self._moving)
+        paths = paths_from(self._config.image_frame, still + edges.configured)
+        return any(step.name == name for path in paths.values() for step in path)
 
-    def _sample(self, name: str, time_s: float) -> _Sample:
-        samples = self._samples[name]
-        newest = samples[-1]
-        if self._is_fixed(name) or 0 <= time_s - newest.time_s <= HOLD_S:
-            return newest
-        index = bisect_left(samples, time_s - _SAME_TIME_S, key=lambda sample: sample.time_s)
-        if index < len(samples) and samples[index].time_s <= time_s + _SAME_TIME_S:
-            return samples[index]
-        if index in (0, len(samples)):
-            return newest._replace(status="NO_POSE_AT_THIS_TIME")
-        before, after = samples[index - 1], samples[index]
-        for sample in (before, after):
-            if sample.status != "OK" or not np.isfinite(sample.matrix).all():
-                return sample
-        if after.time_s - before.time_s > MAX_GAP_S:
-            return newest._replace(status="GAP_IN_POSES")
-        share = (time_s - before.time_s) / (after.time_s - before.time_s)
-        return _Sample(time_s, _between(before.matrix, after.matrix, share), "OK")
+    def _end(self, name: str) -> None:
+        if name in self._streams and not self._is_fixed(name):
+            del self._streams[name]
+            self._find_moving()
+
+    def _find_moving(self) -> None:
+        streamed = [name for name, stream in self._streams.items() if stream.readings.moving]
+        carried = [name for name, readings in self._carried.items() if readings.moving]
+        self._moving = frozenset(streamed + carried)
 
 
-def _between(first: Matrix, second: Matrix, share: float) -> Matrix:
-    """Linear in position and spherical in rotation. Any scale or shear in `first` is kept."""
-    result = first + share * (second - first)
-    step = second[:3, :3] @ np.linalg.pinv(first[:3, :3])
-    skew = (step - step.T) / 2
-    sine = float(np.linalg.norm(skew)) / math.sqrt(2)
-    if sine > 1e-6 and np.abs(step.T @ step - np.eye(3)).max() < 0.05:  # Otherwise one of them is not rigid.
-        angle, cross = share * math.atan2(sine, (step.trace() - 1) / 2), skew / sine
-        result[:3, :3] = (np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross) @ first[:3, :3]
-    return result
+def _can_replace(stopped: Route, other: Route) -> bool:
+    """Whether another chain is tracked throughout. A fixed transform must never stand in for a hidden marker."""
+    if not other.tracked:
+        return False
+    names = [link.name for link in other.links]
+    beyond_the_probe = other.links[names.index(other.tracked[0]) :]
+    return all(link.tracked or link in stopped.links for link in beyond_the_probe)
+
+
+def _explain(name: str, sample: Sample, lead_s: float) -> UnusableFrameError:
+    """Why a sample is not usable. lead_s: how far the newest pose is ahead of the frame."""
+    clocks = (
+        f"The newest {name} is stamped {abs(lead_s):.1f} s {'after' if lead_s > 0 else 'before'} the image "
+        "that came with it."
+    )
+    if sample.status == _CLOCKS_DISAGREE:
+        message = f"The clocks of the images and the poses disagree. {clocks} Stamp both with one clock."
+        return UnusableFrameError("clocks_disagree", message)
+    if sample.status == streams.JUMP:
+        return UnusableFrameError("pose_jump", f"{name} jumped between the poses on either side of the frame.")
+    message = f"{name} has the status {sample.status}."
+    if sample.status == streams.NO_POSE and abs(lead_s) > streams.MAX_LEAD_S:
+        causes = "the clocks disagree" if lead_s > 0 else "its marker is hidden, or the clocks disagree"
+        message += f" {clocks} Perhaps {causes}."
+    elif sample.status == HIDDEN_AS_IDENTITY:
+        message = f"{name} is missing: it is exactly the identity, which PLUS sends for a hidden marker."
+    elif not is_finite(sample.numbers):
+        message += " It holds a value that is not a finite number."
+    return UnusableFrameError("invalid_pose", message)
 
 
 def interleaved(frames: Iterable[Frame], poses: Iterable[Pose], lag_s: float) -> Iterator[Frame | Pose]:
     """Two recorded streams as one, in which each frame comes after the first pose that is later than it.
 
-    The frames' own transforms are left out, since the separate ones take their place.
+    The frames keep only their calibrations, since the separate poses take the place of their own.
     """
-    remaining, reached_s = iter(poses), -math.inf
+    graph = TransformGraph(Config())
+    remaining = iter(poses)
+    reached_s = -math.inf
     for frame in frames:
         while reached_s < frame.time_s - lag_s and (pose := next(remaining, None)):
             reached_s = pose.time_s
             yield pose
-        yield replace(frame, transforms={n: m for n, m in frame.transforms.items() if n == "ImageToProbe"}, statuses={})
+        yield replace(frame, transforms=graph.calibrations(frame.transforms), statuses={})

@@ -1,0 +1,118 @@
+"""Notices a tracker that repeats a pose, marked valid, although its marker has moved.
+
+An exact repeat is no fault in itself. A slow tracker repeats each pose for a few frames, a simulated probe may stand
+perfectly still, and a reference may be the identity for ever. So a repeat is refused only against other evidence.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.tracking.jumps import Point
+from sonostream.engine.tracking.readings import Numbers
+from sonostream.engine.tracking.thumbnails import changed_share
+
+_RECENT_RUNS = 6
+_LONGEST_LIVELY_RUN = 6
+_MOVED_SHARE = 0.1
+_DOUBTFUL_IMAGES = 3
+_MOST_IMAGES = 7
+_IN_PLACE_MM = 2.0
+
+
+class Run(NamedTuple):
+    """The frames in a row for which one transform has had exactly one value.
+
+    image, centre_mm: the first frame's thumbnail and place. other_images: how many since have shown another view.
+    earlier: the lengths of the last few runs before this one.
+    """
+
+    numbers: Numbers
+    image: bytes
+    centre_mm: Point
+    earlier: tuple[int, ...] = ()
+    frames: int = 1
+    other_images: int = 0
+
+
+class RepeatState(msgspec.Struct, frozen=True):
+    runs: dict[str, Run] = {}
+    warning: str = ""
+    ever_moved: bool = False
+    stuck: bool = False
+
+
+class RepeatGate:
+    """Refuses frames whose pose is a stale copy.
+
+    warning: a doubt about the latest frame, which may have been let through.
+    """
+
+    def __init__(self, state: RepeatState | None = None) -> None:
+        state = state or RepeatState()
+        self._runs = state.runs
+        self.warning = state.warning
+        self._ever_moved = state.ever_moved
+        self._stuck = state.stuck
+
+    def state(self) -> RepeatState:
+        return RepeatState(self._runs, self.warning, self._ever_moved, self._stuck)
+
+    @property
+    def all_alike(self) -> bool:
+        """Whether the probe's pose has never changed, although the image has."""
+        return self._stuck and not self._ever_moved
+
+    def check(self, tracked: Mapping[str, Numbers], image: bytes, centre_mm: Point) -> None:
+        """tracked: the chain's tracked links, the probe's own first. image: the frame's `thumbnail`."""
+        earlier_runs = self._runs
+        self._runs = {}
+        self.warning = ""
+        stale = ""
+        for index, (name, numbers) in enumerate(tracked.items()):
+            is_probe = index == 0
+            run = earlier_runs.get(name)
+            if run is None:
+                self._runs[name] = Run(numbers, image, centre_mm)
+            elif numbers != run.numbers:
+                self._runs[name] = Run(numbers, image, centre_mm, (*run.earlier[1 - _RECENT_RUNS :], run.frames))
+                self._ever_moved = self._ever_moved or is_probe
+            elif self._extend(name, run, is_probe, image, centre_mm):
+                stale = stale or name
+        if stale:
+            self._stuck = True
+            self.warning = _message(stale)
+            raise UnusableFrameError("repeated_pose", self.warning)
+
+    def _extend(self, name: str, run: Run, is_probe: bool, image: bytes, centre_mm: Point) -> bool:
+        """Count one more repeat, and return whether it is a stale one."""
+        frames = run.frames + 1
+        stopped = _has_stopped(run.earlier, frames)
+        other_images = run.other_images
+        if (is_probe or stopped) and changed_share(image, run.image) > _MOVED_SHARE:
+            other_images += 1
+        self._runs[name] = Run(run.numbers, run.image, run.centre_mm, run.earlier, frames, other_images)
+
+        moved_mm = math.dist(centre_mm, run.centre_mm)
+        if stopped:
+            return other_images > 0 or moved_mm > _IN_PLACE_MM
+        if not is_probe or moved_mm > _IN_PLACE_MM:
+            return False  # The probe may be clamped while the object moves.
+        if other_images >= _DOUBTFUL_IMAGES and not run.earlier:
+            self.warning = _message(name)
+        return other_images >= _MOST_IMAGES and frames > 2 * max(run.earlier, default=0)
+
+
+def _has_stopped(earlier: tuple[int, ...], frames: int) -> bool:
+    """Whether a transform that changed every few frames, as a real tracker's does, has ceased to."""
+    if len(earlier) < _RECENT_RUNS:
+        return False
+    longest = max(earlier)
+    return longest <= _LONGEST_LIVELY_RUN and frames > longest + 1
+
+
+def _message(name: str) -> str:
+    return f"The tracker repeats one pose for {name} while the image changes. Is it stuck, or the marker hidden?"
