@@ -16,7 +16,9 @@ from sonostream import (
     read_scan,
     write_volume,
 )
+from sonostream.clients.datasets import annotated_volumes
 from sonostream.engine.arrays import transform_points
+from sonostream.engine.fetal.context import Expectation
 from sonostream.engine.fetal.evaluation import FetalScore
 from sonostream.engine.fetal.growth import CHARTS
 from sonostream.engine.fetal.model import SHIPPED, load_fetal_model
@@ -103,6 +105,9 @@ def test_the_head_is_measured_on_one_plane(cli, tmp_path):
     head = json.loads(cli("detect", "plane.png", "head", "--pixel-mm", 0.2, "--json"))["findings"]["head"]
     assert head["value_mm"] == pytest.approx(201.9, abs=2.5)
     assert (head["head"]["ofd_mm"], head["head"]["bpd_mm"]) == pytest.approx((72, 56), abs=1)
+    # At 22 weeks the median circumference is 196.3 mm, the BPD 55.0 and the OFD 69.2.
+    dated = measure_head(ring(), 0.2, weeks=22).result.findings["head"]
+    assert (dated.centile, dated.head.bpd_centile, dated.head.ofd_centile) == pytest.approx((76, 66, 82), abs=13)
     assert not any(
         measure_head(p, 0.2).result.findings["head"].found for p in (plate_image(), np.zeros((300, 300), np.uint8))
     )
@@ -192,5 +197,16 @@ def test_training_on_a_users_volumes_gives_a_model_that_loads_and_has_learned_th
     mine = load_fetal_model(tmp_path / "mine.npz")
     assert "7 annotated volumes" in mine.provenance
     assert mine.detectors["cerebellum"].contexts["head"].mean[:3] == pytest.approx([-0.22, 0, -0.21], abs=0.05)
-    scores = json.loads(cli("evaluate", "fetal", "--data", "own", "--json"))["anatomies"]
-    assert scores["head"]["annotated"] == 7 and scores["head"]["position_mm"]["mean"] < 2
+
+    # Three steps teach the networks nothing, but the context is fitted in full, and holds for a head that it never saw.
+    unseen = simulate_scan(20, 17, shape=(70, 70, 70)).annotation
+    expected = Expectation([(mine.detectors["cerebellum"].contexts["head"], unseen["head"][0])]).box
+    assert np.linalg.norm(expected.centre - unseen["cerebellum"][0].centre) < 0.08 * unseen["head"][0].size
+
+    score = FetalScore()
+    for volume, annotation in annotated_volumes(tmp_path / "own"):
+        score.add(detect(volume, model=mine).result, annotation)
+    scores = json.loads(cli("evaluate", "fetal", "--data", "own", "--model", "mine.npz", "--json"))["anatomies"]
+    assert scores == score.summary()
+    assert scores["head"]["annotated"] == 7
+    assert scores["cerebellum"]["measured"] == 0  # The shipped model measures them all.

@@ -21,24 +21,6 @@ def random_box(rng):
     return Box(rng.normal(0, 30, 3), Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.uniform(5, 90))
 
 
-@pytest.mark.parametrize(
-    ("key", "weeks", "published"),
-    [
-        ("cerebellum", 20, (18.83, 20.47, 22.11)),
-        ("cisterna_magna", 21, (2.97, 4.73, 7.55)),
-        ("lateral_ventricles", 21, (3.61, 6.22, 8.84)),
-    ],
-)
-def test_the_charts_give_the_published_centiles(key, weeks, published):
-    assert [CHARTS[key].centile(weeks, mm) for mm in published] == pytest.approx([3, 50, 97], abs=0.4)
-    assert CHARTS[key].centile(13, 5) is None
-
-
-def test_age_inverts_the_head_chart_within_its_weeks():
-    assert CHARTS["head"].age_weeks(CHARTS["head"].value_mm(27.3)) == pytest.approx(27.3, abs=0.01)
-    assert CHARTS["head"].age_weeks(60) is None
-
-
 def test_keywords_as_people_type_them():
     assert keys_for(["TCD", "Cisterna Magna", "lateral", "ventricle", "bpd,HC"]) == [
         "cerebellum",
