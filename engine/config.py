@@ -1,27 +1,21 @@
 """One probe's configuration. These types are the TOML file's schema and the wire's."""
 
 import math
-import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.tracking.names import TransformName
 
 Row = tuple[float, float, float, float]
 Rows = tuple[Row, Row, Row, Row]
 
 MAX_TRANSFORMS = 64
+MAX_DEPTHS = 64
 
-_TO = re.compile(r"(?<=.)To(?=[^a-z])")
-
-
-def split_name(name: str) -> tuple[str, str]:
-    """`StylusToolToTracker` gives `("StylusTool", "Tracker")`."""
-    parts = _TO.split(name)
-    if len(parts) != 2:
-        raise SonostreamError(f"{name!r} is not a transform name such as ProbeToTracker.")
-    return parts[0], parts[1]
+split_name = TransformName.parse
 
 
 def _require(condition: bool, message: str) -> None:
@@ -34,13 +28,15 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 
 
 class Fan(_Section, frozen=True):
-    """A curvilinear or phased image. A phased probe's radii start at zero."""
+    """A curvilinear or phased image, in pixels. A phased probe's radii start at zero.
+
+    aspect: columns per row of equal length. Radii are counted in rows.
+    """
 
     apex_px: tuple[float, float]
     radius_px: tuple[float, float]
     angles_deg: tuple[float, float]
     aspect: float = 1.0
-    """Columns per row of equal length. Radii are counted in rows."""
 
     def __post_init__(self) -> None:
         _require(all(abs(x) < 1e5 for x in self.apex_px), "The fan's apex_px must lie near the image.")
@@ -51,17 +47,19 @@ class Fan(_Section, frozen=True):
 
 
 class Probe(_Section, frozen=True):
-    """The probe as its maker describes it. Whatever is left out is found from the frames."""
+    """The probe as its maker describes it. Whatever is left out is found from the frames.
+
+    face_px: the centre of the probe's face in the image.
+    image_size_px: if given, frames of another size are taken to be laid out some other way.
+    """
 
     geometry: Literal["linear", "curvilinear", "phased"]
     face_px: tuple[float, float] | None = None
-    """The centre of the probe's face in the image."""
     depth_mm: float | None = None
     width_mm: float | None = None
     radius_mm: float = 0.0
     angles_deg: tuple[float, float] | None = None
     image_size_px: tuple[int, int] | None = None
-    """If given, frames of another size are taken to be laid out some other way."""
 
     def __post_init__(self) -> None:
         sizes = [size for size in (self.depth_mm, self.width_mm) if size is not None]
@@ -72,15 +70,41 @@ class Probe(_Section, frozen=True):
         _require(-180 <= first < last <= 180, "The probe's angles must rise, within -180 to 180.")
 
     def fan(self, pixel_mm: tuple[float, float]) -> Fan | None:
+        """Its fan at this pixel size, if it has one and enough of it is given."""
         if self.geometry == "linear" or not (self.face_px and self.depth_mm and self.angles_deg):
             return None
-        near, far = self.radius_mm / pixel_mm[1], (self.radius_mm + self.depth_mm) / pixel_mm[1]
+        near = self.radius_mm / pixel_mm[1]
+        far = (self.radius_mm + self.depth_mm) / pixel_mm[1]
         apex = (self.face_px[0], self.face_px[1] - near)
-        return Fan(apex, (near, far), self.angles_deg, pixel_mm[1] / pixel_mm[0])
+        return Fan(apex, (near, far), self.angles_deg, aspect=pixel_mm[1] / pixel_mm[0])
+
+
+class Depth(_Section, frozen=True):
+    """The calibration for one depth or zoom setting of the scanner, and what tells that setting on the screen.
+
+    depth_mm: the setting's name in messages.
+    transforms: those that take the place of the configuration's own.
+    face_width_px, tick_px, image_size_px: the width of the probe's face, the spacing of the scale bar's ticks,
+        and the frame's columns and rows.
+    """
+
+    depth_mm: float
+    transforms: dict[str, Rows]
+    face_width_px: float | None = None
+    tick_px: float | None = None
+    image_size_px: tuple[int, int] | None = None
+    clip_px: tuple[int, int, int, int] | None = None
+    fan: Fan | None = None
+
+    def __post_init__(self) -> None:
+        _require(1 <= self.depth_mm <= 800, f"A depth's depth_mm must be 1 to 800, not {self.depth_mm:g}.")
+        lengths = [length for length in (self.face_width_px, self.tick_px) if length is not None]
+        _require(all(1 <= length < 1e5 for length in lengths), "A depth's face_width_px and tick_px must be 1 or more.")
+        _check_clip(self.clip_px)
 
 
 class Config(_Section, frozen=True):
-    """See docs/configuration.md for each field."""
+    """How one probe's frames are placed and compounded. docs/configuration.md describes each field."""
 
     transforms: dict[str, Rows] = {}
     image_frame: str = "Image"
@@ -93,29 +117,35 @@ class Config(_Section, frozen=True):
     tracker_error_mm: float = 0.25
     calibration_error_mm: float = 0.0
     lag_s: float = 0.0
+    depths: tuple[Depth, ...] = ()
 
     def __post_init__(self) -> None:
-        _require(len(self.transforms) <= MAX_TRANSFORMS, f"At most {MAX_TRANSFORMS} transforms may be given.")
-        joined: dict[str, set[str]] = {}
-        for name, rows in self.transforms.items():
-            start, end = (joined.get(frame, {frame}) for frame in split_name(name))
-            _require(start != end, f"{name} closes a loop of transforms, which may disagree. Remove one.")
-            joined |= dict.fromkeys(start | end, start | end)
-            # A calibration's third column means nothing for a 2-D image.
-            columns = (0, 1, 3) if split_name(name)[0] == self.image_frame else range(4)
-            finite = all(math.isfinite(row[column]) for row in rows for column in columns)
-            _require(finite, f"{name} holds a value that is not a finite number.")
-            affine = all(abs(rows[3][column] - (column == 3)) < 1e-6 for column in columns)
-            _require(affine, f"{name} must end in the row 0 0 0 1. Is it transposed?")
+        if self.depths:
+            self._check_depths()
+            # The first depth stands in for a calibration that is given nowhere else.
+            msgspec.structs.force_setattr(self, "transforms", self.depths[0].transforms | self.transforms)
+        _check_transforms(self.transforms, self.image_frame)
         _require(0.1 <= self.spacing_mm <= 5, f"Voxels must be 0.1 to 5 mm, not {self.spacing_mm:g}.")
         _require(self.image_frame != self.reference_frame, "The image and reference frames must differ.")
         if self.pixel_mm:
             _require(all(0 < x < math.inf for x in self.pixel_mm), "The pixel size must be above zero.")
-        if self.clip_px:
-            _require(min(self.clip_px[2:]) > 0, "clip_px needs a width and a height above zero.")
+        _check_clip(self.clip_px)
         _require(abs(self.lag_s) <= 2, f"The lag must be within 2 seconds, not {self.lag_s:g}. Is it in milliseconds?")
         for error_mm in (self.tracker_error_mm, self.calibration_error_mm):
             _require(0 <= error_mm <= 5, "Tracker and calibration errors must be 0 to 5 mm.")
+
+    def _check_depths(self) -> None:
+        _require(len(self.depths) <= MAX_DEPTHS, f"At most {MAX_DEPTHS} depths may be given.")
+        names = self.depths[0].transforms.keys()
+        from_image = [name for name in names if TransformName.parse(name).start == self.image_frame]
+        _require(len(from_image) == 1, f"Each depth needs its calibration, such as {self.image_frame}ToProbe.")
+        for depth in self.depths:
+            _require(
+                depth.transforms.keys() == names, f"Every depth must give the same transforms: {', '.join(names)}."
+            )
+            _check_transforms(self.transforms | depth.transforms, self.image_frame)
+            across, down = (math.hypot(*(row[n] for row in depth.transforms[from_image[0]])) for n in (0, 1))
+            _require(across * down > 0, f"The calibration for {depth.depth_mm:g} mm holds no pixel size.")
 
 
 def parse_config(fields: Any) -> Config:
@@ -124,3 +154,26 @@ def parse_config(fields: Any) -> Config:
         return msgspec.convert(fields, Config)
     except msgspec.ValidationError as error:
         raise SonostreamError(f"{error}.") from error
+
+
+def _check_clip(clip_px: tuple[int, int, int, int] | None) -> None:
+    if clip_px:
+        _require(min(clip_px[2:]) > 0, "clip_px needs a width and a height above zero.")
+
+
+def _check_transforms(transforms: Mapping[str, Rows], image_frame: str) -> None:
+    _require(len(transforms) <= MAX_TRANSFORMS, f"At most {MAX_TRANSFORMS} transforms may be given.")
+    joined: dict[str, set[str]] = {}
+    for text, rows in transforms.items():
+        name = TransformName.parse(text)
+        with_start = joined.get(name.start, {name.start})
+        with_end = joined.get(name.end, {name.end})
+        _require(with_start != with_end, f"{text} closes a loop of transforms, which may disagree. Remove one.")
+        together = with_start | with_end
+        joined |= dict.fromkeys(together, together)
+        # A calibration's third column means nothing for a 2-D image.
+        columns = (0, 1, 3) if name.start == image_frame else (0, 1, 2, 3)
+        is_finite = all(math.isfinite(row[column]) for row in rows for column in columns)
+        _require(is_finite, f"{text} holds a value that is not a finite number.")
+        is_affine = all(abs(rows[3][column] - (0, 0, 0, 1)[column]) < 1e-6 for column in columns)
+        _require(is_affine, f"{text} must end in the row 0 0 0 1. Is it transposed?")

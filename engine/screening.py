@@ -96,8 +96,7 @@ class Screening:
         poses = self.poses.at(frame)
         self.route = poses.route()
         try:
-            self._locator.poses = _Given(poses)  # type: ignore[assignment]
-            located = self._locator.locate(frame)
+            located = self._locator.locate(frame, poses)
         except UnusableFrameError as error:
             self._gates.miss(error)
             return Screened(None, error.detached())
@@ -141,11 +140,3 @@ class Screening:
         self.problems[retraction.reason] = retraction.message
         self.accepted = 0
         return True
-
-
-class _Given:
-    def __init__(self, poses: FramePoses) -> None:
-        self._poses = poses
-
-    def for_frame(self, frame: Frame) -> object:
-        return self._poses.transforms, self._poses.statuses

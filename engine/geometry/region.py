@@ -15,6 +15,10 @@ from sonostream.engine.config import Fan
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels. Right and bottom are excluded."""
 
+_Polygon = list[tuple[float, float]]
+
+_ARC_POINTS = 17
+
 
 class Region(msgspec.Struct, frozen=True):
     """The part of `box` that lies in `fan`. Without a fan the probe is linear."""
@@ -30,46 +34,73 @@ class Region(msgspec.Struct, frozen=True):
         near, far = self.fan.radius_px
         return "phased" if near < 0.06 * far else "curvilinear"
 
-    def outline_px(self) -> list[tuple[float, float]]:
+    def outline_px(self) -> _Polygon:
         """Its corners or, for a fan, points along its edge, as pixel x and y."""
-        across = np.linspace(0, 1, 17 if self.fan else 2)
+        across = np.linspace(0, 1, _ARC_POINTS if self.fan else 2)
         x, y = self.to_pixels(np.append(across, across[::-1]), np.repeat([0.0, 1.0], len(across)))
+        polygon = list(zip(x.tolist(), y.tolist(), strict=True))
         left, top, right, bottom = self.box
-        x = x.clip(left - 0.5, right - 0.5)
-        y = y.clip(top - 0.5, bottom - 0.5)
-        return list(zip(x.tolist(), y.tolist(), strict=True))
+        for axis, limit, sign in ((0, left, 1), (1, top, 1), (0, right, -1), (1, bottom, -1)):
+            polygon = _cut(polygon, axis, limit - 0.5, sign)
+        return polygon
 
     def to_pixels(self, across: Array, along: Array) -> tuple[Array, Array]:
+        """Scan coordinates to pixel x and y."""
         across, along = np.broadcast_arrays(across, along)
-        if (fan := self.fan) is None:
+        fan = self.fan
+        if fan is None:
             left, top, right, bottom = self.box
             return left - 0.5 + across * (right - left), top - 0.5 + along * (bottom - top)
-        angle = np.radians(fan.angles_deg[0] + across * (fan.angles_deg[1] - fan.angles_deg[0]))
-        radius = fan.radius_px[0] + along * (fan.radius_px[1] - fan.radius_px[0])
+        first, last = fan.angles_deg
+        near, far = fan.radius_px
+        angle = np.radians(first + across * (last - first))
+        radius = near + along * (far - near)
         return fan.apex_px[0] + radius * np.sin(angle) * fan.aspect, fan.apex_px[1] + radius * np.cos(angle)
 
     def to_scan(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Returns `across` and `along`."""
+        """Pixel positions to the scan coordinates `across` and `along`."""
         x, y = np.broadcast_arrays(x, y)
-        if (fan := self.fan) is None:
+        fan = self.fan
+        if fan is None:
             left, top, right, bottom = self.box
             return (x - left + 0.5) / (right - left), (y - top + 0.5) / (bottom - top)
-        x, y = (x - fan.apex_px[0]) / fan.aspect, y - fan.apex_px[1]
-        across = (np.degrees(np.arctan2(x, y)) - fan.angles_deg[0]) / (fan.angles_deg[1] - fan.angles_deg[0])
-        return across, (np.hypot(x, y) - fan.radius_px[0]) / (fan.radius_px[1] - fan.radius_px[0])
+        first, last = fan.angles_deg
+        near, far = fan.radius_px
+        sideways = (x - fan.apex_px[0]) / fan.aspect
+        down = y - fan.apex_px[1]
+        across = (np.degrees(np.arctan2(sideways, down)) - first) / (last - first)
+        along = (np.hypot(sideways, down) - near) / (far - near)
+        return across, along
 
     def in_box(self, x: Array, y: Array) -> Array:
+        """Whether each pixel position lies in the box, in the fan or not."""
         left, top, right, bottom = self.box
         return (x >= left - 0.5) & (x <= right - 0.5) & (y >= top - 0.5) & (y <= bottom - 0.5)
 
     def contains(self, x: Array, y: Array) -> Array:
+        """Whether each pixel position lies in the region."""
         across, along = self.to_scan(x, y)
         return self.in_box(x, y) & (across >= 0) & (across <= 1) & (along >= 0) & (along <= 1)
 
     def size_mm(self, pixel_mm: tuple[float, float]) -> tuple[float, float]:
         """The width at half depth, and the depth."""
-        if (fan := self.fan) is None:
+        fan = self.fan
+        if fan is None:
             left, top, right, bottom = self.box
             return (right - left) * pixel_mm[0], (bottom - top) * pixel_mm[1]
         near, far = (radius * pixel_mm[1] for radius in fan.radius_px)
         return float(np.radians(fan.angles_deg[1] - fan.angles_deg[0])) * (near + far) / 2, far - near
+
+
+def _cut(polygon: _Polygon, axis: int, limit: float, sign: int) -> _Polygon:
+    """The part of a polygon whose x (axis 0) or y is at least the limit or, with a sign of -1, at most."""
+    kept = []
+    for start, end in zip(polygon, polygon[1:] + polygon[:1], strict=True):
+        before = sign * (start[axis] - limit)
+        after = sign * (end[axis] - limit)
+        if before >= 0:
+            kept.append(start)
+        if before * after < 0:
+            share = before / (before - after)
+            kept.append((start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])))
+    return kept

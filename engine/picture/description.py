@@ -23,5 +23,5 @@ def describe_region(
     for grey in greys:
         if grey.shape == greys[0].shape:
             finder.add(grey)
-    outline = [[round(x, 1), round(y, 1)] for x, y in finder.region.outline_px()]
-    return {"geometry": finder.region.geometry, "outline_px": outline}
+    outline = [[round(x, 1), round(y, 1)] for x, y in finder.fit.region.outline_px()]
+    return {"geometry": finder.fit.region.geometry, "outline_px": outline}

@@ -13,9 +13,8 @@ from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.picture.freeze import FreezeGate, FreezeState, Point
 from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.picture.region_finder import FinderState, RegionFinder
-from sonostream.engine.tracking.gates import check_scale
-from sonostream.engine.tracking.pairing import PoseHistory
-from sonostream.engine.tracking.transforms import TransformGraph, pixel_size
+from sonostream.engine.tracking.transforms import FramePoses, TransformGraph, pixel_size
+from sonostream.engine.tracking.units import check_scale
 
 _SAME_SCALE = 0.02
 
@@ -70,8 +69,8 @@ class _Layout:
     def grid(self, learn_from: Array | None) -> ScanGrid:
         if learn_from is not None:
             self._finder.add(learn_from)
-        if self._grid is None or self._grid.region != self._finder.region:
-            self._grid = ScanGrid(self._finder.region, self.shape, self.pixel_mm)
+        if self._grid is None or self._grid.region != self._finder.fit.region:
+            self._grid = ScanGrid(self._finder.fit.region, self.shape, self.pixel_mm)
         return self._grid
 
 
@@ -83,7 +82,6 @@ class Locator:
     """
 
     def __init__(self, config: Config) -> None:
-        self.poses = PoseHistory(config)
         self._config = config
         self._graph = TransformGraph(config)
         self._to_grey = GreyScale()
@@ -114,7 +112,7 @@ class Locator:
         """Raise UnusableFrameError unless the latest frame shows live tissue. Call it just before compounding."""
         self._freezes.check(located.grey, centre_mm)
 
-    def locate(self, frame: Frame) -> Located:
+    def locate(self, frame: Frame, poses: FramePoses | None = None) -> Located:
         """Raises UnusableFrameError if not even a map can be made."""
         if not frame.image_valid:
             raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
@@ -122,16 +120,16 @@ class Locator:
         sample = grey[:: len(grey) // 64 + 1].tobytes()
         changed = sample != self._last_sample
         self._last_sample = sample
-        transforms, statuses = self.poses.for_frame(frame)
+        poses = poses or self._graph.at(frame)
         try:
-            pose = self._graph.image_to_reference(transforms, statuses)
+            pose = poses.image_to_reference()
             return Located(grey, self._tracked_layout(grey.shape, pixel_size(pose)).grid(grey), pose, changed)
         except UnusableFrameError as problem:
             if problem.reason == "implausible_scale":
                 raise
             if self._tracked and self._tracked.shape == grey.shape:
                 return Located(grey, self._tracked.grid(None), problem.detached(), changed)
-            if (pixel_mm := self._graph.pixel_mm(transforms)) is None:
+            if (pixel_mm := poses.pixel_mm()) is None:
                 raise
             if not (self._untracked and self._untracked.shape == grey.shape and self._untracked.has_scale(pixel_mm)):
                 self._untracked = _Layout(self._config, grey.shape, pixel_mm)

@@ -1,4 +1,4 @@
-"""Any accepted frame as 8-bit grey."""
+"""Any accepted frame as 8-bit grey. This module does not import numba."""
 
 import numpy as np
 
@@ -9,8 +9,12 @@ PIXEL_TYPES = ("uint8", "uint16", "int16")
 MIN_SIDE_PX = 16
 MAX_SIDE_PX = 4096
 
+_HOT_SHARE = 0.0003
+_OVERLAY_SHARE = 0.05
+
 
 def check_layout(shape: tuple[int, ...], dtype: str) -> None:
+    """Raise UnusableFrameError unless pixels of this shape and type can be a B-mode frame."""
     if dtype not in PIXEL_TYPES:
         problem = f"Pixels are {dtype}; B-mode frames must be one of {', '.join(PIXEL_TYPES)}."
     elif len(shape) < 2 or tuple(shape[2:]) not in ((), (1,), (3,), (4,)):
@@ -23,27 +27,58 @@ def check_layout(shape: tuple[int, ...], dtype: str) -> None:
 
 
 def darkest_channel(pixels: Array) -> Array:
-    """It keeps grey as it is and dims Doppler colour, which is no echo."""
-    colours = [pixels[..., channel] for channel in range(min(pixels.shape[2], 3))]
-    return np.minimum(np.minimum(colours[0], colours[-1]), colours[len(colours) // 2])
+    """The least of red, green and blue. It keeps grey as it is and dims Doppler colour, which is no echo."""
+    if pixels.shape[2] == 1:
+        return pixels[..., 0]
+    return np.minimum(np.minimum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
+
+
+def read_only(pixels: Array) -> Array:
+    """A view that cannot be written, as arrays from a socket are, so that one compiled kernel serves both."""
+    view = pixels.view()
+    view.flags.writeable = False
+    return view
 
 
 class GreyScale:
-    """Converts one feed's frames. 16-bit feeds rarely use every bit, so the depth is the most seen so far."""
+    """Converts one feed's frames to (rows, columns) uint8.
+
+    bits: how many of a 16-bit feed's bits are in use. It is the most that the echoes have needed so far.
+    """
 
     def __init__(self) -> None:
         self.bits = 8
-        self._layout = ((0,), np.dtype(np.uint8))
+        self._checked_layout = ((0,), np.dtype(np.uint8))
 
     def __call__(self, pixels: Array) -> Array:
-        if (layout := (pixels.shape, pixels.dtype)) != self._layout:  # Naming a dtype is slow.
+        layout = (pixels.shape, pixels.dtype)
+        if layout != self._checked_layout:  # Naming a dtype is slow.
             check_layout(pixels.shape, pixels.dtype.name)
-            self._layout = layout
+            self._checked_layout = layout
         if pixels.ndim == 3:
             pixels = darkest_channel(pixels)
         if pixels.dtype != np.uint8:
-            pixels = np.maximum(pixels, 0)
-            bits = int(pixels.max()).bit_length()
-            self.bits = max(self.bits, bits + bits % 2)
-            pixels = (pixels >> (self.bits - 8)).astype(np.uint8)
+            pixels = self._narrowed(pixels)
         return np.ascontiguousarray(pixels)
+
+    def _narrowed(self, pixels: Array) -> Array:
+        if pixels.dtype.kind == "i":
+            pixels = np.maximum(pixels, 0)
+        if int(pixels.max()) >> self.bits:
+            while self.bits < 16 and _echoes_exceed(pixels, self.bits):
+                self.bits += 2
+            pixels = np.minimum(pixels, min((1 << self.bits) - 1, np.iinfo(pixels.dtype).max))
+        return (pixels >> (self.bits - 8)).astype(np.uint8)
+
+
+def _echoes_exceed(pixels: Array, bits: int) -> bool:
+    """Whether the image needs more bits. Hot pixels are too few, and an overlay's white stands far from any echo."""
+    above = np.count_nonzero(pixels >= 1 << bits)
+    if above <= max(_HOT_SHARE * pixels.size, 2):
+        return False
+    if above > _OVERLAY_SHARE * pixels.size:
+        return True
+    levels = pixels[pixels >= 1 << bits]
+    is_one_level = np.count_nonzero(levels != levels.max()) <= _HOT_SHARE * pixels.size
+    has_echoes_below = np.count_nonzero(pixels >= 1 << (bits - 2)) > 2 * above
+    return not (is_one_level and has_echoes_below)

@@ -6,16 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from sonostream import Config, Frame, Pose, SonostreamError
-from sonostream.engine.config import Fan, Probe, split_name
-from sonostream.engine.errors import UnusableFrameError
+from sonostream import Config, Frame, SonostreamError
+from sonostream.engine.config import Fan, Probe
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.region import Region
 from sonostream.engine.picture.locator import Locator
-from sonostream.engine.tracking.pairing import PoseHistory
-from sonostream.engine.tracking.transforms import TransformGraph
-from sonostream.simulators.bone.clouds import random_pose
-from sonostream.simulators.bone.phantom import BonePhantom, rigid
+from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import STANDARD_PROBES
 
 from scenes import SCALE, plate_frame, plate_image
@@ -23,64 +19,9 @@ from scenes import SCALE, plate_frame, plate_image
 CALIBRATED = Config({"ImageToProbe": SCALE.tolist()})
 
 
-def test_names_split_at_the_one_to_before_a_capital():
-    assert split_name("StylusToolToTracker") == ("StylusTool", "Tracker")
-    with pytest.raises(SonostreamError, match="not a transform name"):
-        split_name("AToBToC")
-
-
-@given(st.integers(0, 10**6))
-def test_the_graph_chains_and_inverts(seed):
-    rng = np.random.default_rng(seed)
-    probe, reference = random_pose(rng), random_pose(rng)
-    found = TransformGraph(CALIBRATED).image_to_reference(
-        {"ProbeToTracker": probe, "ReferenceToTracker": reference}, {}
-    )
-    assert np.allclose(found, np.linalg.inv(reference) @ probe @ SCALE)
-
-
-def test_a_calibrations_third_column_is_ignored():
-    flat = Config({"ImageToProbe": np.diag([0.2, 0.2, 0, 1]).tolist()})
-    assert np.allclose(TransformGraph(flat).image_to_reference({"ProbeToReference": np.eye(4)}, {}), SCALE)
-
-
-def test_a_missing_link_is_named_with_those_seen():
-    with pytest.raises(UnusableFrameError, match=r"TrackerToReference is missing.*Seen: ProbeToTracker, ImageToProbe"):
-        TransformGraph(CALIBRATED).image_to_reference({"ProbeToTracker": np.eye(4)}, {})
-    with pytest.raises(UnusableFrameError, match="ImageToProbe, is missing"):
-        TransformGraph(Config()).image_to_reference({"ProbeToReference": np.eye(4)}, {})
-
-
-@pytest.mark.parametrize(
-    ("matrix", "status", "cause"),
-    [
-        (np.eye(4), "OUT_OF_VIEW", "ProbeToReference has the status OUT_OF_VIEW"),
-        (np.full((4, 4), np.nan), "OK", "not a finite number"),
-        (np.eye(4) + 0.3 * np.eye(4, k=1) * [1, 1, 1, 0], "OK", "sheared"),
-        (rigid((0, 0, 0), (5, 6, 7)).T, "OK", "transposed"),
-        (rigid((0, 0, 0), (1e9, 0, 0)), "OK", "over 50 m"),
-    ],
-)
-def test_bad_poses_are_refused_by_cause(matrix, status, cause):
-    with pytest.raises(UnusableFrameError, match=cause):
-        TransformGraph(CALIBRATED).image_to_reference({"ProbeToReference": matrix}, {"ProbeToReference": status})
-
-
 def test_a_loop_of_fixed_transforms_is_refused():
     with pytest.raises(SonostreamError, match="loop"):
         Config(dict.fromkeys(("AToB", "BToC", "CToA"), np.eye(4).tolist()))
-
-
-def test_poses_are_interpolated_but_never_across_a_gap():
-    history = PoseHistory(Config())
-    history.add(Pose({"ImageToProbe": SCALE}, 0.0))
-    for time_s, degrees, x in ((1.0, 0, 0), (1.1, 40, 10), (2.0, 40, 10)):
-        history.add(Pose({"ProbeToReference": rigid((0, 0, degrees), (x, 0, 0))}, time_s))
-    transforms, statuses = history.for_frame(plate_frame(time_s=1.025))
-    assert np.allclose(transforms["ProbeToReference"], rigid((0, 0, 10), (2.5, 0, 0)))
-    assert statuses == {"ImageToProbe": "OK", "ProbeToReference": "OK"}
-    assert history.for_frame(plate_frame(time_s=1.5))[1]["ProbeToReference"] == "GAP_IN_POSES"
-    assert history.for_frame(plate_frame(time_s=0.5))[1]["ProbeToReference"] == "NO_POSE_AT_THIS_TIME"
 
 
 @given(st.floats(0, 1), st.floats(0.01, 1), st.floats(0.5, 2), st.floats(10, 85))

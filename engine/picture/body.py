@@ -1,0 +1,120 @@
+"""Which cells of a screen hold echoes, as against its background, panels, bars and text."""
+
+from functools import reduce
+
+import numpy as np
+from scipy import ndimage
+
+from sonostream.engine.arrays import Array
+
+_BRIGHTEST_BACKGROUND = 48
+_FLAT = 3
+"""Grey levels by which a frame grabber's noise may set two neighbours apart."""
+_SMALLEST_BODY = 0.03
+_SMALLEST_PANEL = 0.004
+
+
+def background_level(brightest: Array) -> int:
+    """The highest grey level of the screen's darkest patches, noise included."""
+    rows, columns = (side // 6 for side in brightest.shape)
+    if not rows or not columns:
+        return 0
+    lines = reduce(np.maximum, (brightest[n : rows * 6 : 6] for n in range(0, 6, 2)))
+    patches = reduce(np.maximum, (lines[:, n : columns * 6 : 6] for n in range(0, 6, 2))).ravel()
+    rank = len(patches) * 3 // 100
+    return min(int(np.partition(patches, rank)[rank]), _BRIGHTEST_BACKGROUND)
+
+
+def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
+    """The cells of evenly coloured panels, bars and margins, with whatever is written on them.
+
+    brightest, roughest: each cell's highest level, and its highest difference from the pixels next to it.
+    """
+    panels = np.zeros(brightest.shape, bool)
+    lit = brightest > background + 1
+    rough = roughest > _FLAT
+    flat = opened(lit & ~rough, side=3)
+    if np.count_nonzero(flat) < _SMALLEST_PANEL * flat.size:
+        return panels
+    if np.count_nonzero(opened(dilated(lit & rough, 3), side=11)) < _SMALLEST_BODY * flat.size / 3:
+        return panels  # Nothing is speckled, so this is a drawing, and its flat parts are its tissue.
+    labels, _ = ndimage.label(flat)
+    areas = np.bincount(labels.ravel())
+    for number, window in enumerate(ndimage.find_objects(labels), start=1):
+        if areas[number] < _SMALLEST_PANEL * flat.size:
+            continue
+        part = labels[window] == number
+        at_border = any(side.start == 0 or side.stop == size for side, size in zip(window, flat.shape, strict=True))
+        lowest, highest = np.percentile(brightest[window][part][::7], [10, 90])
+        is_margin = at_border and lowest > _BRIGHTEST_BACKGROUND and highest - lowest <= _FLAT
+        if is_margin or _is_rectangle(part):
+            panels[window] |= _with_small_holes(part, _SMALLEST_BODY * flat.size)
+    return dilated(panels, 3) & (panels | ~_continues_inwards(brightest, panels))
+
+
+def find_body(lit: Array) -> Array | None:
+    """The lit cells that belong to the ultrasound image, or None if too few are lit to tell.
+
+    Text and scale marks are thin, so an opening removes them. Echoes above a layer of fluid are kept.
+    """
+    labels, count = ndimage.label(opened(lit))
+    if not count:
+        return None
+    areas = np.bincount(labels.ravel())[1:]
+    if areas.max() < _SMALLEST_BODY * lit.size:
+        return None
+    kept = areas >= 0.2 * areas.max()
+    windows = ndimage.find_objects(labels)
+    _, main = windows[int(areas.argmax())]
+    width = main.stop - main.start
+    for index in np.flatnonzero(~kept & (areas >= 0.015 * areas.max())):
+        _, columns = windows[index]
+        shared = min(columns.stop, main.stop) - max(columns.start, main.start)
+        kept[index] = shared >= max(0.15 * width, 0.7 * (columns.stop - columns.start))
+    return np.append(False, kept).take(labels)
+
+
+def mended(lit: Array, body: Array) -> Array:
+    """The body with the gaps closed that dark speckle and lost contact leave in it."""
+    labels, count = ndimage.label(opened(~opened(~lit)))
+    touched = np.bincount(labels[body], minlength=count + 1) > 0
+    touched[0] = False
+    return np.asarray(touched.take(labels) | body)
+
+
+def dilated(mask: Array, side: int, outside: bool = False) -> Array:
+    """The mask grown by a square of an odd side. SciPy's filters would hold a frame up for milliseconds."""
+    rows, columns = mask.shape
+    reach = side // 2
+    padded = np.full((rows + 2 * reach, columns + 2 * reach), outside)
+    padded[reach : reach + rows, reach : reach + columns] = mask
+    tall = reduce(np.logical_or, (padded[n : n + rows] for n in range(side)))
+    return np.asarray(reduce(np.logical_or, (tall[:, n : n + columns] for n in range(side))))
+
+
+def opened(mask: Array, side: int = 5) -> Array:
+    """The mask without whatever is thinner than a square of this side."""
+    return dilated(~dilated(~mask, side), side)
+
+
+def _continues_inwards(brightest: Array, panels: Array) -> Array:
+    """Cells whose level is not that of a panel beside them. The others are the panel's rim, which is not flat."""
+    same = np.zeros(panels.shape, bool)
+    levels = brightest.astype(np.int16)
+    same[1:] |= panels[:-1] & (np.abs(levels[1:] - levels[:-1]) <= _FLAT)
+    same[:, 1:] |= panels[:, :-1] & (np.abs(levels[:, 1:] - levels[:, :-1]) <= _FLAT)
+    return ~same
+
+
+def _is_rectangle(part: Array) -> bool:
+    """Whether a mask runs along all four sides of its bounding box."""
+    sides = (part[:2].any(axis=0), part[-2:].any(axis=0), part[:, :2].any(axis=1), part[:, -2:].any(axis=1))
+    shares = sorted(side.mean() for side in sides)
+    return bool(shares[1] > 0.9 or shares[0] > 0.75)
+
+
+def _with_small_holes(part: Array, largest_hole: float) -> Array:
+    labels, _ = ndimage.label(~part)
+    is_small = np.bincount(labels.ravel()) < largest_hole
+    is_small[0] = True
+    return is_small.take(labels)
