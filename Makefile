@@ -1,17 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+LOWEST_TESTS := tests/released tests/test_docs.py tests/monitor
 
 # The benchmarks save their inputs as the tests do.
 bench accuracy: export PYTHONPATH = tests
 
-.PHONY: demo test lint bench bench-monitor accuracy soak fuzz
+.PHONY: demo test test-lowest lint bench bench-monitor accuracy soak fuzz
 
 demo: $(VENV)/installed
 	$(BIN)/sonostream demo
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python $(PYTEST)
+
+# The oldest versions that pyproject.toml allows, with the tests that lean most on libraries.
+# Each version of numba would discard the other's cache, so this one has its own.
+test-lowest: export NUMBA_CACHE_DIR = $(abspath $(LOWEST))/numba-cache
+test-lowest: $(VENV)/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: -r pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable . hypothesis pyigtl pytest pytest-xdist
+	$(LOWEST)/bin/python $(PYTEST) -m "not parser" $(LOWEST_TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
