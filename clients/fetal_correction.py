@@ -1,52 +1,76 @@
 """A user's correction to a finding's calipers."""
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.engine.fetal.findings import Detection, Finding, HeadSizes, Point
+from sonostream.engine.fetal.findings import Detection, HeadSizes, Point
 from sonostream.engine.fetal.growth import CHARTS, centile
 
 _NOTE = " Calipers were corrected by the user: "
 
 
-def _point(position: Array) -> Point:
-    x, y, z = position.round(3).tolist()
-    return x, y, z
-
-
 def corrected(detection: Detection, key: str, ends_mm: Array) -> Detection:
-    """ends_mm: the two calipers, which must differ; for the head, the OFD's and then the BPD's."""
-    result, old, ends_mm = detection.result, detection.result.findings[key], np.asarray(ends_mm)
+    """Move one finding's calipers, measure it again, and say so in the note.
+
+    ends_mm: (2, 3), the two calipers, which must differ. For the head, (4, 3): the OFD's and then the BPD's.
+    """
+    result = detection.result
+    old = result.findings[key]
     assert old.axes is not None
-    lengths = np.linalg.norm(ends_mm[1::2] - ends_mm[::2], axis=1).round(2).tolist()
-    value_mm, head, along = lengths[0], None, (ends_mm[1] - ends_mm[0]) / np.linalg.norm(ends_mm[1] - ends_mm[0])
+    ends_mm = np.asarray(ends_mm)
+    first, second = ends_mm[:2]
+    along = (second - first) / np.linalg.norm(second - first)
+    normal = old.axes[2]
+    value_mm = _length_mm(first, second)
+    head = None
     if key == HEAD:
-        value_mm = round(Ellipse(np.zeros(2), np.eye(2), np.divide(lengths, 2)).perimeter, 2)
-        age, (ofd, bpd) = CHARTS[HEAD].age_weeks(value_mm), lengths
-        across = (_point(ends_mm[2]), _point(ends_mm[3]))
-        head = HeadSizes(
-            bpd,
-            ofd,
-            across,
-            age and round(age, 1),
-            centile("bpd", result.weeks, bpd),
-            centile("ofd", result.weeks, ofd),
-        )
-    finding: Finding = msgspec.structs.replace(
+        value_mm, head = _head(ends_mm, result.weeks)
+    finding = replace(
         old,
-        center_mm=_point(ends_mm[:2].mean(axis=0)),
-        axes=(_point(along), _point(np.cross(old.axes[2], along)), old.axes[2]),
-        calipers_mm=(_point(ends_mm[0]), _point(ends_mm[1])),
+        center_mm=_point((first + second) / 2),
+        axes=(_point(along), _point(np.cross(normal, along)), normal),
+        calipers_mm=(_point(first), _point(second)),
         value_mm=value_mm,
         centile=centile(key, result.weeks, value_mm),
         head=head,
     )
-    note, _, keys = result.note.partition(_NOTE)
-    keys = ", ".join(dict.fromkeys([*filter(None, keys.removesuffix(".").split(", ")), key]))
-    return Detection(
-        msgspec.structs.replace(result, findings=result.findings | {key: finding}, note=f"{note}{_NOTE}{keys}."),
-        detection.pictures,
+    findings = result.findings | {key: finding}
+    return Detection(replace(result, findings=findings, note=_noted(result.note, key)), detection.pictures)
+
+
+def _head(ends_mm: Array, weeks: float | None) -> tuple[float, HeadSizes]:
+    """The circumference of the ellipse through the four calipers, and the head's other sizes."""
+    ofd_mm = _length_mm(ends_mm[0], ends_mm[1])
+    bpd_mm = _length_mm(ends_mm[2], ends_mm[3])
+    circumference_mm = round(Ellipse(np.zeros(2), np.eye(2), np.array([ofd_mm, bpd_mm]) / 2).perimeter, 2)
+    age_weeks = CHARTS[HEAD].age_weeks(circumference_mm)
+    sizes = HeadSizes(
+        bpd_mm=bpd_mm,
+        ofd_mm=ofd_mm,
+        bpd_calipers_mm=(_point(ends_mm[2]), _point(ends_mm[3])),
+        age_weeks=None if age_weeks is None else round(age_weeks, 1),
+        bpd_centile=centile("bpd", weeks, bpd_mm),
+        ofd_centile=centile("ofd", weeks, ofd_mm),
     )
+    return circumference_mm, sizes
+
+
+def _noted(note: str, key: str) -> str:
+    """The note, with `key` among the corrected findings that it ends in."""
+    note, _, listed = note.partition(_NOTE)
+    keys = listed.removesuffix(".").split(", ") if listed else []
+    if key not in keys:
+        keys.append(key)
+    return f"{note}{_NOTE}{', '.join(keys)}."
+
+
+def _length_mm(first: Array, second: Array) -> float:
+    return float(np.linalg.norm(second - first).round(2))
+
+
+def _point(position: Array) -> Point:
+    x, y, z = position.round(3).tolist()
+    return x, y, z

@@ -32,7 +32,7 @@ def check_output(path: Path, suffixes: Sequence[str]) -> str:
 
 def make_folder(folder: Path) -> None:
     """Make a folder for outputs, as private as they are, unless it exists."""
-    with _explained(folder):
+    with explained(folder):
         folder.mkdir(0o777 & ~denied_permissions(folder), parents=True, exist_ok=True)
 
 
@@ -50,7 +50,7 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
     the file that it replaces. An OSError, such as a full disk, becomes an OutputError, and the old file stays.
     """
     draft = path.with_name(f".sonostream-{secrets.token_hex(8)}{suffix}")
-    with _explained(path):
+    with explained(path):
         mode = 0o666 & ~denied_permissions(path)
         if path.exists():
             mode &= path.stat().st_mode | stat.S_IRWXU
@@ -79,7 +79,8 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into an OutputError that names this output."""
     try:
         yield
     except OSError as error:

@@ -1,8 +1,9 @@
-"""3D Slicer markups (.mrk.json): a line for each measurement, and a plane for each standard plane."""
+"""3D Slicer markups (.mrk.json). A fetal annotation is a line for each measurement and a plane for each view."""
 
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,89 +13,170 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, key_for
 from sonostream.engine.fetal.boxes import Annotation, Box
-from sonostream.stream.formats.files.outputs import replacing
+from sonostream.stream.formats.files.outputs import write_files
+from sonostream.stream.formats.files.parsing import parsing
+from sonostream.stream.formats.files.text import read_text
 
 SUFFIX = ".mrk.json"
+
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
-_LPS = np.array([-1.0, -1, 1])
+_SIGNS_TO_RAS = {"LPS": np.array([-1.0, -1, 1]), "RAS": np.ones(3)}
+_MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
+_MAX_BYTES = 64 << 20
+_FARTHEST_MM = 1e9
+_SHORTEST_LINE_MM = 0.1
+_SMALLEST_PLANE_MM = 20
+_NAME_ENDING = re.compile(r"[\W_]*(plane|left|right)?[\W_\d]*$", re.IGNORECASE)
 
 
-def write_markups(path: Path, annotation: Annotation) -> None:
-    def markup(kind: str, name: str, points: Array, **more: object) -> dict[str, object]:
-        controls = [
-            {"label": f"{name}-{n}", "position": point, "positionStatus": "defined"}
-            for n, point in enumerate((points * _LPS).tolist(), 1)
-        ]
-        return {
-            "type": kind,
-            "name": name,
-            "coordinateSystem": "LPS",
-            "coordinateUnits": "mm",
-            "controlPoints": controls,
-            **more,
-        }
+@dataclass(frozen=True)
+class Markup:
+    """One node of a markups file, in RAS millimetres.
 
-    markups = []
-    for key, boxes in annotation.items():
-        for box in boxes:
-            corners = (
-                box.centre
-                + np.array([0 * box.centre, box.axes[0], np.cross(box.axes[2], box.axes[0])]) * max(box.size, 20) / 2
-            )
-            markups += [
-                markup("Line", key, box.calipers),
-                markup("Plane", f"{key} plane", corners, planeType="threePoints"),
-            ]
-    with replacing(path) as draft:
-        draft.write_text(json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=1), encoding="utf-8")
+    kind: Slicer's type, such as Fiducial, Line, Plane or ROI.
+    name: its own, or else its file's.
+    key: the anatomy that its name, or else its file's, stands for.
+    points: (n, 3), the control points that have been placed.
+    labels: each point's.
+    normal: (3,), a plane's, if the file gives it.
+    """
+
+    kind: str
+    name: str
+    key: str | None
+    points: Array
+    labels: list[str]
+    normal: Array | None
+
+
+def read_nodes(path: Path) -> list[Markup]:
+    """Read every node of a markups file, of any kind."""
+    with parsing("markups", path):
+        try:
+            document = json.loads(read_text(path, _MAX_BYTES))
+        except json.JSONDecodeError as error:
+            raise SonostreamError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+        if "markups" not in document:
+            raise SonostreamError("It is not a 3D Slicer markups file.")
+        return [_node(fields, path.name[: -len(SUFFIX)]) for fields in document["markups"]]
+
+
+def read_points(path: Path) -> Array:
+    """Read the points of a markups file's point lists and curves, as (n, 3) RAS millimetres."""
+    lists = [node.points for node in read_nodes(path) if node.kind in ("Fiducial", "Curve", "ClosedCurve")]
+    if not sum(map(len, lists)):
+        raise SonostreamError(f"{path} holds no point list.")
+    return np.concatenate(lists)
 
 
 def read_markups(paths: Iterable[Path]) -> Annotation:
-    """Lines and planes are known by a keyword: their own name, or else their file's.
+    """Read a fetal annotation. Lines and planes are known by a keyword: their own name, or else their file's.
 
     The head's line runs along the midline in either direction; the cerebellum tells which end is the front.
     """
+    paths = list(paths)
     lines: dict[str, list[Array]] = {}
     normals: dict[str, Array] = {}
-    for path in (paths := list(paths)):
-        try:
-            for markup in json.loads(path.read_bytes())["markups"]:
-                _add(markup, path.name[: -len(SUFFIX)], lines, normals)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SonostreamError(f"{path} is not a 3D Slicer markups file with finished lines and planes.") from error
+    for path in paths:
+        for node in read_nodes(path):
+            if node.key and node.kind == "Line":
+                lines.setdefault(node.key, []).append(_ends(node, path))
+            elif node.key and node.kind == "Plane":
+                normals[node.key] = _normal(node, path)
+    names = ", ".join(map(str, paths))
     if not lines.keys() >= {HEAD, "cerebellum"}:
-        raise SonostreamError(f"{', '.join(map(str, paths))} must hold lines named head and cerebellum.")
-    (front, back), cerebellum = lines[HEAD][0], lines["cerebellum"][0]
-    towards = (front + back) / 2 - cerebellum.mean(axis=0)
-    front, back = (front, back) if (front - back) @ towards > 0 else (back, front)
-    top = normals.get(HEAD, np.cross(front - back, cerebellum[1] - cerebellum[0]))
-    top = top * np.sign(top @ towards)
-    # The transcerebellar plane runs from the cerebellum to the cavum, a sixth of the head in front of its centre.
-    oblique = np.cross(
-        cerebellum[1] - cerebellum[0],
-        towards + (front - back) / 6 + top / np.linalg.norm(top) * np.linalg.norm(front - back) / 20,
-    )
-    annotation = {HEAD: [Box.from_calipers(back, front, top)]}
-    for key in lines.keys() - {HEAD}:
-        normal = normals.get(key, oblique if ANATOMIES[key].plane == "transcerebellar" else top)
-        annotation[key] = [Box.from_calipers(first, second, normal) for first, second in lines[key]]
+        raise SonostreamError(f"{names} must hold lines named head and cerebellum.")
+    with np.errstate(all="ignore"):
+        annotation = _annotation(lines, normals)
+    if not all(np.isfinite(box.axes).all() for boxes in annotation.values() for box in boxes):
+        raise SonostreamError(f"The lines in {names} give no plane: some are parallel, or lie along a plane's normal.")
     return annotation
 
 
-def _add(markup: dict[str, Any], file_name: str, lines: dict[str, list[Array]], normals: dict[str, Array]) -> None:
-    names = (
-        re.sub(r"(?i)[\W_]*(plane|left|right)?[\W_\d]*$", "", name) for name in (markup.get("name", ""), file_name)
+def write_markups(path: Path, annotation: Annotation) -> None:
+    """Write a line and a plane for each box of an annotation."""
+    write_files({path: markups_content(annotation)})
+
+
+def markups_content(annotation: Annotation) -> bytes:
+    """The content of an annotation's markups file."""
+    nodes = []
+    for key, boxes in annotation.items():
+        for box in boxes:
+            reach_mm = max(box.size, _SMALLEST_PLANE_MM) / 2
+            along = box.axes[0]
+            across = np.cross(box.axes[2], along)
+            corners = box.centre + reach_mm * np.array([np.zeros(3), along, across])
+            nodes.append(_fields("Line", key, box.calipers))
+            nodes.append(_fields("Plane", f"{key} plane", corners) | {"planeType": "threePoints"})
+    return json.dumps({"@schema": _SCHEMA, "markups": nodes}, indent=1).encode()
+
+
+def _fields(kind: str, name: str, points: Array) -> dict[str, object]:
+    controls = [
+        {"label": f"{name}-{number}", "position": point, "positionStatus": "defined"}
+        for number, point in enumerate((points * _SIGNS_TO_RAS["LPS"]).tolist(), 1)
+    ]
+    return {"type": kind, "name": name, "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": controls}
+
+
+def _node(fields: dict[str, Any], file_stem: str) -> Markup:
+    units = fields.get("coordinateUnits", "mm")
+    if isinstance(units, list):  # A coded entry, whose first item is the code.
+        units = units[0]
+    signs = _SIGNS_TO_RAS.get(fields.get("coordinateSystem", "LPS").strip().upper())
+    if signs is None or units not in _MM_PER_UNIT:
+        raise SonostreamError("Its coordinateSystem must be LPS or RAS, and its coordinateUnits mm or um.")
+    controls = fields.get("controlPoints", [])
+    placed = [control for control in controls if control.get("positionStatus", "defined") == "defined"]
+    points = np.array([control["position"] for control in placed], float).reshape(len(placed), 3)
+    if not (np.abs(points) < _FARTHEST_MM).all():
+        raise SonostreamError("A point's position is not three numbers.")
+    normal = np.array(fields["normal"], float).reshape(3) * signs if "normal" in fields else None
+    name = str(fields.get("name") or "")
+    return Markup(
+        kind=str(fields["type"]),
+        name=name or file_stem,
+        key=key_for(_NAME_ENDING.sub("", name)) or key_for(_NAME_ENDING.sub("", file_stem)),
+        points=points * signs * _MM_PER_UNIT[units],
+        labels=[str(control.get("label", "")) for control in placed],
+        normal=normal,
     )
-    key = next(filter(None, map(key_for, names)), None)
-    if key is None or markup["type"] not in ("Line", "Plane"):
-        return
-    flip = _LPS if markup.get("coordinateSystem", "LPS") == "LPS" else 1
-    points = np.array([control["position"] for control in markup["controlPoints"]], float) * flip
-    if markup["type"] == "Line":
-        if not np.linalg.norm(np.diff(points.reshape(2, 3), axis=0)) > 0.1:
-            raise ValueError
-        lines.setdefault(key, []).append(points)
-    else:
-        normals[key] = (
-            np.array(markup["normal"], float) * flip if "normal" in markup else np.cross(*(points[1:3] - points[0]))
-        )
+
+
+def _ends(line: Markup, path: Path) -> Array:
+    if len(line.points) != 2 or np.linalg.norm(line.points[1] - line.points[0]) <= _SHORTEST_LINE_MM:
+        raise SonostreamError(f"The line {line.name!r} in {path} is not finished: it needs two different points.")
+    return line.points
+
+
+def _normal(plane: Markup, path: Path) -> Array:
+    if plane.normal is not None and len(plane.points):
+        return plane.normal
+    if len(plane.points) < 3:
+        raise SonostreamError(f"The plane {plane.name!r} in {path} is not finished.")
+    first, second, third = plane.points[:3]
+    return np.cross(second - first, third - first)
+
+
+def _annotation(lines: dict[str, list[Array]], normals: dict[str, Array]) -> Annotation:
+    """Give each line its standard plane: the one that was drawn, or else one that the head and cerebellum imply."""
+    front, back = lines[HEAD][0]
+    cerebellum = lines["cerebellum"][0]
+    sideways = cerebellum[1] - cerebellum[0]
+    to_centre = (front + back) / 2 - cerebellum.mean(axis=0)
+    if (front - back) @ to_centre <= 0:
+        front, back = back, front
+    forwards = front - back
+    top = normals.get(HEAD, np.cross(forwards, sideways))
+    top = top * np.sign(top @ to_centre)
+    # The transcerebellar plane runs from the cerebellum to the cavum, a sixth of the head in front of its centre.
+    to_cavum = to_centre + forwards / 6 + top / np.linalg.norm(top) * np.linalg.norm(forwards) / 20
+    transcerebellar = np.cross(sideways, to_cavum)
+
+    annotation = {HEAD: [Box.from_calipers(back, front, top)]}
+    for key, pairs in lines.items():
+        if key != HEAD:
+            implied = transcerebellar if ANATOMIES[key].plane == "transcerebellar" else top
+            annotation[key] = [Box.from_calipers(first, second, normals.get(key, implied)) for first, second in pairs]
+    return annotation

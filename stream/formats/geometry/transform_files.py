@@ -4,44 +4,102 @@ ITK's files, which 3D Slicer reads, are LPS and hold the resampling direction: r
 """
 
 import json
+import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
-from sonostream.engine.arrays import Matrix, rigid_only
+from sonostream.engine.arrays import LPS_TO_RAS, Matrix, rigid_only
 from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.files.outputs import check_output, replacing
-from sonostream.stream.formats.volumes.images import LPS_TO_RAS
+from sonostream.stream.formats.files.outputs import check_output, write_files
+from sonostream.stream.formats.files.parsing import parsing
+from sonostream.stream.formats.files.text import read_text
+from sonostream.stream.formats.geometry import itk_transforms as itk
+from sonostream.stream.formats.geometry.itk_transforms import NotATransformError as NotATransformError
 
 SUFFIXES = (".tfm", ".h5")
+"""Of the files that are written."""
+READ_SUFFIXES = (*SUFFIXES, ".mat", ".json")
+"""Plain numbers, and ITK's text, may have any name."""
+
+_FORMS = "A transform is a .tfm, .h5 or .mat file from 3D Slicer, a registration's JSON, or 16 numbers."
+_MAX_BYTES = 16 << 20
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def write_transform(path: str | Path, ct_to_reference: Matrix | Rows) -> None:
-    """In Slicer, apply the loaded transform to the CT."""
+    """Write a .tfm or .h5 file. In 3D Slicer, apply the loaded transform to the CT."""
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
-    stored = LPS_TO_RAS @ np.linalg.inv(ct_to_reference) @ LPS_TO_RAS
-    with replacing(path, suffix) as draft:
-        sitk.WriteTransform(sitk.AffineTransform(stored[:3, :3].ravel().tolist(), stored[:3, 3].tolist()), str(draft))
+    stored = _other_convention(np.asarray(ct_to_reference, float))
+    write_files({path: itk.as_hdf5(stored) if suffix == ".h5" else itk.as_text(stored)})
 
 
 def read_transform(path: Path) -> Matrix:
-    """An ITK file, the JSON of `sonostream register`, or 16 RAS numbers, row by row."""
-    content = path.read_bytes()
-    try:
-        if path.suffix.lower() in SUFFIXES or content.startswith(b"#Insight"):
-            stored = sitk.ReadTransform(str(path))
-            if not stored.IsLinear():
-                raise ValueError
-            origin, *tips = (np.array(stored.TransformPoint(point)) for point in np.eye(4, 3, -1).tolist())
-            matrix = np.vstack([np.column_stack([*(tip - origin for tip in tips), origin]), [0, 0, 0, 1]])
-            matrix = LPS_TO_RAS @ np.linalg.inv(matrix) @ LPS_TO_RAS
-        elif path.suffix.lower() == ".json":
-            matrix = np.array(json.loads(content)["ct_to_reference"], float).reshape(4, 4)
-        else:
-            matrix = np.array(content.decode("utf-8-sig").replace(",", " ").split(), float).reshape(4, 4)
-    except (RuntimeError, ValueError, KeyError, TypeError) as error:
-        raise SonostreamError(f"{path} is not a linear ITK transform, a registration's JSON or 16 numbers.") from error
+    """Read a rigid `ct_to_reference` from an ITK file, the JSON of `register`, or 16 RAS numbers, row by row."""
+    with parsing("transform", path):
+        matrix = _parse(path)
     return rigid_only(matrix, str(path))
+
+
+def _other_convention(matrix: Matrix) -> Matrix:
+    """From `ct_to_reference` in RAS to what ITK stores, or back."""
+    return LPS_TO_RAS @ np.linalg.inv(matrix) @ LPS_TO_RAS
+
+
+def _parse(path: Path) -> Matrix:
+    if path.stat().st_size > _MAX_BYTES:
+        raise NotATransformError(f"It is too large to be a linear transform. {_FORMS}")
+    content = path.read_bytes()
+    if content.startswith(itk.HDF5_MAGIC):
+        return _other_convention(itk.to_matrix(itk.parse_hdf5(content)))
+    if content.startswith(b"MATLAB") or (path.suffix.lower() == ".mat" and content[2:4] == bytes(2)):
+        return _other_convention(itk.to_matrix(itk.parse_matlab(content)))
+    try:
+        text = read_text(path, _MAX_BYTES)
+    except SonostreamError as error:
+        raise NotATransformError(f"{error} {_FORMS}") from error
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if re.search(r"(?m)^\s*Transform\s*:\s*\w+_\d_\d", text):
+        return _other_convention(itk.to_matrix(itk.parse_text(text)))
+    if text.lstrip().startswith("{"):
+        return _from_json(text)
+    return _from_numbers(text)
+
+
+def _from_json(text: str) -> Matrix:
+    try:
+        fields = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise SonostreamError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+    if "ct_to_reference" not in fields:
+        raise NotATransformError(f"It has no ct_to_reference. {_FORMS}")
+    return np.array(fields["ct_to_reference"], float).reshape(4, 4)
+
+
+def _from_numbers(text: str) -> Matrix:
+    """Sixteen numbers, with any separators. Lines of words, such as a title, are passed over.
+
+    A comma is a decimal sign only if taking it as a separator would give the wrong count.
+    """
+    lines = [line.partition("#")[0] for line in text.splitlines()]
+    counts = []
+    for comma in (" ", "."):
+        numbers = [number for line in lines for number in _row(line, comma)]
+        counts.append(len(numbers))
+        if len(numbers) == 16:
+            return np.reshape(numbers, (4, 4))
+    if not any(counts):
+        raise NotATransformError(_FORMS)
+    raise SonostreamError(f"Its lines of numbers hold {counts[0]}, where a matrix has 16: four rows of four.")
+
+
+def _row(line: str, comma: str) -> list[float]:
+    """A line's numbers, or none if it holds anything else. comma: what a comma between digits stands for."""
+    line = re.sub(r"(?<=\d),(?=\d)", comma, line)
+    words = re.sub(r"""[,;|()\[\]"']""", " ", line).split()
+    if not all(_NUMBER.fullmatch(word) for word in words):
+        return []
+    return [float(word) for word in words]

@@ -1,1 +1,1 @@
-"""3-D images: bone volumes, CTs and ultrasound scans."""
+"""3-D images: bone volumes, CTs, segmentations and ultrasound scans."""

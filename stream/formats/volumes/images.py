@@ -1,91 +1,110 @@
-"""Volume files. In memory positions are RAS; ITK, which reads and writes the files, works in LPS."""
+"""Reading and writing volume files of any type. In memory, positions are RAS millimetres.
+
+Every file is opened by Python, never by a C library, so any path works on any system and a full disk is noticed.
+"""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
-from sonostream.engine.errors import OutputError, SonostreamError
+from sonostream.engine.arrays import LPS_TO_RAS as LPS_TO_RAS
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.files.outputs import check_output, replacing
+from sonostream.stream.formats.files.parsing import parsing
+from sonostream.stream.formats.volumes.metaimage import read_metaimage, write_metaimage
+from sonostream.stream.formats.volumes.nrrd_files import read_nrrd, write_nrrd
+from sonostream.stream.formats.volumes.stored import StoredImage
 
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-"""Its own inverse."""
 SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
-MAX_VOXELS = 1_000_000_000
+"""Of the files that are written."""
+READ_SUFFIXES = (*SUFFIXES, ".nhdr", ".mhd", ".hdr")
+"""DICOM is known by its content."""
+TYPES = "NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr, .seg.nrrd, .seq.nrrd), MetaImage (.mha, .mhd) or DICOM"
+
+
+class UnknownTypeError(SonostreamError):
+    """A file is of no type that is read."""
 
 
 def write_volume(path: str | Path, volume: Volume) -> None:
+    """Write a volume as .nrrd, .nii, .nii.gz or .mha, in its own number type."""
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
-    to_lps = LPS_TO_RAS @ volume.voxel_to_reference
-    image = sitk.GetImageFromArray(volume.voxels)
-    image.SetSpacing(volume.spacing_mm.tolist())
-    image.SetDirection((to_lps[:3, :3] / volume.spacing_mm).ravel().tolist())
-    image.SetOrigin(to_lps[:3, 3].tolist())
-    with replacing(path, suffix) as draft:
-        try:
-            sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=1)
-        except RuntimeError as error:
-            raise OutputError(f"Cannot write {path}: {_cause(error)}") from error
+    if volume.voxels.ndim != 3 or volume.voxels.dtype.kind not in "biuf":
+        raise SonostreamError(f"Cannot write {path}: the voxels are not a 3-D array of real numbers.")
+    if volume.voxels.dtype == bool:
+        volume = Volume(volume.voxels.view(np.uint8), volume.voxel_to_reference)
+    elif volume.voxels.dtype == np.float16:
+        volume = Volume(volume.voxels.astype(np.float32), volume.voxel_to_reference)
+    with replacing(path) as draft, draft.open("wb") as file:
+        if suffix == ".nrrd":
+            write_nrrd(file, volume)
+        elif suffix == ".mha":
+            write_metaimage(file, volume)
+        else:
+            from sonostream.stream.formats.volumes.nifti import write_nifti
+
+            write_nifti(file, volume, compress=suffix == ".nii.gz")
 
 
 def read_volume(path: str | Path) -> Volume:
-    """A NIfTI, NRRD or MetaImage file, or a folder that holds one DICOM series."""
-    return as_volume(read_image(Path(path)), Path(path))
+    """Read one volume: a NIfTI, NRRD, MetaImage or DICOM file, or a folder that holds a DICOM series."""
+    return only_volume(read_placed(Path(path)), Path(path))
 
 
-def read_image(path: Path) -> sitk.Image:
-    if not path.exists():
-        raise SonostreamError(f"There is no file {path}.")
-    try:
-        return _read_series(path) if path.is_dir() else _read_file(path)
-    except (RuntimeError, ValueError) as error:
-        raise SonostreamError(f"Cannot read the volume {path}: {_cause(error)}") from error
+def only_volume(image: StoredImage, path: Path) -> Volume:
+    """The one volume of an image that was read from `path`."""
+    if len(image.layers) == 1:
+        return image.volume()
+    if image.segments:
+        names = ", ".join(repr(segment.name) for segment in image.segments)
+        raise SonostreamError(f"{path} is not one volume, but layers of overlapping segments: {names}.")
+    raise SonostreamError(f"{path} holds {len(image.layers)} volumes. Save the one that you mean by itself.")
 
 
-def as_volume(image: sitk.Image, path: Path) -> Volume:
-    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
-        raise SonostreamError(f"{path} is not a 3-D volume with one value per voxel.")
-    to_lps = np.eye(4)
-    to_lps[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
-    to_lps[:3, 3] = image.GetOrigin()
-    return Volume(sitk.GetArrayFromImage(image), LPS_TO_RAS @ to_lps)
-
-
-def _read_file(path: Path) -> sitk.Image:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    if path.suffix.lower() in (".mha", ".mhd"):
-        reader.SetImageIO("MetaImageIO")  # ITK finds it by a lower-case suffix only.
-    reader.ReadImageInformation()
-    if np.prod(reader.GetSize(), dtype=float) > MAX_VOXELS:
-        raise SonostreamError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or resample it.")
-    return reader.Execute()
-
-
-def _read_series(folder: Path) -> sitk.Image:
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)
-    reader = sitk.ImageSeriesReader()
-    every = [reader.GetGDCMSeriesFileNames(str(folder), uid) for uid in reader.GetGDCMSeriesIDs(str(folder))]
-    stacks = [files for files in every if len(files) > 4] or every  # Exports often hold a few scout images.
-    if len(stacks) != 1:
-        raise SonostreamError(f"{folder} holds {len(stacks)} DICOM series. Give a folder that holds one.")
-    if len(stacks[0]) == 1:
-        return _read_file(Path(stacks[0][0]))
-    reader.SetFileNames(stacks[0])
-    reader.SetForceOrthogonalDirection(False)  # A tilted gantry shears the stack.
-    reader.MetaDataDictionaryArrayUpdateOn()
-    image = reader.Execute()
-    if not all(reader.HasMetaDataKey(n, "0020|0032") for n in range(len(stacks[0]))):
-        raise SonostreamError(f"The DICOM files in {folder} are not slices with positions. Give each file by itself.")
-    corners = np.array([reader.GetMetaData(n, "0020|0032").split("\\") for n in range(len(stacks[0]))], float)
-    steps_mm = np.linalg.norm(np.diff(corners, axis=0), axis=1)
-    if len(steps_mm) and np.ptp(steps_mm) > 0.1 * steps_mm.max():
-        raise SonostreamError(f"The slices in {folder} are unevenly spaced. Are some missing or repeated?")
+def read_placed(path: Path) -> StoredImage:
+    """Read everything in a volume file, and refuse one whose position is ambiguous."""
+    image = read_stored(path)
+    if image.ambiguity:
+        raise SonostreamError(f"Cannot place the volume {path}. {image.ambiguity}")
     return image
 
 
-def _cause(error: Exception) -> str:
-    """ITK's last line; the others name its own source files."""
-    return str(error).strip().splitlines()[-1].split("ERROR: ")[-1]
+def read_stored(path: Path) -> StoredImage:
+    """Read everything in a volume file or a DICOM folder."""
+    name = "" if path.is_dir() else path.name.lower()
+    with parsing("volume", path):
+        if name.endswith((".nrrd", ".nhdr")):
+            return read_nrrd(path)
+        if name.endswith((".mha", ".mhd")):
+            return read_metaimage(path)
+        if name.endswith((".nii", ".nii.gz", ".hdr")):
+            from sonostream.stream.formats.volumes.nifti import read_nifti
+
+            return read_nifti(path)
+        from sonostream.stream.formats.volumes.dicom import read_dicom
+        from sonostream.stream.formats.volumes.dicom_slices import looks_like_dicom
+
+        if path.is_dir() or looks_like_dicom(path):
+            return read_dicom(path)
+        if name.endswith(".dcm"):
+            raise SonostreamError("It has no DICOM header.")
+        raise UnknownTypeError(f"A volume must be {TYPES}.")
+
+
+def volume_files(folder: Path) -> list[Path]:
+    """The NIfTI, NRRD and MetaImage files directly in a folder, but for hidden ones."""
+    visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    return sorted(path for path in visible if path.name.lower().endswith(READ_SUFFIXES))
+
+
+def read_image(path: Path) -> "Any":
+    """The file as a SimpleITK image, for `info`."""
+    import SimpleITK as sitk
+
+    volume = read_stored(path).volume()
+    image = sitk.GetImageFromArray(volume.voxels)
+    image.SetSpacing(volume.spacing_mm.tolist())
+    return image
