@@ -15,7 +15,6 @@ Rows = tuple[Row, Row, Row, Row]
 MAX_TRANSFORMS = 64
 MAX_DEPTHS = 64
 
-split_name = TransformName.parse
 
 
 def _require(condition: bool, message: str) -> None:

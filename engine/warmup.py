@@ -12,10 +12,11 @@ from sonostream.engine.pipeline import Pipeline
 
 
 def warm_up_steps(model: BoneModel) -> list[Callable[[], object]]:
-    """To be called in order. There are several so that a caller can show progress."""
+    """The steps of a warm-up, to be called in order. There are several so that a caller can show progress."""
     pixels = np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)
     frame = Frame(pixels, {"ImageToReference": np.diag([0.2, 0.2, 1, 1])})
-    grid, pipeline = Locator(Config()).locate(frame).grid, Pipeline(model=model)
+    grid = Locator(Config()).locate(frame).grid
+    pipeline = Pipeline(model=model)
     return [
         lambda: grid.sample(pixels),
         lambda: model.map(pixels, grid),

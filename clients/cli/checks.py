@@ -1,8 +1,10 @@
 """What to run before an operation: the check of a feed, and the measurement of its lag."""
 
+import itertools
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +13,16 @@ from sonostream.clients.cli import options, terminal
 from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import ConfigOption, ImageNameOption, JsonOption
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.tracking.names import parsed
+
+if TYPE_CHECKING:
+    from sonostream.clients.sources import Source
+    from sonostream.engine.config import Config
+    from sonostream.stream.formats.sweeps.sweep import Sweep
+
+Report = dict[str, Any]
+
+_BACKGROUND_FRAMES = 25
 
 
 @grouped(poses=pose_options)
@@ -30,6 +42,38 @@ def check(
 ) -> None:
     """Listen to a scanner, and say what arrives and what is missing. It fails unless frames can be compounded."""
     from sonostream.clients.sources import Reading, Source
+
+    if sweep:
+        report = _check_recording(Source(sweep, Reading(config, *poses)))
+    else:
+        report = _check_scanner(igtl, options.load_config(config, poses.options.lag_s), igtl_image, seconds)
+    problems = report["problems"]
+    report["ready"] = not problems
+    report["warnings"] = [warning for warning in report["warnings"] if warning and warning not in problems]
+    if as_json:
+        terminal.print_json(report)
+    else:
+        _print_report(report)
+    for warning in report["warnings"]:
+        terminal.note(warning)
+    if problems:
+        raise SonostreamError("\n".join(problems))
+
+
+def _check_recording(source: "Source") -> Report:
+    from sonostream.engine.events import Drop, Frame, Pose
+    from sonostream.engine.inspection import Inspection
+
+    inspection = Inspection(source.config)
+    for event in source.events():
+        if isinstance(event, Frame | Pose | Drop):
+            inspection.add(event)
+    report = {"streams": {}, **inspection.report()}
+    report["warnings"].append(source.sweep.warning)
+    return report
+
+
+def _check_scanner(address: str, config: "Config", image_name: str | None, seconds: float) -> Report:
     from sonostream.engine.events import Drop, Frame, Pose
     from sonostream.engine.inspection import Inspection
     from sonostream.stream.connection import parse_address
@@ -37,31 +81,46 @@ def check(
     from sonostream.stream.igtl.source import DEFAULT_PORT, listen_to
     from sonostream.stream.igtl.translator import Translator
 
-    source = Source(sweep, Reading(config, *poses)) if sweep else None
-    settings = source.config if source else options.load_config(config, poses.options.lag_s)
-    inspection, translator, unpacker = Inspection(settings), Translator(settings, igtl_image), Unpacker()
+    inspection = Inspection(config)
+    translator = Translator(config, image_name)
+    unpacker = Unpacker()
+    problems = []
     deadline = time.monotonic() + seconds
-    for event in source.events() if source else listen_to(parse_address(igtl, DEFAULT_PORT), translator, unpacker):
-        if isinstance(event, Frame | Pose | Drop):
-            inspection.add(event)
-        if not source and time.monotonic() > deadline:
-            break
-    report, damaged = inspection.report(), unpacker.damaged + translator.unreadable
-    missing = [
-        *filter(None, [translator.problem(), f"{damaged} messages were damaged." * bool(damaged)]),
-        *report.pop("problems"),
-    ]
-    report = {"ready": not missing, "streams": translator.streams, **report, "problems": missing}
-    if as_json:
-        terminal.print_json(report)
+    try:
+        for event in listen_to(parse_address(address, DEFAULT_PORT), translator, unpacker):
+            if isinstance(event, Frame | Pose | Drop):
+                inspection.add(event)
+            if time.monotonic() > deadline:
+                break
+    except SonostreamError as error:
+        if not translator.streams:
+            raise
+        problems.append(str(error))
+
+    report = {"streams": translator.streams, **inspection.report()}
+    if translator.problem():
+        problems.append(translator.problem())
+    if damaged := unpacker.damaged + translator.unreadable:
+        problems.append(f"{damaged} messages were damaged.")
+    if translator.scan and not report["frames"]:
+        problems.append(
+            f"Only 3-D images arrive ({translator.scan}). They serve fetal queries, and are not compounded."
+        )
     else:
-        for name, value in report.items():
-            if value and name not in ("ready", "problems"):
-                shown = descriptions.fields(value) if isinstance(value, dict) else value
-                print(f"{name:9} {shown}")
-        print("NOT READY" if missing else "Ready.")
-    if missing:
-        raise SonostreamError("\n".join(missing))
+        problems += report["problems"]
+    if problems and "missing_transform" in report["frames"] and translator.cut_names():
+        problems.append(translator.cut_names())
+    report["problems"] = problems
+    report["warnings"].append(translator.ignored_lag())
+    return report
+
+
+def _print_report(report: Report) -> None:
+    for name, value in report.items():
+        if value and name not in ("ready", "problems", "warnings"):
+            shown = descriptions.fields(value) if isinstance(value, dict) else value
+            print(f"{name:9} {shown}")
+    print("Ready." if report["ready"] else "NOT READY")
 
 
 @grouped(poses=pose_options)
@@ -77,31 +136,48 @@ def calibrate_lag(
     poses: Poses,
 ) -> None:
     """Measure how late the images are, against the poses."""
-    from sonostream.engine.picture.pixels import GreyScale
-    from sonostream.engine.tracking.lag import floor_row, measure_lag
+    from sonostream.engine.tracking.lag import measure_lag
     from sonostream.stream.formats.poses.posed_sweep import with_poses
     from sonostream.stream.formats.sweeps.opening import open_sweep
 
     frames = with_poses(open_sweep(video), tracker or poses.path or video, options=poses.options)
-    to_grey, track = GreyScale(), list(frames.poses())
-    names = list(dict.fromkeys(name for pose in track for name in pose.transforms))
-    name = tool or next((name for name in names if name.startswith("ProbeTo")), "")
-    if name not in names:
+    track = list(frames.poses())
+    name = _probe_pose_name((name for pose in track for name in pose.transforms), tool)
+    valid = [pose for pose in track if name in pose.transforms and pose.statuses.get(name, "OK") == "OK"]
+    lag = measure_lag(_floor_rows(frames), [(pose.time_s, pose.transforms[name][:3, 3]) for pose in valid])
+    lag_ms = 1000 * lag.lag_s
+    if as_json:
+        terminal.print_json({"lag_s": lag.lag_s, "tracker_lag_ms": round(-lag_ms, 1), "correlation": lag.correlation})
+        return
+    print(f"The images lag the poses by {lag_ms:.1f} ms (correlation {lag.correlation:.3f}).")
+    print(f"PLUS calls this a tracker lag of {-lag_ms:.1f} ms. Use --lag {lag.lag_s}.")
+
+
+def _probe_pose_name(seen: Iterable[str], wanted: str | None) -> str:
+    names = list(dict.fromkeys(seen))
+    if wanted:
+        matches = [text for text in names if text == wanted]
+    else:
+        matches = [text for text in names if (name := parsed(text)) and name.start == "Probe"]
+    if not matches:
         raise SonostreamError(
-            f"There is no pose named {name or 'ProbeTo...'}. "
+            f"There is no pose named {wanted or 'ProbeTo...'}. "
             f"Seen: {', '.join(names) or 'none'}. Give the tracker's file, or --tool."
         )
-    rows = [
-        (f.time_s, floor_row(to_grey(f.pixels)))
-        for f in terminal.tracked(frames, "Finding the floor", len(frames))
-        if f.image_valid
+    return matches[0]
+
+
+def _floor_rows(frames: "Sweep") -> list[tuple[float, float]]:
+    """Each frame's time, and the row of the tank's floor. A first pass finds what never moves on the screen."""
+    from sonostream.engine.picture.pixels import GreyScale
+    from sonostream.engine.tracking.lag import floor_row, still_background
+
+    to_grey = GreyScale()
+    spread = itertools.islice(frames, 0, None, len(frames) // _BACKGROUND_FRAMES + 1)
+    samples = [to_grey(frame.pixels) for frame in spread if frame.image_valid]
+    background = still_background([grey for grey in samples if grey.shape == samples[0].shape]) if samples else None
+    return [
+        (frame.time_s, floor_row(to_grey(frame.pixels), background))
+        for frame in terminal.tracked(frames, "Finding the floor", len(frames))
+        if frame.image_valid
     ]
-    valid = [pose for pose in track if name in pose.transforms and pose.statuses.get(name, "OK") == "OK"]
-    lag = measure_lag(rows, [(pose.time_s, pose.transforms[name][:3, 3]) for pose in valid])
-    if as_json:
-        terminal.print_json(
-            {"lag_s": lag.lag_s, "tracker_lag_ms": round(-1000 * lag.lag_s, 1), "correlation": lag.correlation}
-        )
-        return
-    print(f"The images lag the poses by {1000 * lag.lag_s:.1f} ms (correlation {lag.correlation:.3f}).")
-    print(f"PLUS calls this a tracker lag of {-1000 * lag.lag_s:.1f} ms. Use --lag {lag.lag_s}.")

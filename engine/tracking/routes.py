@@ -18,7 +18,7 @@ from typing import NamedTuple
 from sonostream.engine.tracking.names import parsed
 
 PROBE_FRAMES = frozenset({"Image", "Probe", "Transducer", "TransducerOrigin", "TransducerOriginPixel"})
-_STYLUS_FRAMES = frozenset({"StylusTip", "Stylus"})
+STYLUS_FRAMES = frozenset({"StylusTip", "Stylus"})
 
 
 class Step(NamedTuple):
@@ -86,7 +86,7 @@ def is_conventional(text: str, image_frame: str) -> bool:
     if name is None:
         return False
     frames = set(name)
-    return frames <= PROBE_FRAMES | {image_frame} or frames <= _STYLUS_FRAMES
+    return frames <= PROBE_FRAMES | {image_frame} or frames <= STYLUS_FRAMES
 
 
 @lru_cache(maxsize=256)
@@ -151,7 +151,7 @@ def explain_missing_link(reference_frame: str, edges: Edges) -> str:
         advice = f"A link such as ProbeTo{far_end} is missing."
     else:
         tools = [name.start for name in poses if name.start != reference_frame]
-        probe = tools[0] if len(tools) == 1 and tools[0] not in _STYLUS_FRAMES else "Probe"
+        probe = tools[0] if len(tools) == 1 and tools[0] not in STYLUS_FRAMES else "Probe"
         advice = f"The calibration, {image_frame}To{probe}, is missing: give a configuration that holds it (--config)."
     return f"No chain of transforms leads from {image_frame} to {reference_frame}. {advice} Seen: {_listed(names)}."
 

@@ -25,7 +25,7 @@ JUMP = "POSE_JUMP"
 _MOST_SAMPLES = 2048
 _LEAST_SAMPLES = 16
 _KEPT_S = 1.0
-_SAME_POSE = 1e-3  # One pose, sent both as text and as 32-bit numbers, differs by less.
+_SAME_POSE = 0.02  # One pose, sent both as text and as 32-bit numbers, differs by less.
 _LEAST_JUMP_MM = 8.0
 _JUMP_SPEED_RATIO = 5.0
 

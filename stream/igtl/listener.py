@@ -1,5 +1,6 @@
 """An OpenIGTLink server socket. Each client has a thread for each direction, so none can stall another."""
 
+import itertools
 import socket
 import threading
 from collections.abc import Callable
@@ -11,35 +12,55 @@ from sonostream.stream.igtl.contents import write_status
 from sonostream.stream.igtl.framing import LostPlaceError, Packet, Unpacker, pack
 
 MAX_CLIENTS = 8
+MAX_WAITING = 1024
+
+OnPacket = Callable[["Client", Packet], None]
 
 
 def bind(address: tuple[str, int]) -> socket.socket:
+    """A listening socket, or an error that says why there can be none."""
     try:
         return socket.create_server(address)
     except OSError as error:
         raise SonostreamError(f"Cannot serve OpenIGTLink at {address[0]}:{address[1]}: {error.strerror}.") from error
 
 
-class Client:
-    """version: the highest header version that it has sent, which is what it is sent."""
+def _is_reply(packet: Packet) -> bool:
+    if packet.kind == "STRING":
+        return packet.name.startswith("ACK_")
+    return packet.kind == "RTS_COMMAND"
 
-    def __init__(self, link: socket.socket, on_packet: Callable[["Client", Packet], None]) -> None:
-        self.version, self.open = 1, True
-        self._link, self._on_packet = link, on_packet
-        self._waiting: dict[tuple[str, str], Packet] = {}
+
+class Client:
+    """One connected program. version: the highest header version that it has sent, which is what it is sent."""
+
+    def __init__(self, link: socket.socket, on_packet: OnPacket) -> None:
+        self.version = 1
+        self.open = True
+        self._link = link
+        self._on_packet = on_packet
+        self._waiting: dict[tuple[str, str] | int, Packet] = {}
+        self._reply_numbers = itertools.count()
         self._changed = threading.Condition()
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for work in (self._read, self._write):
             threading.Thread(target=work, daemon=True).start()
 
     def offer(self, packet: Packet) -> None:
-        """Never waits: a packet that has not gone yet gives way to the next of the same type and name."""
+        """Queue a packet, without waiting.
+
+        One that has not gone yet gives way to the next of the same type and name, but every reply to a command is
+        sent. A client that goes on asking and never reads is closed.
+        """
         with self._changed:
-            self._waiting[packet.kind, packet.name] = packet
+            key = next(self._reply_numbers) if _is_reply(packet) else (packet.kind, packet.name)
+            self._waiting[key] = packet
             self._changed.notify_all()
+            if len(self._waiting) > MAX_WAITING:
+                self.close()
 
     def drain(self) -> None:
-        """Waits until everything offered has gone, or the client has."""
+        """Wait until everything offered has gone, or the client has."""
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting and self.open))
 
@@ -73,16 +94,19 @@ class Client:
                     key, packet = next(iter(self._waiting.items()))
                 self._link.sendall(pack(replace(packet, version=self.version)))
                 with self._changed:
-                    sent = self._waiting.pop(key)
-                    if sent is not packet:
-                        self._waiting[key] = sent  # Its successor goes to the back, so that no stream starves.
+                    latest = self._waiting.pop(key)
+                    if latest is not packet:
+                        self._waiting[key] = latest  # Its successor goes to the back, so that no stream starves.
                     self._changed.notify_all()
         self.close()
 
 
 class Listener:
-    def __init__(self, address: tuple[str, int], on_packet: Callable[[Client, Packet], None] = lambda *_: None) -> None:
-        self._socket, self._on_packet = bind(address), on_packet
+    """Accepts clients. on_packet: is given what they send, on each client's own thread."""
+
+    def __init__(self, address: tuple[str, int], on_packet: OnPacket = lambda client, packet: None) -> None:
+        self._socket = bind(address)
+        self._on_packet = on_packet
         self.port: int = self._socket.getsockname()[1]
         self.clients: list[Client] = []
 
@@ -98,8 +122,9 @@ class Listener:
             link.close()
             return None
         link.settimeout(None)
-        self.clients.append(Client(link, self._on_packet))
-        return self.clients[-1]
+        client = Client(link, self._on_packet)
+        self.clients.append(client)
+        return client
 
     def close(self) -> None:
         self._socket.close()

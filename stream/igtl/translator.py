@@ -1,130 +1,202 @@
 """Turns a scanner's OpenIGTLink packets into the pipeline's events, without sockets."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from sonostream.engine.arrays import Matrix
-from sonostream.engine.config import Config, split_name
+from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose
-from sonostream.engine.picture.pixels import check_layout
+from sonostream.engine.tracking.readings import as_numbers, is_finite
+from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.sequences.reader import pose_from_fields
 from sonostream.stream.igtl import contents
+from sonostream.stream.igtl.assembler import LONGEST_NAME, Assembler, Picture
 from sonostream.stream.igtl.contents import Image
-from sonostream.stream.igtl.framing import Packet
+from sonostream.stream.igtl.cut_names import CutNames
+from sonostream.stream.igtl.framing import NAME_BYTES, Packet
+from sonostream.stream.igtl.planes import RF_MESSAGE, is_volume, plane_of
 
 Arrival = Frame | Pose | Drop | Volume
 
 _MOST_STREAMS = 64
-_ON_THE_PROBE = ("Probe", "Transducer")
+_POSE_KINDS = ("TRANSFORM", "POSITION", "TDATA")
+_IMAGE_KINDS = ("IMAGE", "TRACKEDFRAME")
 
 
 class Translator:
-    """image_name: the 2-D stream to use. By default, the first that arrives.
+    """Follows one scanner, from one connection to the next.
 
-    streams: how many messages of each type and name have come. scanner_status: its latest complaint, if any.
+    image_name: the 2-D stream to use. By default, the first that arrives on each connection.
+    streams: how many messages of each type and name have come on this connection.
+    unreadable: how many messages have made no sense. scan: a description of the latest 3-D image, if any.
     """
 
     def __init__(self, config: Config, image_name: str | None = None) -> None:
+        self._graph = TransformGraph(config)
+        self._wanted_name = image_name
+        self.unreadable = 0
+        self.connect()
+
+    def connect(self) -> None:
+        """Begin a connection. The scanner may have restarted with other streams, so nothing of the last is kept."""
         self.streams: dict[str, int] = {}
-        self.scanner_status, self.unreadable, self.images = "", 0, 0
-        self._config, self._image_name = config, image_name
-        self._calibrated = any(config.image_frame in split_name(name) for name in config.transforms)
+        self.scan = ""
+        self._complaint = ""
+        self._has_frames = False
+        self._image_name = self._wanted_name
         self._earlier: tuple[str, Image] | None = None
+        self._names = CutNames(self._graph.config)
+        self._assembler = Assembler(self._graph)
+
+    def disconnect(self) -> Sequence[Arrival]:
+        """End a connection. Returns any frame that was held, and word that the streams of poses are over."""
+        return self._assembler.finish()
+
+    def release(self) -> Sequence[Arrival]:
+        """Any frame that was held for its transforms. Call it whenever the scanner falls silent."""
+        return self._assembler.release()
 
     def problem(self) -> str:
-        if self.streams and not self.images:
-            wanted = f"image named {self._image_name}" if self._image_name else "image"
-            return f"No {wanted} has arrived. These have: {', '.join(self.streams)}."
-        return self.scanner_status
+        """What is wrong with the feed as a whole, or an empty string."""
+        if not self.streams or self._has_frames or self.scan:
+            return self._complaint
+        wanted = f"image named {self._wanted_name}" if self._wanted_name else "image"
+        message = f"No {wanted} has arrived. These have: {', '.join(self.streams)}."
+        if any(label.startswith("USMESSAGE") for label in self.streams):
+            message += " USMESSAGE is not read: have PlusServer send IMAGE."
+        return message
 
-    def translate(self, packet: Packet, arrived_s: float) -> Arrival | None:
-        """arrived_s: stands in for a timestamp that is not set."""
-        label, time_s = f"{packet.kind} {packet.name}".strip(), packet.time_s or arrived_s
+    def cut_names(self) -> str:
+        """A note on the names that may have lost their ends, or an empty string."""
+        if not self._names.cut:
+            return ""
+        return (
+            f"OpenIGTLink's header cuts names at {NAME_BYTES} characters, so these may be incomplete: "
+            f"{', '.join(sorted(self._names.cut))}. Use shorter names, or TRANSFORM messages with header version 2."
+        )
+
+    def ignored_lag(self) -> str:
+        """A note that the configuration's lag has no effect on this feed, or an empty string."""
+        if not (self._graph.config.lag_s and self._assembler.embeds_pose):
+            return ""
+        return "The lag is not applied, since the images carry their pose. Send Image_Image and the tools' transforms."
+
+    def translate(self, packet: Packet, arrived_s: float) -> Sequence[Arrival]:
+        """The events that a packet completes. arrived_s: stands in for a timestamp that is not set."""
+        label = f"{packet.kind} {packet.name}".strip()
         if label in self.streams or len(self.streams) < _MOST_STREAMS:
             self.streams[label] = self.streams.get(label, 0) + 1
-        name, metadata = packet.metadata.get("IGTL_DEVICE_NAME", packet.name), packet.metadata
+        time_s = packet.time_s or arrived_s
         try:
-            match packet.kind:
-                case "TRANSFORM" | "POSITION":
-                    read = contents.read_transform if packet.kind == "TRANSFORM" else contents.read_position
-                    invalid = metadata.get("TransformValid", "").lower() == "false"
-                    return _pose(
-                        {name: read(packet.content)},
-                        {name: metadata.get("TransformStatus", "INVALID" if invalid else "OK")},
-                        time_s,
-                    )
-                case "TDATA":
-                    tools = contents.read_tools(packet.content)
-                    return _pose(tools, {tool: metadata.get(f"{tool}Status", "OK") for tool in tools}, time_s)
-                case "IMAGE":
-                    earlier = self._earlier[1] if self._earlier and self._earlier[0] == name else None
-                    self._earlier = name, contents.read_image(packet.content, earlier)
-                    return self._image(name, self._earlier[1], metadata, time_s)
-                case "TRACKEDFRAME":
-                    image, fields, problem = contents.read_tracked_frame(packet.content)
-                    return (
-                        Drop("malformed", f"{label}: {problem}")
-                        if problem
-                        else self._image(name, image, fields, time_s)
-                    )
-                case "STATUS":
-                    self.scanner_status = contents.read_status(packet.content)
+            if packet.kind in _POSE_KINDS:
+                return self._assembler.add_pose(self._read_pose(packet, time_s))
+            if packet.kind in _IMAGE_KINDS:
+                return self._on_image(packet, time_s)
+            if packet.kind == "STATUS":
+                self._complaint = contents.read_status(packet.content)
         except contents.MALFORMED:
             self.unreadable += 1
-            if packet.kind in ("IMAGE", "TRACKEDFRAME") and self._image_name in (None, name):
-                return Drop("malformed", f"The contents of {label} do not match its own sizes.")
-        return None
+            if packet.kind in _IMAGE_KINDS and self._image_name in (None, _full_name(packet)):
+                return self._dropped(f"The contents of {label} do not match its own sizes.")
+        return []
 
-    def _image(self, name: str, image: Image, fields: dict[str, str], time_s: float) -> Arrival | None:
-        sizes = image.voxels.shape[2::-1]
-        if min(sizes) > 1:
-            self.images += 1
-            return Volume(image.voxels[..., 0], image.matrix)
-        self._image_name = name if self._image_name is None else self._image_name
+    def _read_pose(self, packet: Packet, time_s: float) -> Pose:
+        metadata = packet.metadata
+        transforms = {}
+        statuses = {}
+        if packet.kind == "TDATA":
+            tools = contents.read_tools(packet.content)
+            for tool in tools:
+                self._names.learn(tool)
+            for tool, matrix in tools.items():
+                name = self._names.mend(tool)
+                transforms[name] = matrix
+                statuses[name] = metadata.get(f"{name}Status") or metadata.get(f"{tool}Status", "OK")
+        else:
+            read = contents.read_transform if packet.kind == "TRANSFORM" else contents.read_position
+            name = metadata.get("IGTL_DEVICE_NAME") or self._names.mend(packet.name)
+            valid = metadata.get("TransformValid", "").lower() not in ("false", "0")
+            transforms[name] = read(packet.content)
+            statuses[name] = metadata.get("TransformStatus", "OK" if valid else "INVALID")
+        return _clean_pose(transforms, statuses, time_s)
+
+    def _on_image(self, packet: Packet, time_s: float) -> Sequence[Arrival]:
+        name = _full_name(packet)
+        image, fields, refusal = self._read_image(packet, name)
+        if is_volume(image) and not refusal:
+            slices, rows, columns, _ = image.voxels.shape
+            self.scan = f"{packet.kind} {name}, {columns} x {rows} x {slices} voxels"
+            return [Volume(image.voxels[..., 0], image.matrix)]
+        if self._image_name is None:
+            self._image_name = name
         if name != self._image_name:
-            return None
-        self.images += 1
-        flat = 2 - sizes[::-1].index(1) if 1 in sizes else 2  # pyigtl sends a plain 2-D array as 1 x W x H.
-        pixels = image.voxels.reshape(*np.delete(sizes, flat)[::-1], image.voxels.shape[3])
+            return []
+        self._has_frames = True
+        if refusal:
+            return self._dropped(refusal)
         try:
-            check_layout(pixels.shape, pixels.dtype.name)
+            plane = plane_of(image)
         except SonostreamError as error:
-            return Drop("malformed", str(error))
+            return self._dropped(str(error))
+
         carried = pose_from_fields(fields)
-        pose = _pose(dict(carried.transforms), dict(carried.statuses), time_s)
-        transforms, statuses = dict(pose.transforms), dict(pose.statuses)
-        matrix = image.matrix[:, [*np.delete([0, 1, 2], flat), flat, 3]]
-        if target := self._embedded_target(name, matrix):
-            own = f"{self._config.image_frame}To{target}"
-            transforms, statuses[own] = (
-                transforms | {own: matrix},
-                _embedded_status(fields, name.partition("_")[2] or target),
-            )
-        valid = fields.get("ImageStatus", "OK").upper() == "OK"
-        return Frame(pixels[..., 0] if pixels.shape[2] == 1 else pixels, transforms, time_s, statuses, valid)
+        tools = _clean_pose(carried.transforms, carried.statuses, time_s)
+        for tool in tools.transforms:
+            self._names.learn(tool)
+        picture = Picture(
+            name=name,
+            plane=plane,
+            tools=tools,
+            statuses=_statuses_in(fields, tools),
+            valid=fields.get("ImageStatus", "OK").upper() == "OK",
+            is_tracked_frame=packet.kind == "TRACKEDFRAME",
+        )
+        return self._assembler.add_picture(picture)
 
-    def _embedded_target(self, name: str, matrix: Matrix) -> str | None:
-        """The frame that the image's own matrix leads to, or None if it is no pose. PLUS names images From_To."""
-        start, _, end = name.partition("_")
-        if end == start or np.array_equal(matrix[:3, :2], np.eye(3, 2)):
-            return None
-        if end.startswith(_ON_THE_PROBE) or (end and self._calibrated):
-            return end
-        return None if self._calibrated else self._config.reference_frame
+    def _read_image(self, packet: Packet, name: str) -> tuple[Image, dict[str, str], str]:
+        """The image, its frame fields, and why the message itself shows it to be unusable, if it does."""
+        if packet.kind == "IMAGE":
+            earlier = self._earlier[1] if self._earlier and self._earlier[0] == name else None
+            image = contents.read_image(packet.content, earlier)
+            self._earlier = (name, image)
+            return image, packet.metadata, ""
+        tracked = contents.read_tracked_frame(packet.content)
+        if tracked.is_rf:
+            return tracked.image, tracked.fields, RF_MESSAGE
+        return tracked.image, tracked.fields, "" if tracked.is_mf else "The images' orientation is not MF."
+
+    def _dropped(self, message: str) -> Sequence[Arrival]:
+        return [*self.release(), Drop("malformed", message)]
 
 
-def _pose(transforms: dict[str, Matrix], statuses: dict[str, str], time_s: float) -> Pose:
-    """Without names that the wire could not carry, and which no chain could use."""
-    kept = [name for name in transforms if name.isidentifier() and len(name) <= 64][: _MOST_STREAMS - 1]
-    words = {name: "".join(filter(str.isidentifier, statuses[name].upper()))[:32] or "UNKNOWN" for name in kept}
+def _full_name(packet: Packet) -> str:
+    return packet.metadata.get("IGTL_DEVICE_NAME", packet.name)
+
+
+def _is_usable_name(name: str) -> bool:
+    return name.isidentifier() and len(name) <= LONGEST_NAME
+
+
+def _clean_status(status: str) -> str:
+    return "".join(letter for letter in status.upper() if letter.isalnum() or letter == "_")[:32] or "UNKNOWN"
+
+
+def _clean_pose(transforms: Mapping[str, Matrix], statuses: Mapping[str, str], time_s: float) -> Pose:
+    """A pose without the names that the server's wire could not carry, and which no chain could use."""
+    kept = list(filter(_is_usable_name, transforms))[: MAX_TRANSFORMS - 1]
+    words = {name: _clean_status(statuses[name]) for name in kept}
     return Pose({name: transforms[name] for name in kept}, time_s, words)
 
 
-def _embedded_status(fields: dict[str, str], target: str) -> str:
-    """PlusServer sends an image even when a link in its pose is invalid, and only these fields tell."""
+def _statuses_in(fields: Mapping[str, str], tools: Pose) -> dict[str, str]:
+    """The status of every tool that an image's fields speak of, with or without its matrix."""
+    statuses = dict(tools.statuses)
+    for name, matrix in tools.transforms.items():
+        if statuses[name] == "OK" and not is_finite(as_numbers(matrix)):
+            statuses[name] = "MISSING"
     for field, status in fields.items():
         name = field.removesuffix("TransformStatus")
-        if name != field and name.startswith((*_ON_THE_PROBE, "Image", f"{target}To")) and status.upper() != "OK":
-            return "".join(c for c in f"{status} on {name}" if c.isalnum() or c in " _")[:64]
-    return "OK"
+        if name != field and _is_usable_name(name) and len(statuses) < MAX_TRANSFORMS:
+            statuses.setdefault(name, _clean_status(status or "OK"))
+    return statuses

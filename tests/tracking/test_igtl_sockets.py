@@ -1,8 +1,9 @@
+"""OpenIGTLink through real sockets: a server's input and output, `check`, and other people's libraries."""
+
 import contextlib
 import json
 import shutil
 import socket
-import struct
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -10,128 +11,30 @@ from pathlib import Path
 import numpy as np
 import pyigtl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from igtl_feeds import CALIBRATED, POSE, image_packet, on_the_wire, scanner, transform_packet, translated
 
-from sonostream import Config, Control, Frame, Pose, Sender, Volume
+from sonostream import Config, Control, Frame, Sender
 from sonostream.engine.arrays import transform_points
-from sonostream.engine.events import Drop
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.plus_server import PlusServer
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.bridge import Bridge
-from sonostream.stream.igtl.framing import LostPlaceError, Packet, Unpacker, pack
-from sonostream.stream.igtl.translator import Translator
+from sonostream.stream.igtl.framing import Packet, Unpacker, pack
+from sonostream.stream.igtl.listener import MAX_WAITING, Listener
 from sonostream.stream.server.settings import IgtlOut
 
 from scenes import SCALE, eventually, free_port, plate_frame, plate_image
 
-POSE = rigid((0, 0, 90), (10, 20, 30))
-CALIBRATED = Config({"ImageToProbe": SCALE.tolist()})
-
-
-def image_packet(name="Image_Reference", matrix=POSE @ SCALE, **fields):
-    return Packet("IMAGE", name, contents.write_image(plate_image()[None], matrix), **fields)
-
-
-def translated(data, config=None):
-    translator = Translator(config or Config())
-    return [translator.translate(packet, 7.0) for packet in Unpacker().feed(data)]
-
-
-def tracked_frame(kind=1):
-    fields = {"ProbeToReferenceTransform": " ".join(map(str, POSE.ravel())), "ProbeToReferenceTransformStatus": "OK"}
-    xml = (
-        "<TrackedFrame>"
-        + "".join(f'<FrameField Name="{k}" Value="{v}"/>' for k, v in fields.items())
-        + "</TrackedFrame>"
-    ).encode()
-    header = struct.pack(">6HIIH", 3, 1, kind, 160, 200, 1, 32000, len(xml), 5) + np.eye(4, dtype="<f4").tobytes()
-    return Packet("TRACKEDFRAME", "", header + xml + plate_image().tobytes())
-
-
-@given(st.integers(1, 5000), st.sampled_from([1, 2]))
-def test_packets_survive_any_split_of_the_stream(step, version):
-    sent = [
-        Packet("STRING", "é", b"abc", 12.5, {"key": "väl"} if version > 1 else {}, version),
-        image_packet(version=version),
-    ]
-    data, unpacker = b"".join(map(pack, sent)), Unpacker()
-    assert [packet for at in range(0, len(data), step) for packet in unpacker.feed(data[at : at + step])] == sent
-
-
-def test_a_wrong_checksum_and_an_unknown_type_are_skipped():
-    damaged = bytearray(pack(image_packet()))
-    damaged[500] ^= 1
-    unpacker = Unpacker()
-    packets = list(unpacker.feed(bytes(damaged) + pack(Packet("POLYDATA", "x", b"1234")) + pack(image_packet())))
-    assert unpacker.damaged == 1
-    assert [type(Translator(Config()).translate(packet, 0)) for packet in packets] == [type(None), Frame]
-    with pytest.raises(LostPlaceError, match="limit"):
-        list(unpacker.feed(struct.pack(">H12s20sIIQQ", 1, b"IMAGE", b"", 0, 0, 1 << 40, 0)))
-
-
-SAMPLES = [
-    image_packet(),
-    tracked_frame(),
-    *(
-        Packet(kind, "AToB", bytes(n))
-        for kind, n in (("TRANSFORM", 48), ("POSITION", 28), ("TDATA", 70), ("STATUS", 31))
-    ),
-]
-
-
-@given(st.sampled_from(SAMPLES), st.integers(0, 400), st.integers(0, 12), st.binary(max_size=12))
-@pytest.mark.parser
-def test_no_contents_crash_the_translator(packet, at, length, junk):
-    content = packet.content[:at] + junk + packet.content[at + length :]
-    (arrival,) = translated(pack(replace(packet, content=content)))
-    assert isinstance(arrival, Frame | Pose | Drop | Volume | None)
-    with contextlib.suppress(LostPlaceError):
-        data = pack(replace(packet, version=2))
-        assert len(list(Unpacker().feed(data[:at] + junk + data[at + length :]))) <= 1
-
-
-def test_an_embedded_pose_is_invalid_when_a_link_in_it_is():
-    def status(**metadata):
-        return translated(pack(image_packet(metadata=metadata, version=2)))[0].statuses["ImageToReference"]
-
-    assert status(ProbeToTrackerTransformStatus="OK", StylusToTrackerTransformStatus="MISSING") == "OK"
-    assert status(ReferenceToTrackerTransformStatus="OUT_OF_VIEW") == "OUT_OF_VIEW on ReferenceToTracker"
-
-
-def test_a_tracked_frame_carries_its_transforms_and_rf_is_refused():
-    frame, rf = translated(pack(tracked_frame()) + pack(tracked_frame(kind=3)), CALIBRATED)
-    assert np.array_equal(frame.pixels, plate_image()) and frame.time_s == 7.0
-    assert frame.transforms.keys() == {"ProbeToReference"} and np.allclose(frame.transforms["ProbeToReference"], POSE)
-    assert "RF data" in rf.message
-
-
-def test_a_sub_volume_is_patched_into_the_last_image():
-    voxels = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
-    whole = contents.write_image(voxels, POSE)
-    patch = whole[:60] + struct.pack(">6H", 1, 2, 0, 2, 1, 1) + np.array([70, 80], "<i2").tobytes()
-    first, second = translated(pack(Packet("IMAGE", "3D", whole)) + pack(Packet("IMAGE", "3D", patch)))
-    assert np.array_equal(first.voxels, voxels) and np.allclose(second.voxel_to_reference, POSE, atol=1e-5)
-    voxels[0, 2, 1:3] = 70, 80
-    assert np.array_equal(second.voxels, voxels)
-
-
-def test_the_wrong_image_name_lists_those_that_arrived():
-    translator = Translator(Config(), "Image")
-    assert translator.translate(image_packet(), 0) is None
-    assert translator.problem() == "No image named Image has arrived. These have: IMAGE Image_Reference."
-
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_pyigtl_feeds_the_server_with_no_configuration(serving, version):
-    scanner = pyigtl.OpenIGTLinkServer(port := free_port(), local_server=True)
+    peer = pyigtl.OpenIGTLinkServer(port := free_port(), local_server=True)
     try:
         with (
             serving(scanners=[Bridge(("127.0.0.1", port), "live", Config())]) as server,
             Control(server.address) as control,
         ):
-            eventually(scanner.is_connected)
+            eventually(peer.is_connected)
             message = pyigtl.ImageMessage(
                 plate_image()[None], POSE @ SCALE, world_coordinate_system="ras", device_name="US"
             )
@@ -139,11 +42,11 @@ def test_pyigtl_feeds_the_server_with_no_configuration(serving, version):
                 version,
                 {"ProbeToTrackerTransformStatus": "OK"} if version > 1 else {},
             )
-            scanner.send_message(message)
+            peer.send_message(message)
             eventually(lambda: control.status().probes["live"].compounded)
             assert control.snapshot().sample(transform_points(POSE, np.array([[16.0, 20, 0]])))[0] > 0.7
     finally:
-        scanner.stop()
+        peer.stop()
 
 
 @pytest.mark.parametrize("embedded", [True, False])
@@ -168,7 +71,7 @@ def test_a_hidden_marker_changes_nothing_and_a_scanner_that_dies_mid_message_com
     ):
         with socket.create_server(("127.0.0.1", port)) as dying, dying.accept()[0] as link:
             link.sendall(pack(image_packet())[:9000])
-        eventually(lambda: (scanner := control.status().scanners[0]).problem and not scanner.connected)
+        eventually(lambda: (link := control.status().scanners[0]).problem and not link.connected)
         with contextlib.closing(PlusServer(("127.0.0.1", port), CALIBRATED)) as plus:
             plus.wait_for_client()
             for seed, status in enumerate(("OK", "MISSING")):
@@ -187,9 +90,78 @@ def test_check_says_what_arrives_and_what_is_missing(launch, cli, recording):
     report = json.loads(cli("check", "--igtl", port, "--config", config, "--seconds", 1.5, "--json"))
     assert report["ready"] and report["chain"] == "ImageToProbe then ProbeToReference"
     assert report["pixel_mm"] == [0.2, 0.2] and report["rate_hz"] == pytest.approx(30, abs=1)
-    assert report["streams"].keys() == {"TRANSFORM ProbeToReference", "IMAGE Image_Image"}
+    assert report["streams"].keys() - {"STATUS"} == {"TRANSFORM ProbeToReference", "IMAGE Image_Image"}
     assert "ImageToProbe, is missing" in cli("check", "--igtl", port, "--seconds", 1, fails=True)
     assert "Cannot reach" in cli("check", "--igtl", free_port(), fails=True)
+
+
+def test_the_server_follows_a_scanner_that_restarts_with_other_streams(serving):
+    def connection(image_name, tools, first):
+        packets = []
+        for number in range(first, first + 3):
+            pose = rigid((0, 0, 0), (0, 0, number))
+            time_s = 50 + number % 3 / 10  # Its clock starts again too.
+            embedded = pose @ SCALE if image_name == "Image_Reference" else np.eye(4)
+            packets.append(image_packet(image_name, embedded, number, time_s=time_s))
+            packets += [transform_packet(name, pose if "Probe" in name else np.eye(4), time_s) for name in tools]
+        return on_the_wire(packets, version=1)
+
+    connections = (
+        connection("Image_Image", ["ProbeToReference"], 0),
+        connection("Video_Video", ["ProbeToTracker", "ReferenceToTracker"], 3),
+        connection("Image_Reference", [], 6),
+    )
+    with (
+        scanner(*connections) as (port, heard),
+        serving(scanners=[Bridge(("127.0.0.1", port), "live", CALIBRATED)]) as server,
+        Control(server.address) as control,
+    ):
+        eventually(lambda: (live := control.status().probes.get("live")) and live.received == 9 and not live.waiting)
+        status = control.status()
+        assert set(status.probes["live"].skipped) <= {"overload"}
+        assert control.latest().image_to_reference[2, 3] == 8
+    assert status.scanners[0].streams == {"IMAGE Image_Reference": 3}
+    assert [(packet.kind, packet.version) for packet in Unpacker().feed(bytes(heard))][:2] == [
+        ("STATUS", 2),
+        ("STT_TDATA", 1),
+    ]
+
+
+RF = (3000 * np.sin(np.arange(64 * 512) * 0.8)).astype(np.int16).reshape(1, 64, 512)
+TOO_LONG = "UltrasoundProbeMarkerToTracker"
+
+
+@pytest.mark.parametrize(
+    ("packets", "cause"),
+    [
+        ([Packet("IMAGE", "Image_Reference", contents.write_image(RF, POSE @ SCALE))], "RF data"),
+        ([Packet("IMAGE", "Head", contents.write_image(np.ones((4, 5, 6), np.uint8), POSE))], "6 x 5 x 4"),
+        ([transform_packet(TOO_LONG, POSE, 5.0), image_packet("Image_Image", np.eye(4), time_s=5.0)], "20 characters"),
+    ],
+)
+def test_check_names_what_cannot_be_compounded(cli, packets, cause):
+    with scanner(on_the_wire(packets, version=1)) as (port, _):
+        said = cli("check", "--igtl", port, "--seconds", 0.5, fails=True)
+    assert cause in said
+    assert "No frame arrived" not in said
+
+
+def test_every_reply_is_sent_but_a_client_that_never_reads_is_closed():
+    with contextlib.closing(Listener(("127.0.0.1", 0))) as listener:
+        link = socket.create_connection(("127.0.0.1", listener.port), timeout=60)
+        client = listener.accept(60)
+        for number in range(50):
+            client.offer(Packet("RTS_COMMAND", "", contents.write_command(number, "RequestDeviceIds", "")))
+        unpacker = Unpacker()
+        numbers = []
+        while len(numbers) < 50:
+            numbers += [contents.read_command(packet.content)[0] for packet in unpacker.feed(link.recv(1 << 16))]
+        assert numbers == list(range(50))
+        large = bytes(1 << 20)
+        for _ in range(MAX_WAITING + 100):
+            client.offer(Packet("RTS_COMMAND", "", large))
+        assert not client.open
+        link.close()
 
 
 @pytest.fixture
