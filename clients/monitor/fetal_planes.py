@@ -13,82 +13,125 @@ from sonostream.engine.fetal.growth import CHARTS
 from sonostream.engine.volume.dense import Volume
 
 _YELLOW = "#ffdd33"
-_CENTILES = {"97th": 1.881, "50th": 0.0, "3rd": -1.881}
+_Z_SCORES = {"97th": 1.881, "50th": 0.0, "3rd": -1.881}
+_CROSS_PLANE_PIXELS = 200
+_LEAST_LENGTH_MM = 0.2
+
+
+class _PlaneView(pg.ViewBox):
+    """One grey picture with square pixels."""
+
+    def __init__(self) -> None:
+        super().__init__(lockAspect=True, invertY=True, enableMenu=False)
+        self.image = pg.ImageItem(axisOrder="row-major")
+        self.addItem(self.image)
 
 
 class FetalPlanes(pg.GraphicsLayoutWidget):
-    """on_drag: is given every caliper's position, in millimetres, when one has been moved."""
+    """The pictures of one finding.
+
+    on_drag: is given every caliper's position, as (n, 3) millimetres, when the user has moved one.
+    """
 
     def __init__(self, on_drag: Callable[[Array], None]) -> None:
         super().__init__()
         self.setBackground(BACKGROUND)
+        self.calipers: list[pg.TargetItem] = []
         self._on_drag = on_drag
         self._view: View | None = None
-        self.calipers: list[pg.TargetItem] = []
-        places = ((0, 0, 2), (0, 1, 1), (1, 1, 1))
-        self._boxes = [
-            self.addViewBox(row, column, span, 1, lockAspect=True, invertY=True, enableMenu=False)
-            for row, column, span in places
-        ]
-        self.images = [pg.ImageItem(axisOrder="row-major") for _ in places]
-        for box, image in zip(self._boxes, self.images, strict=True):
-            box.addItem(image)
-        self.chart = self.addPlot(0, 2, 2, 1, enableMenu=False, labels={"bottom": "weeks", "left": "mm"})
-        self.chart.hideButtons()
+        self._standard_plane = _PlaneView()
+        self._cross_planes = (_PlaneView(), _PlaneView())
+        self.addItem(self._standard_plane, row=0, col=0, rowspan=2)
+        for row, plane in enumerate(self._cross_planes):
+            self.addItem(plane, row=row, col=1)
+        self._chart = self.addPlot(row=0, col=2, rowspan=2, enableMenu=False, labels={"bottom": "weeks", "left": "mm"})
+        self._chart.hideButtons()
         for column, stretch in enumerate((6, 3, 3)):
             self.ci.layout.setColumnStretchFactor(column, stretch)
 
-    def show_planes(self, finding: Finding | None, picture: Array | None, volume: Volume | None, head: bool) -> None:
+    def clear_planes(self) -> None:
+        """Remove the pictures and the calipers."""
         while self.calipers:
-            self._boxes[0].removeItem(self.calipers.pop())
-        for image in self.images:
-            image.clear()
-        if not (finding and finding.view and finding.axes and finding.center_mm and volume) or picture is None:
-            return
-        self._view = view = finding.view
-        self.images[0].setImage(picture, levels=(0, 255))
-        centre, axes, steps = np.array(finding.center_mm), np.array(finding.axes), np.linspace(-0.5, 0.5, 200)
-        span_mm = view.shape[1] * np.linalg.norm(view.right_mm) * (1 if head else 0.6)
-        for image, along in zip(self.images[1:], axes[:2], strict=True):
-            across = volume.sample(centre + span_mm * (steps[:, None] * along - steps[:, None, None] * axes[2]))
-            image.setImage(across, levels=np.percentile(across, (0.1, 99.9)) + np.array([0, 1e-6]))
-        # Where no edge was seen the calipers start near the centre, for the user to place. No value comes of that.
-        ends = list(finding.calipers_mm or centre + np.outer((-0.05, 0.05), axes[0]) * span_mm)
-        ends += (
-            list(finding.head.bpd_calipers_mm if finding.head else centre + np.outer((-0.05, 0.05), axes[1]) * span_mm)
-            * head
-        )
-        for position in (np.array(ends) - view.corner_mm) @ np.linalg.pinv(
-            np.array([view.right_mm, view.down_mm])
-        ) + 0.5:
-            caliper = pg.TargetItem(
-                tuple(position), 22, "+", pen="black", brush=_YELLOW if finding.calipers_mm else theme.DIM
-            )
-            caliper.sigPositionChangeFinished.connect(self._dragged)
-            self._boxes[0].addItem(caliper)
-            self.calipers.append(caliper)
-        for box in self._boxes:
-            box.autoRange(padding=0.01)
+            self._standard_plane.removeItem(self.calipers.pop())
+        for plane in (self._standard_plane, *self._cross_planes):
+            plane.image.clear()
+
+    def show_planes(self, finding: Finding, picture: Array, volume: Volume, is_head: bool) -> None:
+        """Show a finding that has a plane. picture: that plane, as (rows, columns) uint8."""
+        assert finding.view is not None
+        self.clear_planes()
+        self._view = finding.view
+        self._standard_plane.image.setImage(picture, levels=(0, 255))
+        span_mm = finding.view.shape[1] * float(np.linalg.norm(finding.view.right_mm))
+        if not is_head:
+            span_mm *= 0.6
+        self._show_cross_planes(finding, volume, span_mm)
+        colour = _YELLOW if finding.calipers_mm else theme.DIM
+        self._add_calipers(_caliper_ends_mm(finding, span_mm, is_head), finding.view, colour)
+        for plane in (self._standard_plane, *self._cross_planes):
+            plane.autoRange(padding=0.01)
 
     def show_chart(self, key: str, value_mm: float | None, weeks: float | None) -> None:
-        self.chart.clear()
-        if (chart := CHARTS.get(key)) is None:
+        """Show an anatomy's growth chart. The value is a point if the age is known, and otherwise a line."""
+        self._chart.clear()
+        chart = CHARTS.get(key)
+        if chart is None:
             return
         ages = np.linspace(*chart.weeks, 40)
-        for name, z in _CENTILES.items():
-            values = [chart.value_mm(age, z) for age in ages]
-            self.chart.plot(ages, values, pen=theme.DIM if z else theme.TEXT)
-            self.chart.addItem(text := pg.TextItem(name, theme.DIM, anchor=(0, 0.5)))
-            text.setPos(ages[-1], values[-1])
-        self.chart.setXRange(ages[0], ages[-1] + 0.12 * np.ptp(ages))
+        for name, z_score in _Z_SCORES.items():
+            values_mm = [chart.value_mm(age, z_score) for age in ages]
+            self._chart.plot(ages, values_mm, pen=theme.DIM if z_score else theme.TEXT)
+            label = pg.TextItem(name, theme.DIM, anchor=(0, 0.5))
+            label.setPos(ages[-1], values_mm[-1])
+            self._chart.addItem(label)
+        self._chart.setXRange(ages[0], ages[-1] + 0.12 * np.ptp(ages))
         if value_mm and weeks:
-            self.chart.plot([weeks], [value_mm], symbol="o", symbolSize=13, symbolBrush=_YELLOW)
+            self._chart.plot([weeks], [value_mm], symbol="o", symbolSize=13, symbolBrush=_YELLOW)
         elif value_mm:
-            self.chart.plot(chart.weeks, [value_mm] * 2, pen=_YELLOW)
+            self._chart.plot(chart.weeks, [value_mm, value_mm], pen=_YELLOW)
+
+    def _show_cross_planes(self, finding: Finding, volume: Volume, span_mm: float) -> None:
+        """Each holds the standard plane's normal, and one of its two axes."""
+        *in_plane, normal = np.array(finding.axes)
+        steps_mm = np.linspace(-span_mm / 2, span_mm / 2, _CROSS_PLANE_PIXELS)
+        for plane, along in zip(self._cross_planes, in_plane, strict=True):
+            points_mm = np.array(finding.center_mm) + steps_mm[:, None] * along - steps_mm[:, None, None] * normal
+            pixels = volume.sample(points_mm)
+            darkest, brightest = np.percentile(pixels, (0.1, 99.9))
+            plane.image.setImage(pixels, levels=(darkest, brightest + 1e-6))
+
+    def _add_calipers(self, ends_mm: Array, view: View, colour: str) -> None:
+        ends_px = (ends_mm - view.corner_mm) @ np.linalg.pinv(_pixel_steps_mm(view)) + 0.5
+        for position in ends_px:
+            caliper = pg.TargetItem(tuple(position), size=22, symbol="+", pen="black", brush=colour)
+            caliper.sigPositionChangeFinished.connect(self._dragged)
+            self._standard_plane.addItem(caliper)
+            self.calipers.append(caliper)
 
     def _dragged(self) -> None:
         assert self._view is not None
-        positions = np.array([(caliper.pos().x(), caliper.pos().y()) for caliper in self.calipers]) - 0.5
-        ends_mm = self._view.corner_mm + positions @ np.array([self._view.right_mm, self._view.down_mm])
-        if np.linalg.norm(ends_mm[1::2] - ends_mm[::2], axis=1).min() > 0.2:
+        ends_px = np.array([(caliper.pos().x(), caliper.pos().y()) for caliper in self.calipers]) - 0.5
+        ends_mm = self._view.corner_mm + ends_px @ _pixel_steps_mm(self._view)
+        lengths_mm = np.linalg.norm(ends_mm[1::2] - ends_mm[::2], axis=1)
+        if lengths_mm.min() > _LEAST_LENGTH_MM:
             self._on_drag(ends_mm)
+
+
+def _pixel_steps_mm(view: View) -> Array:
+    return np.array([view.right_mm, view.down_mm])
+
+
+def _caliper_ends_mm(finding: Finding, span_mm: float, is_head: bool) -> Array:
+    """The measurement's two ends and, for a head, the BPD's two.
+
+    Where no edge was seen they start near the centre, for the user to place. No value comes of that.
+    """
+
+    def unplaced(axis: int) -> Array:
+        return np.array(finding.center_mm) + np.outer((-0.05, 0.05), np.array(finding.axes)[axis]) * span_mm
+
+    ends_mm = np.array(finding.calipers_mm) if finding.calipers_mm else unplaced(axis=0)
+    if not is_head:
+        return ends_mm
+    bpd_ends_mm = np.array(finding.head.bpd_calipers_mm) if finding.head else unplaced(axis=1)
+    return np.vstack([ends_mm, bpd_ends_mm])

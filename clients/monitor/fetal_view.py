@@ -1,24 +1,17 @@
-"""Pick a volume and a keyword, see the plane, correct it, and save it."""
+"""The fetal page: pick a volume and a keyword, see the plane, correct it, and save it."""
 
+import itertools
 from pathlib import Path
+from typing import NamedTuple
 
-from PySide6.QtWidgets import (
-    QComboBox,
-    QDoubleSpinBox,
-    QFileDialog,
-    QHBoxLayout,
-    QLineEdit,
-    QPushButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QDoubleSpinBox, QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
 from sonostream.clients.fetal_correction import corrected
 from sonostream.clients.fetal_report import describe, write_report
 from sonostream.clients.monitor import theme
 from sonostream.clients.monitor.fetal_planes import FetalPlanes
-from sonostream.clients.monitor.jobs import Jobs
-from sonostream.clients.monitor.state import State
+from sonostream.clients.monitor.state import MonitorState
+from sonostream.clients.monitor.tasks import Tasks
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, keys_for
@@ -26,143 +19,191 @@ from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.control import Control
 
+_LEAST_WEEKS = 8
+_AGE_UNKNOWN = 7.5  # The age field shows its lowest value as words.
+
+
+class MeasuredScan(NamedTuple):
+    """A 3-D scan, its number on the server, and what was found in it."""
+
+    number: int
+    detection: Detection
+    volume: Volume
+
 
 class FetalView(QWidget):
-    """One query measures everything, so a keyword only chooses what is shown."""
+    """The fetal page. One query measures every anatomy, so a keyword only chooses which is shown.
 
-    def __init__(self, jobs: Jobs) -> None:
+    shown: the scan on show, with the user's corrections.
+    """
+
+    def __init__(self, tasks: Tasks) -> None:
         super().__init__()
-        self.key, self._jobs, self._case = "cerebellum", jobs, ""
-        self.shown: tuple[int, Detection, Volume] | None = None
-        self._published: object = None
-        self.volumes, self.keyword, self.weeks = QComboBox(), QLineEdit(placeholderText="Keyword"), QDoubleSpinBox()
-        self.volumes.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
-        self.weeks.setRange(7.5, 44)
-        self.weeks.setDecimals(1)
-        self.weeks.setSuffix(" weeks")
-        self.weeks.setSpecialValueText("Age unknown")
-        self.weeks.setKeyboardTracking(False)
-        self.buttons = {key: theme.switch(key.replace("_", " ").capitalize()) for key in ANATOMIES}
-        self.open, self.save = QPushButton("Open volume"), QPushButton("Save report")
-        self.save.setToolTip("The report, its pictures, and the volume with its markups for retraining")
-        self.answer, self.note = theme.label("", 18, wrap=True), theme.label("", 10, theme.DIM, wrap=True)
-        self.planes = FetalPlanes(self._correct)
-        row, layout = QHBoxLayout(), QVBoxLayout(self)
-        for widget in (self.open, self.volumes, self.weeks, self.keyword, *self.buttons.values(), self.save):
-            row.addWidget(widget)
+        self.shown: MeasuredScan | None = None
+        self._tasks = tasks
+        self._key = "cerebellum"
+        self._case_id = ""
+        self._published: tuple[int, Detection] | None = None
+        self._answer = theme.Label(points=18, wrap=True)
+        self._note = theme.Label(points=10, colour=theme.DIM, wrap=True)
+        self.planes = FetalPlanes(on_drag=self._correct)
+
+        layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(row)
-        layout.addWidget(self.answer)
-        layout.addWidget(self.planes, 1)
-        layout.addWidget(self.note)
-        for key, button in self.buttons.items():
-            button.clicked.connect(lambda _=False, key=key: self.ask(key))
-        self.keyword.returnPressed.connect(lambda: self.ask(self.keyword.text()))
-        self.volumes.activated.connect(lambda _: self.ask(self.key))
-        self.weeks.valueChanged.connect(lambda _: self.shown and self.ask(self.key))
-        self.open.clicked.connect(self._open)
-        self.save.clicked.connect(self._save)
+        layout.addLayout(self._make_controls())
+        layout.addWidget(self._answer)
+        layout.addWidget(self.planes, stretch=1)
+        layout.addWidget(self._note)
         self._draw()
 
-    def display(self, state: State) -> None:
-        if (status := state.status) is None:
+    def display(self, state: MonitorState) -> None:
+        self.setEnabled(bool(state.case_id))  # Until then, there is no case for a task to belong to.
+        if state.status is None:
             return
-        if self._case not in ("", status.case.id):
+        if self._case_id not in ("", state.case_id):
             self.shown = None
-            self.weeks.setValue(self.weeks.minimum())
+            self.weeks.setValue(_AGE_UNKNOWN)
             self._draw()
-        self._case, held = status.case.id, [volume.number for volume in reversed(status.volumes)]
-        if held != [self.volumes.itemData(index) for index in range(self.volumes.count())]:
-            self.volumes.clear()
-            for number in held:
-                self.volumes.addItem(f"Volume {number}", number)
+        self._case_id = state.case_id
+        numbers = [volume.number for volume in reversed(state.status.volumes)]
+        theme.set_items(self.volumes, {number: f"Volume {number}" for number in numbers})
         if state.detection is not self._published:
             self._published = state.detection
-            if (
-                answer := state.detection
-            ) and self.shown is None:  # Another client's answer never displaces a user's work.
-                self._jobs.start(
-                    "Fetching the volume",
-                    lambda control: (*answer, control.held_volume(answer[0])),
-                    self._show_unless_busy,
-                )
+            if state.detection is not None and self.shown is None:
+                self._fetch_published(*state.detection)
 
-    def ask(self, keyword: str, path: Path | None = None) -> None:
+    def ask(self, keyword: str) -> None:
+        """Show an anatomy. The server is queried only if the volume or the age has changed."""
         try:
-            self.key = keys_for([keyword])[0]
+            self._key = keys_for([keyword])[0]
         except SonostreamError as error:
-            self._jobs.message, self._jobs.failed = str(error), True
+            self._tasks.report_failure(str(error))
             return
-        number, weeks = self.volumes.currentData(), self.weeks.value() if self.weeks.value() >= 8 else None
-        if (
-            self.shown
-            and not path
-            and (self.shown[0], self.shown[1].result.weeks) == (number, weeks)
-            and self.key in self.shown[1].result.findings
-        ):
-            self._draw()
+        number = self.volumes.currentData()
+        weeks = self._age_weeks()
+        if self.shown is not None and self.shown.number == number:
+            result = self.shown.detection.result
+            if result.weeks == weeks and self._key in result.findings:
+                self._draw()
+                return
+        self._tasks.start("Measuring", self._case_id, lambda control: _measure(control, number, weeks), self._show)
+
+    def _make_controls(self) -> QHBoxLayout:
+        self.open = QPushButton("Open volume")
+        self.open.clicked.connect(self._open)
+        self.volumes = theme.drop_down()
+        self.volumes.activated.connect(lambda: self.ask(self._key))
+        self.weeks = QDoubleSpinBox(minimum=_AGE_UNKNOWN, maximum=44, decimals=1, suffix=" weeks")
+        self.weeks.setSpecialValueText("Age unknown")
+        self.weeks.setKeyboardTracking(False)
+        self.weeks.valueChanged.connect(self._age_changed)
+        self.keyword = QLineEdit(placeholderText="Keyword")
+        self.keyword.returnPressed.connect(lambda: self.ask(self.keyword.text()))
+        self._buttons = {key: self._anatomy_button(key) for key in ANATOMIES}
+        self.save = QPushButton("Save report")
+        self.save.setToolTip("The report, its pictures, and the volume with its markups for retraining")
+        self.save.clicked.connect(self._save)
+
+        row = QHBoxLayout()
+        for widget in (self.open, self.volumes, self.weeks, self.keyword, *self._buttons.values(), self.save):
+            row.addWidget(widget)
+        return row
+
+    def _anatomy_button(self, key: str) -> QPushButton:
+        button = theme.toggle_button(key.replace("_", " ").capitalize())
+        button.clicked.connect(lambda: self.ask(key))
+        return button
+
+    def _age_weeks(self) -> float | None:
+        return self.weeks.value() if self.weeks.value() >= _LEAST_WEEKS else None
+
+    def _age_changed(self) -> None:
+        if self.shown is not None:
+            self.ask(self._key)
+
+    def _fetch_published(self, number: int, detection: Detection) -> None:
+        def fetch(control: Control) -> MeasuredScan:
+            return MeasuredScan(number=number, detection=detection, volume=control.held_volume(number))
+
+        self._tasks.start("Fetching the volume", self._case_id, fetch, self._show_published)
+
+    def _show_published(self, scan: MeasuredScan) -> None:
+        """Show another client's answer, unless it would displace the user's own work."""
+        if self.shown is not None:
             return
+        result = scan.detection.result
+        if self._key not in result.findings:
+            self._key = next(iter(result.findings))
+        self.weeks.setValue(result.weeks or _AGE_UNKNOWN)
+        self._show(scan)
 
-        def query(control: Control) -> tuple[int, Detection, Volume]:
-            from sonostream.stream.formats.volumes.scans import read_scan
-
-            used, detection = control.detect((), weeks, control.send_volume(read_scan(path)) if path else number)
-            return used, detection, control.held_volume(used)
-
-        self._jobs.start("Measuring", query, self._show)
-
-    def _show_unless_busy(self, shown: tuple[int, Detection, Volume]) -> None:
-        if self.shown is None:
-            self.key = self.key if self.key in shown[1].result.findings else next(iter(shown[1].result.findings))
-            self.weeks.setValue(shown[1].result.weeks or self.weeks.minimum())
-            self._show(shown)
-
-    def _show(self, shown: tuple[int, Detection, Volume]) -> None:
-        self.shown = shown
+    def _show(self, scan: MeasuredScan) -> None:
+        self.shown = scan
         self._draw()
 
-    def _draw(self, planes: bool = True) -> None:
-        number, detection, volume = self.shown or (0, None, None)
-        finding = detection.result.findings.get(self.key) if detection else None
-        for key, button in self.buttons.items():
-            button.setChecked(key == self.key and finding is not None)
-        self.save.setEnabled(detection is not None)
-        self.answer.setText(
-            f"{ANATOMIES[self.key].title}: {describe(finding)}" if finding else "Open or pick a volume, then a keyword."
-        )
-        self.note.setText(
-            f"Volume {number}. Drag a caliper to correct it. {detection.result.note}" if detection else ""
-        )
-        self.planes.show_chart(
-            self.key, finding.value_mm if finding else None, detection.result.weeks if detection else None
-        )
-        if planes:
-            self.planes.show_planes(
-                finding, detection.pictures.get(self.key) if detection else None, volume, self.key == HEAD
-            )
+    def _draw(self) -> None:
+        self._draw_measurement()
+        scan = self.shown
+        if scan is None or self._key not in scan.detection.pictures:
+            self.planes.clear_planes()
+            return
+        finding = scan.detection.result.findings[self._key]
+        self.planes.show_planes(finding, scan.detection.pictures[self._key], scan.volume, is_head=self._key == HEAD)
+
+    def _draw_measurement(self) -> None:
+        """Draw everything but the planes, which must stay as they are while a caliper is dragged."""
+        scan = self.shown
+        finding = scan.detection.result.findings.get(self._key) if scan else None
+        for key, button in self._buttons.items():
+            button.setChecked(finding is not None and key == self._key)
+        self.save.setEnabled(scan is not None)
+        if scan is None or finding is None:
+            self._answer.setText("Open or pick a volume, then a keyword.")
+            self._note.setText("")
+            self.planes.show_chart(self._key, value_mm=None, weeks=None)
+            return
+        self._answer.setText(f"{ANATOMIES[self._key].title}: {describe(finding)}")
+        self._note.setText(f"Volume {scan.number}. Drag a caliper to correct it. {scan.detection.result.note}")
+        self.planes.show_chart(self._key, finding.value_mm, scan.detection.result.weeks)
 
     def _correct(self, ends_mm: Array) -> None:
         assert self.shown is not None
-        self.shown = self.shown[0], corrected(self.shown[1], self.key, ends_mm), self.shown[2]
-        self._draw(planes=False)
+        self.shown = self.shown._replace(detection=corrected(self.shown.detection, self._key, ends_mm))
+        self._draw_measurement()
 
     def _open(self) -> None:
-        if name := QFileDialog.getOpenFileName(self, "Open a 3-D scan")[0]:
-            self.ask(self.key, Path(name))
+        case_id = self._case_id
+        weeks = self._age_weeks()
+        name, _ = QFileDialog.getOpenFileName(self, "Open a 3-D scan")
+
+        def send_and_measure(control: Control) -> MeasuredScan:
+            from sonostream.stream.formats.volumes.scans import read_scan
+
+            return _measure(control, control.send_volume(read_scan(Path(name))), weeks)
+
+        if name:
+            self._tasks.start("Measuring", case_id, send_and_measure, self._show)
 
     def _save(self) -> None:
-        if not (
-            self.shown and (name := QFileDialog.getExistingDirectory(self, "Save the report in a new folder within"))
-        ):
+        scan = self.shown
+        if scan is None:
             return
-        number, detection, volume = self.shown
+        name = QFileDialog.getExistingDirectory(self, "Save the report in a new folder within")
+        if name:
+            self._tasks.start_here("Saving", lambda: _save_report(Path(name), scan))
 
-        def save(_: Control) -> str:
-            from sonostream.stream.formats.volumes.images import write_volume
 
-            folder = next(path for n in range(1, 100_000) if not (path := Path(name, f"report-{n}")).exists())
-            write_report(folder, f"volume {number}", detection)
-            write_volume(folder / "volume.nrrd", volume)
-            return f"Saved {folder}"
+def _measure(control: Control, number: int | None, weeks: float | None) -> MeasuredScan:
+    """Measure every anatomy in one of the server's volumes, by default the latest."""
+    number, detection = control.detect(weeks=weeks, volume=number)
+    return MeasuredScan(number=number, detection=detection, volume=control.held_volume(number))
 
-        self._jobs.start("Saving", save)
+
+def _save_report(parent: Path, scan: MeasuredScan) -> str:
+    from sonostream.stream.formats.volumes.images import write_volume
+
+    folders = (parent / f"report-{number}" for number in itertools.count(1))
+    folder = next(folder for folder in folders if not folder.exists())
+    write_report(folder, f"volume {scan.number}", scan.detection)
+    write_volume(folder / "volume.nrrd", scan.volume)
+    return f"Saved {folder}"

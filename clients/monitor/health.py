@@ -1,83 +1,125 @@
-"""The numbers: counts, rate, latency, tools and registration, and the last minute of them."""
+"""The row of numbers: rate, latency, counts, registration and tools, and a plot of the last minute."""
+
+import html
 
 import pyqtgraph as pg
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
 
 from sonostream.clients.monitor import theme
 from sonostream.clients.monitor.pictures import BACKGROUND
-from sonostream.clients.monitor.state import Rates, State
+from sonostream.clients.monitor.state import FLOWING_S, MonitorState, Rates, in_words
 
+_RELATIVE_WIDTHS = {
+    "frames / s": 3,
+    "latency": 3,
+    "compounded": 3,
+    "skipped": 3,
+    "registration": 6,
+    "stylus to bone": 3,
+}
+_PLOT_WIDTH = 9
 _SKIP_COLOURS = (theme.BAD, theme.WARNING, "#c792ea", "#ff9e64")
+_NOTHING = "-"
+_GAP = " " * 5
 
 
 class Health(QWidget):
+    """The numbers that say whether the probe on show is doing well. numbers: each label, by its title."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.numbers = {
-            name: theme.label("", 20)
-            for name in ("frames / s", "latency", "compounded", "skipped", "registration", "stylus to bone")
-        }
-        self.tools, self.skips = theme.label("", 13), theme.label("", 11, theme.DIM)
-        self._plot, self._history = pg.PlotWidget(background=BACKGROUND, enableMenu=False), tuple[Rates, ...]()
-        self._plot.setMouseEnabled(False, False)
-        self._plot.hideButtons()
-        self._plot.getPlotItem().setContentsMargins(0, 8, 0, 0)
-        self._plot.setXRange(-60, 5, padding=0)
-        self._plot.setLimits(yMin=0, minYRange=10)
-        self._plot.getAxis("bottom").setTicks([[(-50, "50 s ago"), (-25, "25 s"), (0, "now")]])
-        self._plot.addLegend(offset=(2, 1), colCount=3, labelTextColor=theme.TEXT, verSpacing=-8)
-        self._plot.setFixedHeight(104)
+        self.numbers = {title: theme.Label(points=20) for title in _RELATIVE_WIDTHS}
+        self.tools = theme.Label(points=13)
+        self.skips = theme.Label(colour=theme.DIM)
+        self._plot = _HistoryPlot()
+
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 4, 0, 0)
         layout.setVerticalSpacing(0)
-        for column, (name, number) in enumerate(self.numbers.items()):
-            layout.addWidget(theme.label(name, 10, theme.DIM), 0, column)
+        for column, (title, number) in enumerate(self.numbers.items()):
+            layout.addWidget(theme.Label(title, points=10, colour=theme.DIM), 0, column)
             layout.addWidget(number, 1, column)
-            layout.setColumnStretch(column, 6 if name == "registration" else 3)
-        layout.addWidget(self.tools, 2, 0, 1, 6)
-        layout.addWidget(self.skips, 3, 0, 1, 6)
-        layout.addWidget(self._plot, 0, 6, 4, 1)
-        layout.setColumnStretch(6, 9)
-        self._plot.setSizePolicy(self._plot.sizePolicy().Policy.Ignored, self._plot.sizePolicy().Policy.Fixed)
+            layout.setColumnStretch(column, _RELATIVE_WIDTHS[title])
+        columns = len(self.numbers)
+        layout.addWidget(self.tools, 2, 0, 1, columns)
+        layout.addWidget(self.skips, 3, 0, 1, columns)
+        layout.addWidget(self._plot, 0, columns, 4, 1)
+        layout.setColumnStretch(columns, _PLOT_WIDTH)
 
-    def display(self, state: State) -> None:
-        counts, details, gap_mm = state.counts, state.details, state.stylus_gap_mm()
-        flowing = state.history[-1] if state.history and details and details.idle_s < 2 else None
-        live = state.status and state.status.registration
-        result = live.result if live else None
-        texts = {
-            "frames / s": flowing and f"{flowing.frames_hz:.0f}",
-            "latency": flowing and f"{flowing.latency_ms:.1f} ms",
-            "compounded": counts and str(counts.compounded),
-            "skipped": counts and str(sum(counts.skipped.values())),
-            "registration": (f"{result.residual_mm:.1f} mm, trusted" if result.trusted else "NOT TRUSTED")
-            if result
-            else live and "waiting",
-            "stylus to bone": None if gap_mm is None else f"{gap_mm:.1f} mm",
-        }
-        for name, text in texts.items():
-            self.numbers[name].setText(str(text or "-"))
-        theme.restyle(
-            self.numbers["registration"],
-            f"font-size: 20pt; color: {theme.BAD if result and not result.trusted else theme.TEXT}",
-        )
-        tools = sorted(details.tools.items(), key=lambda tool: tool[1] == "OK") if details else []
-        self.tools.setText("     ".join(f"{name}: {status}" for name, status in tools))
-        theme.restyle(
-            self.tools, f"font-size: 13pt; color: {theme.GOOD if all(s == 'OK' for _, s in tools) else theme.WARNING}"
-        )
-        self.skips.setText("     ".join(f"{n} {reason}" for reason, n in counts.skipped.items()) if counts else "")
-        if state.history != self._history:
-            self._history = state.history
-            self._draw(state.history)
+    def display(self, state: MonitorState) -> None:
+        self._display_rates(state)
+        self._display_counts(state)
+        self._display_registration(state)
+        self._display_tools(state)
+        gap_mm = state.stylus_gap_mm()
+        self.numbers["stylus to bone"].setText(_NOTHING if gap_mm is None else f"{gap_mm:.1f} mm")
+        self._plot.display(state.history)
 
-    def _draw(self, history: tuple[Rates, ...]) -> None:
-        self._plot.clear()
+    def _display_rates(self, state: MonitorState) -> None:
+        rate = latency = _NOTHING
+        if state.history and state.details and state.details.idle_s < FLOWING_S:
+            rate = f"{state.history[-1].frames_hz:.0f}"
+            latency = f"{state.history[-1].latency_ms:.1f} ms"
+        self.numbers["frames / s"].setText(rate)
+        self.numbers["latency"].setText(latency)
+
+    def _display_counts(self, state: MonitorState) -> None:
+        counts = state.counts
+        skipped = counts.skipped if counts else {}
+        self.numbers["compounded"].setText(str(counts.compounded) if counts else _NOTHING)
+        self.numbers["skipped"].setText(str(sum(skipped.values())) if counts else _NOTHING)
+        self.skips.setText(_GAP.join(f"{count} {in_words(reason)}" for reason, count in skipped.items()))
+
+    def _display_registration(self, state: MonitorState) -> None:
+        registration = state.status.registration if state.status else None
+        colour = theme.TEXT
+        if registration is None:
+            text = _NOTHING
+        elif registration.result is None:
+            text = "waiting"
+        elif registration.result.trusted:
+            text = f"{registration.result.residual_mm:.1f} mm, trusted"
+        else:
+            text = "NOT TRUSTED"
+            colour = theme.BAD
+        self.numbers["registration"].setText(text)
+        self.numbers["registration"].set_colour(colour)
+
+    def _display_tools(self, state: MonitorState) -> None:
+        """The tools that are not tracked come first. The line is green only if there is none."""
+        tools = state.details.tools if state.details else {}
+        lost = {name: status for name, status in tools.items() if status != "OK"}
+        self.tools.setText(_GAP.join(f"{name}: {status}" for name, status in (lost | tools).items()))
+        self.tools.set_colour(theme.WARNING if lost else theme.GOOD)
+
+
+class _HistoryPlot(pg.PlotWidget):
+    """The last minute of frame rate, latency and skipped frames."""
+
+    def __init__(self) -> None:
+        super().__init__(background=BACKGROUND, enableMenu=False)
+        self._history: tuple[Rates, ...] = ()
+        self.setMouseEnabled(x=False, y=False)
+        self.hideButtons()
+        self.getPlotItem().setContentsMargins(0, 8, 0, 0)
+        self.setXRange(-60, 5, padding=0)
+        self.setLimits(yMin=0, minYRange=10)
+        self.getAxis("bottom").setTicks([[(-50, "50 s ago"), (-25, "25 s"), (0, "now")]])
+        self.addLegend(offset=(2, 1), colCount=3, labelTextColor=theme.TEXT, verSpacing=-8)
+        self.setFixedHeight(104)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def display(self, history: tuple[Rates, ...]) -> None:
+        if history == self._history:
+            return
+        self._history = history
+        self.clear()
         if not history:
             return
-        ago_s = [rates.time_s - history[-1].time_s for rates in history]
-        self._plot.plot(ago_s, [rates.frames_hz for rates in history], pen=theme.GOOD, name="frames / s")
-        self._plot.plot(ago_s, [rates.latency_ms for rates in history], pen=theme.LINE, name="ms")
-        recent = dict.fromkeys(reason for rates in history for reason, hz in rates.skipped_hz.items() if hz)
-        for reason, colour in zip(recent, _SKIP_COLOURS, strict=False):
-            self._plot.plot(ago_s, [rates.skipped_hz.get(reason, 0) for rates in history], pen=colour, name=reason)
+        times_s = [rates.time_s - history[-1].time_s for rates in history]
+        self.plot(times_s, [rates.frames_hz for rates in history], pen=theme.GOOD, name="frames / s")
+        self.plot(times_s, [rates.latency_ms for rates in history], pen=theme.LINE, name="ms")
+        reasons = dict.fromkeys(reason for rates in history for reason, hz in rates.skipped_hz.items() if hz)
+        for reason, colour in zip(reasons, _SKIP_COLOURS, strict=False):
+            skipped_hz = [rates.skipped_hz.get(reason, 0) for rates in history]
+            self.plot(times_s, skipped_hz, pen=colour, name=html.escape(in_words(reason)))  # A legend is HTML.

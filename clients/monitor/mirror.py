@@ -1,75 +1,116 @@
-"""Where the bone is in a server's volume, as points to draw, with the registered CT."""
+"""A copy of the bone in a server's volume, as points to draw, with the registered CT."""
 
 import numpy as np
 
-from sonostream.clients.monitor.state import Scenery
-from sonostream.engine.arrays import Array, transform_points
+from sonostream.clients.monitor.state import Scenery, no_points
+from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.config import Rows
 from sonostream.engine.volume.dense import BRICK, Bricks
 from sonostream.stream import protocol
 from sonostream.stream.control import Control
 from sonostream.stream.mirror import BrickMirror, Position
 
-_THRESHOLD = 0.5
-_MOST_CT_POINTS = 150_000
+LIKELY = 0.5
+"""The probability from which a voxel is drawn as bone."""
+_MAX_CT_POINTS = 150_000
+_CT_POINT_GAP_MM = 1.5
+
+
+class _CtSurface:
+    """The server's CT, thinned for drawing. id: changes whenever another CT is loaded."""
+
+    def __init__(self, control: Control, ct_id: str) -> None:
+        from scipy.spatial import KDTree
+
+        (part,) = control.request(protocol.GetCt(), protocol.CtHeader)[1]
+        surface = protocol.array_from(part, (len(part) // 24, 6), "float32")
+        thinned = surface[:: len(surface) // _MAX_CT_POINTS + 1].copy()
+        self.id = ct_id
+        self.points_mm = thinned[:, :3]
+        self._normals = thinned[:, 3:]
+        self._tree = KDTree(self.points_mm)
+
+    def distances_mm(self, points_mm: Array) -> Array:
+        """Each of the (n, 3) points' distance: along the normal, or from the edge where the surface has ended."""
+        straight_mm, nearest = self._tree.query(points_mm)
+        along_normal_mm = np.abs(np.sum((points_mm - self.points_mm[nearest]) * self._normals[nearest], axis=1))
+        return np.asarray(np.maximum(along_normal_mm, straight_mm - _CT_POINT_GAP_MM))
 
 
 class SurfaceMirror:
-    """scenery: replaced whenever something in it changes, and never edited."""
+    """Keeps `scenery` up to date, by working only on the bricks that changed. It is replaced, never edited."""
 
     def __init__(self) -> None:
         self.scenery = Scenery()
-        self._bricks = BrickMirror(_THRESHOLD)
-        self._voxels: dict[Position, Array] = {}
-        self._ct: tuple[str, Array] = ("", np.empty((0, 6)))
-        self._pose: object = None
-        self._residuals: dict[Position, Array] = {}
+        self._bricks = BrickMirror(LIKELY)
+        self._points_mm: dict[Position, Array] = {}
+        self._residuals_mm: dict[Position, float] = {}
+        self._ct: _CtSurface | None = None
+        self._ct_to_reference: Rows | None = None
 
     @property
     def version(self) -> tuple[str, int]:
+        """A value that changes whenever the volume does."""
         return self._bricks.epoch, self._bricks.version
 
-    def pull(self, control: Control, probe: str | None, live: protocol.LiveRegistration | None = None) -> bool:
-        """Returns whether the volume has started again."""
-        epoch, fresh = self._bricks.epoch, self._bricks.pull(control, probe)
-        result = live.result if live and live.probe == self._bricks.probe else None
-        pose = result and result.ct_to_reference
-        if fresh is None and pose == self._pose:
-            return False
-        spacing_mm = self._bricks.spacing_mm
-        for position in fresh or ():
-            inside = np.argwhere(self._bricks.values[position] >= _THRESHOLD)[:, ::-1]
-            self._voxels[position] = ((np.multiply(position, BRICK) + inside) * spacing_mm).astype(np.float32)
-        self._voxels = {position: self._voxels[position] for position in self._bricks.values}
-        points_mm = np.concatenate([np.empty((0, 3), np.float32), *self._voxels.values()])
-        self.scenery = Scenery(points_mm, spacing_mm)
-        if live and pose:
-            self._add_ct(control, live.ct, np.array(pose), list(self._voxels) if pose != self._pose else fresh or [])
-        self._pose = pose
+    def pull(self, control: Control, probe: str | None, registration: protocol.LiveRegistration | None = None) -> bool:
+        """Fetch what has changed. Returns whether the volume has started again, as it does after a reset."""
+        epoch = self._bricks.epoch
+        changed = self._bricks.pull(control, probe)
+        if changed is not None:
+            self._update_points(changed)
+        ct_changed = self._update_ct(control, registration)
+        if changed is not None or ct_changed:
+            self.scenery = self._new_scenery()
         return epoch != self._bricks.epoch
 
     def bricks_through(self, point_mm: Array) -> Bricks:
-        crossing = (np.rint(point_mm / self._bricks.spacing_mm) // BRICK).tolist()
-        return self._bricks.bricks(
-            [p for p in self._bricks.values if p[0] == crossing[0] or p[1] == crossing[1] or p[2] == crossing[2]]
+        """The bricks with bone that lie on any of the three axis planes through the point."""
+        x, y, z = (np.rint(point_mm / self._bricks.spacing_mm) // BRICK).tolist()
+        return self._bricks.bricks([at for at in self._bricks.values if at[0] == x or at[1] == y or at[2] == z])
+
+    def _update_points(self, changed: list[Position]) -> None:
+        for position in changed:
+            in_brick = np.argwhere(self._bricks.values[position] >= LIKELY)[:, ::-1]
+            voxels = np.multiply(position, BRICK) + in_brick
+            self._points_mm[position] = (voxels * self._bricks.spacing_mm).astype(np.float32)
+            self._residuals_mm.pop(position, None)
+        self._points_mm = {position: self._points_mm[position] for position in self._bricks.values}
+
+    def _update_ct(self, control: Control, registration: protocol.LiveRegistration | None) -> bool:
+        """Returns whether the CT or its place has changed."""
+        ct = self._ct
+        ct_to_reference = None
+        if registration and registration.result and registration.probe == self._bricks.probe:
+            ct_to_reference = registration.result.ct_to_reference
+            if ct is None or ct.id != registration.ct:
+                ct = _CtSurface(control, registration.ct)
+        if ct is self._ct and ct_to_reference == self._ct_to_reference:
+            return False
+        self._ct = ct
+        self._ct_to_reference = ct_to_reference
+        self._residuals_mm.clear()
+        return True
+
+    def _new_scenery(self) -> Scenery:
+        points_mm = np.concatenate([no_points(), *self._points_mm.values()])
+        if self._ct is None or self._ct_to_reference is None:
+            return Scenery(points_mm=points_mm, spacing_mm=self._bricks.spacing_mm)
+        ct_to_reference = np.array(self._ct_to_reference)
+        return Scenery(
+            points_mm=points_mm,
+            spacing_mm=self._bricks.spacing_mm,
+            ct_mm=transform_points(ct_to_reference, self._ct.points_mm).astype(np.float32),
+            residuals_mm=self._point_residuals_mm(self._ct, ct_to_reference),
         )
 
-    def _add_ct(self, control: Control, name: str, ct_to_reference: Array, changed: list[Position]) -> None:
-        if self._ct[0] != name:
-            from scipy.spatial import KDTree
-
-            (part,) = control.request(protocol.GetCt(), protocol.CtHeader)[1]
-            surface = protocol.array_from(part, (len(part) // 24, 6), "float32")
-            self._ct = name, surface[:: len(surface) // _MOST_CT_POINTS + 1].copy()
-            self._tree = KDTree(self._ct[1][:, :3])
-        surface, to_ct = self._ct[1], np.linalg.inv(ct_to_reference)
-        if changed:
-            # A brick holds a small piece of the band, whose middle is the surface. So one distance serves it.
-            middles = transform_points(to_ct, np.array([self._voxels[position].mean(axis=0) for position in changed]))
-            apart, nearest = self._tree.query(middles)
-            height = np.abs(np.sum((middles - surface[nearest, :3]) * surface[nearest, 3:], axis=1))
-            for position, distance in zip(changed, np.maximum(height, apart - 1.5), strict=True):
-                self._residuals[position] = np.full(len(self._voxels[position]), distance, np.float32)
-        self._residuals = {position: self._residuals[position] for position in self._voxels}
-        residuals = np.concatenate([np.empty(0, np.float32), *self._residuals.values()])
-        ct_mm = transform_points(ct_to_reference, surface[:, :3]).astype(np.float32)
-        self.scenery = Scenery(self.scenery.points_mm, self.scenery.spacing_mm, ct_mm, residuals)
+    def _point_residuals_mm(self, ct: _CtSurface, ct_to_reference: Matrix) -> Array:
+        """A brick holds a small piece of the bone's band, whose middle is the surface. One distance serves it all."""
+        unmeasured = [position for position in self._points_mm if position not in self._residuals_mm]
+        if unmeasured:
+            middles_mm = np.array([self._points_mm[position].mean(axis=0) for position in unmeasured])
+            distances_mm = ct.distances_mm(transform_points(np.linalg.inv(ct_to_reference), middles_mm))
+            self._residuals_mm.update(zip(unmeasured, distances_mm.tolist(), strict=True))
+        by_brick = np.array([self._residuals_mm[position] for position in self._points_mm], np.float32)
+        point_counts = np.array([len(points_mm) for points_mm in self._points_mm.values()], int)
+        return np.repeat(by_brick, point_counts)

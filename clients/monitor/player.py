@@ -1,85 +1,123 @@
-"""Plays a recording to the server under the user's hand: play, pause, step, speed and seek. No Qt."""
+"""Plays a recording to the server under the user's control: play, pause, step, speed and seek. There is no Qt here."""
 
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
+from sonostream.clients.descriptions import error_text
+from sonostream.clients.monitor.tasks import require_case
 from sonostream.clients.sources import Reading, Source
-from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.control import Control
 from sonostream.stream.sender import Sender
 
 PROBE = "player"
+_DEFAULT_INTERVAL_S = 1 / 30
+_MAX_INTERVAL_S = 5
+_MAX_CATCH_UP_S = 0.05
 
 
 class Player:
-    """position: the frames sent. Going back empties the volume and sends again, so it always shows just those."""
+    """A recording that plays to the probe `player`, in one case only.
 
-    def __init__(self, path: Path, config: Path | None, server: str | None, poses: Path | None = None) -> None:
-        self._source, self._server = Source(path, Reading(config, poses)), server
-        self._config = self._source.config if self._source.configured else None
-        self.name, self.length = path.name, len(self._source.sweep)
-        self.position, self.playing, self.speed, self.problem = 0, True, 1.0, ""
-        self._target: int | None = None
-        self._stop, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+    The volume always holds just the frames before `position`. Going back empties it and sends them again.
+
+    position: how many frames have been sent.
+    problem: why it has stopped for good, if it has.
+    """
+
+    def __init__(self, path: Path, reading: Reading, server: str | None, case_id: str) -> None:
+        self._source = Source(path, reading)
+        self._server = server
+        self.case_id = case_id
+        self.name = path.name
+        self.length = len(self._source.sweep)
+        self.position = 0
+        self.playing = True
+        self.speed = 1.0
+        self.problem = ""
+        self._seek_position: int | None = None
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
 
     @property
-    def heading_for(self) -> int:
-        target = self._target
-        return self.position if target is None else target
+    def destination(self) -> int:
+        """The position that a seek is on its way to, or else the present one."""
+        sought = self._seek_position
+        return self.position if sought is None else sought
+
+    def start(self) -> None:
+        self._thread.start()
 
     def seek(self, position: int) -> None:
-        self._target = min(max(position, 0), self.length)
+        self._seek_position = min(max(position, 0), self.length)
 
     def step(self) -> None:
+        """Pause, and send one more frame."""
         self.playing = False
-        self.seek(self.heading_for + 1)
+        self.seek(self.destination + 1)
 
     def toggle(self) -> None:
+        """Pause or play. At the end, start again."""
         if self.position >= self.length:
             self.seek(0)
         self.playing = not self.playing
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join(5)
+        self._thread.join(timeout=5)
 
     def _run(self) -> None:
         try:
             with Control(self._server) as control:
                 while not self._stop.is_set():
-                    with suppress(SonostreamError):  # The probe is not there the first time.
-                        control.reset(PROBE, save=False)
-                    with closing(Sender(self._config, self._server, PROBE, "replay")) as sender:
-                        self._play(sender)
-                        sender.flush()
-        except (SonostreamError, OSError) as error:
-            self.problem, self.playing = str(error), False
+                    self._play_from_start(control)
+        except Exception as error:  # The window shows it. Nobody would see it on this thread.
+            self.problem = error_text(error)
+            self.playing = False
 
-    def _play(self, sender: Sender) -> None:
-        """Returns when it must start from the beginning again, or stop."""
-        self.position, frames = 0, iter(self._source.sweep)
-        frame: Frame | None = next(frames, None)
+    def _play_from_start(self, control: Control) -> None:
+        require_case(control, self.case_id)
+        if PROBE in control.status().probes:
+            control.reset(PROBE, save=False)
+        config = self._source.config if self._source.configured else None
+        with closing(Sender(config, self._server, PROBE, "replay")) as sender:
+            require_case(control, self.case_id)  # The sender itself stops at any later case.
+            self._send_frames(sender)
+            sender.flush()
+
+    def _send_frames(self, sender: Sender) -> None:
+        """Send frames as they fall due. Returns when the player is closed, or must go back."""
+        self.position = 0
+        frames = iter(self._source.sweep)
+        frame = next(frames, None)
         due_at = time.monotonic()
         while not self._stop.is_set():
-            target = self._target
-            if target is not None and target < self.position:
+            sought = self._seek_position
+            if sought is not None and sought < self.position:
                 return
-            if target is not None and (target == self.position or frame is None):
-                self._target = None if self._target == target else self._target
-            elif frame and (target is not None or (self.playing and time.monotonic() >= due_at)):
+            if sought is not None and (sought == self.position or frame is None):
+                self._end_seek(sought)
+                due_at = time.monotonic()
+            elif frame is not None and (sought is not None or (self.playing and time.monotonic() >= due_at)):
                 sender.send(frame)
-                time_s, frame, self.position = frame.time_s, next(frames, None), self.position + 1
-                interval_s = frame.time_s - time_s if frame and 0 < frame.time_s - time_s < 5 else 1 / 30
-                due_at = (
-                    time.monotonic()
-                    if target is not None
-                    else max(due_at, time.monotonic() - 0.05) + interval_s / self.speed
-                )
+                self.position += 1
+                following = next(frames, None)
+                due_at = max(due_at, time.monotonic() - _MAX_CATCH_UP_S) + _interval_s(frame, following) / self.speed
+                frame = following
             else:
-                self.playing = self.playing and frame is not None
+                if frame is None:
+                    self.playing = False
                 sender.poll()
                 time.sleep(0.004 if self.playing else 0.02)
+
+    def _end_seek(self, reached: int) -> None:
+        if self._seek_position == reached:  # The user may have begun another seek meanwhile.
+            self._seek_position = None
+
+
+def _interval_s(frame: Frame, following: Frame | None) -> float:
+    if following is not None and 0 < following.time_s - frame.time_s < _MAX_INTERVAL_S:
+        return following.time_s - frame.time_s
+    return _DEFAULT_INTERVAL_S

@@ -1,49 +1,74 @@
 """Three slices through one point of a server's volume. Only the bricks that they cut are fetched."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from sonostream.clients.monitor.mirror import LIKELY
 from sonostream.clients.monitor.pictures import BACKGROUND, MAP_COLOUR
-from sonostream.clients.monitor.state import Slice
+from sonostream.clients.monitor.state import SlicePicture
 from sonostream.engine.arrays import Array
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import GetBricks
 
-_COVERED = np.array([70, 160, 120], np.float32)
-_MOST_BRICKS = 160  # Each way from the point.
+_COVERED_COLOUR = np.array([70, 160, 120], np.float32)
+_REACH_BRICKS = 160  # Each way from the point.
 
 
-def fetch_slices(control: Control, probe: str, point_mm: Array, channel: Channel, bone: Bricks) -> tuple[Slice, ...]:
-    """Across x, y and z. Each one's columns follow the lower of the other two axes."""
-    header, _, batches = control.bricks(
-        GetBricks(channel, floor=1e-3, through_mm=tuple(point_mm.tolist()), probe=probe)
-    )
-    under = Bricks(*(np.concatenate(parts) for parts in zip(*((b.positions, b.values) for b in batches), strict=True)))
+class _Tiles(NamedTuple):
+    """What one plane cuts from some bricks. positions: (n, 2) column and row, in bricks. values: (n, 8, 8)."""
+
+    positions: Array
+    values: Array
+
+
+def fetch_slices(
+    control: Control, probe: str, point_mm: Array, channel: Channel, bone: Bricks
+) -> tuple[SlicePicture, ...]:
+    """Slices of a channel across x, y and z, with the bone drawn over them.
+
+    Each slice's columns follow the lower of the other two axes.
+    """
+    request = GetBricks(channel, floor=1e-3, through_mm=tuple(point_mm.tolist()), probe=probe)
+    header, _, batches = control.bricks(request)
+    background = Bricks.joined(batches)
     voxel = np.rint(point_mm / header.spacing_mm).astype(int)
+
     slices = []
     for axis in range(3):
-        (places, tiles), (bone_places, bone_tiles) = (_cut(bricks, voxel, axis) for bricks in (under, bone))
-        every = np.concatenate([places, bone_places, np.delete(voxel // BRICK, axis)[None]])
-        first, shape = every.min(axis=0), np.ptp(every, axis=0) + 1
-        values, likely = _mosaic(places - first, tiles, shape), _mosaic(bone_places - first, bone_tiles, shape) > 0.5
-        picture = np.where(
-            values[..., None] > 0,
-            values[..., None] if channel == "intensity" else _COVERED * (0.5 + values[..., None] / 2),
-            BACKGROUND,
-        )
-        picture[likely] = MAP_COLOUR
-        corner = first * BRICK * header.spacing_mm
-        slices.append(Slice(picture.astype(np.uint8), (float(corner[0]), float(corner[1])), header.spacing_mm))
+        background_tiles = _cut(background, voxel, axis)
+        bone_tiles = _cut(bone, voxel, axis)
+        positions = np.vstack([background_tiles.positions, bone_tiles.positions, np.delete(voxel // BRICK, axis)])
+        first = positions.min(axis=0)
+        size = np.ptp(positions, axis=0) + 1
+
+        pixels = _coloured(_mosaic(background_tiles, first, size), channel)
+        pixels[_mosaic(bone_tiles, first, size) > LIKELY] = MAP_COLOUR
+        column_mm, row_mm = (first * BRICK * header.spacing_mm).tolist()
+        slices.append(SlicePicture(pixels=pixels, corner_mm=(column_mm, row_mm), spacing_mm=header.spacing_mm))
     return tuple(slices)
 
 
-def _cut(bricks: Bricks, voxel: Array, axis: int) -> tuple[Array, Array]:
+def _cut(bricks: Bricks, voxel: Array, axis: int) -> _Tiles:
     offsets = np.abs(bricks.positions - voxel // BRICK)
-    cut = (offsets[:, axis] == 0) & (offsets.max(axis=1, initial=0) < _MOST_BRICKS)
-    return np.delete(bricks.positions[cut], axis, axis=1), bricks.values[cut].take(voxel[axis] % BRICK, axis=3 - axis)
+    on_plane = (offsets[:, axis] == 0) & (offsets.max(axis=1, initial=0) < _REACH_BRICKS)
+    return _Tiles(
+        positions=np.delete(bricks.positions[on_plane], axis, axis=1),
+        values=bricks.values[on_plane].take(voxel[axis] % BRICK, axis=3 - axis),  # Values are indexed z, y, x.
+    )
 
 
-def _mosaic(places: Array, tiles: Array, shape: Array) -> Array:
-    whole = np.zeros((shape[1], BRICK, shape[0], BRICK), np.float32)
-    whole[places[:, 1], :, places[:, 0]] = tiles
-    return whole.reshape(shape[1] * BRICK, shape[0] * BRICK)
+def _mosaic(tiles: _Tiles, first: Array, size: Array) -> Array:
+    """The tiles side by side, in a picture of `size` bricks whose corner is the brick `first`."""
+    columns, rows = size
+    positions = tiles.positions - first
+    mosaic = np.zeros((rows, BRICK, columns, BRICK), np.float32)
+    mosaic[positions[:, 1], :, positions[:, 0]] = tiles.values
+    return mosaic.reshape(rows * BRICK, columns * BRICK)
+
+
+def _coloured(values: Array, channel: Channel) -> Array:
+    values = values[..., None]
+    colours = values if channel == "intensity" else _COVERED_COLOUR * (0.5 + values / 2)
+    return np.where(values > 0, colours, BACKGROUND).astype(np.uint8)

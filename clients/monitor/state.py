@@ -1,4 +1,4 @@
-"""What the monitor knows at one moment, and what that means. No Qt."""
+"""What the monitor knows at one moment, and what it should say about that. There is no Qt here."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -11,22 +11,46 @@ from sonostream.stream.protocol import Counts, Details, Status
 from sonostream.stream.results import Update
 
 STALE_S = 1.0
-Mood = Literal["good", "warning", "bad"]
+"""A frame older than this is no longer live."""
+FLOWING_S = 2.0
+"""A probe that sent a frame this recently still counts as sending."""
+_BAND_MM = 1.3  # About how thick the layer of likely bone voxels is.
+
+Severity = Literal["good", "warning", "bad"]
 
 
 def no_points() -> Array:
+    """An empty (0, 3) array of points."""
     return np.empty((0, 3), np.float32)
 
 
-class Slice(NamedTuple):
-    """picture: (rows, columns, 3) uint8. corner_mm: its first pixel, along its columns' and its rows' axis."""
+def in_words(reason: str) -> str:
+    """A reason for skipping a frame, such as `invalid_pose`, as it is shown."""
+    return reason.replace("_", " ")
 
-    picture: Array
+
+class Notice(NamedTuple):
+    """Something to tell the operator, and how serious it is."""
+
+    text: str
+    severity: Severity
+
+
+class SlicePicture(NamedTuple):
+    """One slice through the volume.
+
+    pixels: (rows, columns, 3) uint8.
+    corner_mm: where the first pixel lies, along the columns' axis and the rows' axis.
+    """
+
+    pixels: Array
     corner_mm: tuple[float, float]
     spacing_mm: float
 
 
 class Rates(NamedTuple):
+    """How a probe fared during about one second. skipped_hz: by reason."""
+
     time_s: float
     frames_hz: float
     latency_ms: float
@@ -35,7 +59,12 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scenery:
-    """ct_mm: the registered CT's surface. residuals_mm: each bone point's distance from it."""
+    """What the 3-D view draws.
+
+    points_mm: (n, 3), the voxels that are likely to be bone.
+    ct_mm: (m, 3), the registered CT's surface.
+    residuals_mm: (n,), each bone point's distance from the CT.
+    """
 
     points_mm: Array = field(default_factory=no_points)
     spacing_mm: float = 1.0
@@ -44,69 +73,129 @@ class Scenery:
 
 
 @dataclass(frozen=True)
-class State:
-    """status: None while there is no server, and `problem` says why. slices: across x, y and z, through `cursor_mm`."""
+class MonitorState:
+    """One case, and one of its probes, at one moment.
+
+    status: None while there is no server, and `problem` says why.
+    case_id: the case that everything here belongs to. It outlasts a lost server, and is empty before the first.
+    probe: the probe on show.
+    awaited_probe: one that the user chose, and that the server does not have yet.
+    update: the probe's latest frame.
+    cues: the cues whose own maps can be shown.
+    unmapped: frames are arriving, but none has given a picture for a while.
+    last_pose: `image_to_reference` of the last frame that had one.
+    trail_mm: (n, 3), where the probe's face has been.
+    slices: across x, y and z, through `cursor_mm`.
+    detection: the latest answer to any client's fetal query, with its volume's number.
+    """
 
     status: Status | None = None
     problem: str = ""
+    case_id: str = ""
     probe: str | None = None
+    awaited_probe: str | None = None
     update: Update | None = None
     cues: tuple[str, ...] = ()
+    unmapped: bool = False
     scenery: Scenery = field(default_factory=Scenery)
+    last_pose: Array | None = None
     trail_mm: Array = field(default_factory=no_points)
     cursor_mm: Array | None = None
-    slices: tuple[Slice, ...] = ()
+    slices: tuple[SlicePicture, ...] = ()
     history: tuple[Rates, ...] = ()
     detection: tuple[int, Detection] | None = None
-    unmapped: bool = False
-    """Frames are arriving, but none has given a picture for a while."""
 
     @property
     def counts(self) -> Counts | None:
-        return self.status.probes.get(self.probe or "") if self.status else None
+        """The counts of the probe on show."""
+        if self.status is None or self.probe is None:
+            return None
+        return self.status.probes.get(self.probe)
 
     @property
     def details(self) -> Details | None:
-        return self.status.details.get(self.probe or "") if self.status else None
+        """The details of the probe on show."""
+        if self.status is None or self.probe is None:
+            return None
+        return self.status.details.get(self.probe)
+
+    @property
+    def has_frames(self) -> bool:
+        """Whether the probe on show has sent any frame."""
+        return self.counts is not None and self.counts.received > 0
 
     @property
     def live(self) -> bool:
         """Whether the frame on show is the one that the probe sees now."""
-        return bool(self.details and self.details.idle_s <= STALE_S and self.update and not self.unmapped)
+        if self.details is None or self.update is None:
+            return False
+        return self.details.idle_s <= STALE_S and not self.unmapped
 
-    def headline(self) -> tuple[str, Mood]:
+    @property
+    def stylus_mm(self) -> Array | None:
+        """The stylus's tip, while it is tracked."""
+        if self.details is None or self.details.stylus_mm is None:
+            return None
+        tip_mm = np.array(self.details.stylus_mm, np.float32)
+        return tip_mm if np.isfinite(tip_mm).all() else None
+
+    def headline(self) -> Notice:
+        """Whether frames are going into the volume, in a few words."""
         if self.status is None:
-            return ("NO SERVER", "bad") if self.problem else ("CONNECTING", "warning")
-        if not (self.counts and self.details and self.counts.received):
-            return "WAITING FOR FRAMES", "warning"
+            return Notice("NO SERVER", "bad") if self.problem else Notice("CONNECTING", "warning")
+        if self.details is None or not self.has_frames:
+            return Notice("WAITING FOR FRAMES", "warning")
         if self.details.idle_s > STALE_S:
-            return f"NO FRAMES FOR {self.details.idle_s:.0f} s", "warning"
+            return Notice(f"NO FRAMES FOR {self.details.idle_s:.0f} s", "warning")
         if self.details.paused:
-            return "PAUSED", "warning"
-        if self.update is None or self.unmapped or self.update.fate != "compounded":
-            return "NOT COMPOUNDING", "bad"
-        return self.details.source.upper(), "good"
+            return Notice("PAUSED", "warning")
+        if self._skipping:
+            return Notice("NOT COMPOUNDING", "bad")
+        return Notice(self.details.source.upper(), "good")
 
-    def alarms(self) -> list[str]:
-        if (status := self.status) is None:
-            return [self.problem] * bool(self.problem)
-        found = [status.case.problem, *(scanner.problem for scanner in status.scanners)]
-        found += [f"{name}: {details.warning}" for name, details in status.details.items() if details.warning]
-        if self.details and self.headline()[0] == "NOT COMPOUNDING":
-            found += (
-                [self.update.message]
-                if self.update and not self.unmapped
-                else list(self.details.problems.values())[-1:]
-            )
-        if status.registration and (result := status.registration.result) and not result.trusted:
-            found.append(f"REGISTRATION NOT TRUSTED. {result.doubts[0]}")
-        return list(filter(None, found))
+    def alarms(self) -> list[Notice]:
+        """Everything that is wrong, the most serious first."""
+        if self.status is None:
+            return [Notice(self.problem, "warning")] if self.problem else []
+        alarms = [Notice(self.status.case.problem, "bad")]
+        alarms += [Notice(text, "warning") for text in self._warnings(self.status)]
+        return [alarm for alarm in alarms if alarm.text]
 
     def stylus_gap_mm(self) -> float | None:
-        """From the tip to the scanned bone's surface, which lies about 0.75 mm inside the nearest likely voxel."""
-        if not (self.details and self.details.stylus_mm and len(self.scenery.points_mm)):
+        """The distance from the stylus's tip to the scanned bone, whose surface is the middle of the likely voxels."""
+        tip_mm = self.stylus_mm
+        points_mm = self.scenery.points_mm
+        if tip_mm is None or not len(points_mm):
             return None
-        offsets = self.scenery.points_mm - np.array(self.details.stylus_mm, np.float32)
-        distances = np.linalg.norm(offsets, axis=1)
-        around = np.linalg.norm(offsets - offsets[distances.argmin()], axis=1) < 1.3 + self.scenery.spacing_mm
-        return float(np.linalg.norm(offsets[around].mean(axis=0)))
+        nearest_mm = nearest_point(points_mm, tip_mm)
+        nearby = np.linalg.norm(points_mm - nearest_mm, axis=1) < _BAND_MM + self.scenery.spacing_mm
+        return float(np.linalg.norm(points_mm[nearby].mean(axis=0) - tip_mm))
+
+    @property
+    def _skipping(self) -> bool:
+        """Whether frames are arriving, and being skipped for a reason other than a pause."""
+        details = self.details
+        if details is None or not self.has_frames or details.idle_s > STALE_S or details.paused:
+            return False
+        return self.update is None or self.unmapped or self.update.fate != "compounded"
+
+    def _warnings(self, status: Status) -> list[str]:
+        warnings = [scanner.problem for scanner in status.scanners]
+        if self._skipping:
+            warnings.append(self._cause_of_skipping())
+        registration = status.registration.result if status.registration else None
+        if registration and not registration.trusted:
+            warnings.append(f"REGISTRATION NOT TRUSTED. {registration.doubts[0]}")
+        warnings += [f"{name}: {details.warning}" for name, details in status.details.items() if details.warning]
+        return warnings
+
+    def _cause_of_skipping(self) -> str:
+        if self.update and not self.unmapped:
+            return self.update.message
+        problems = list(self.details.problems.values()) if self.details else []
+        return problems[-1] if problems else ""
+
+
+def nearest_point(points_mm: Array, target_mm: Array) -> Array:
+    """The one of the (n, 3) points that is nearest to the target."""
+    return np.asarray(points_mm[np.linalg.norm(points_mm - target_mm, axis=1).argmin()])

@@ -1,9 +1,7 @@
 """The real widgets, against a real server."""
 
-import os
 import subprocess
 import sys
-from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,60 +10,16 @@ from PIL import Image
 
 from sonostream import Config, Control, Sender, read_mesh, read_volume, write_volume
 from sonostream.clients.datasets import annotated_volumes
-from sonostream.clients.monitor.feed import Feed
 from sonostream.clients.monitor.pictures import MAP_COLOUR
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.fetal.scan import simulate_scan
 
-from scenes import eventually, plate_frame
+from operator_actions import answer, send, widgets
+from scenes import plate_frame
 
-widgets = pytest.importorskip("PySide6.QtWidgets", reason="Qt's system libraries are missing", exc_type=ImportError)
-
-from PySide6.QtCore import QPoint, Qt  # noqa: E402
-from PySide6.QtTest import QTest  # noqa: E402
-
-
-@pytest.fixture
-def open_window(monkeypatch):
-    os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    application, errors = widgets.QApplication.instance() or widgets.QApplication([]), []
-    monkeypatch.setattr(sys, "excepthook", lambda _, error, __: errors.append(error))
-    from sonostream.clients.monitor.window import Window
-
-    with ExitStack() as stack:
-
-        def start(address):
-            feed = stack.enter_context(closing(Feed(address, None)))
-            feed.start()
-            window = stack.enter_context(closing(Window(feed)))
-            stack.callback(window.finish)
-            window.show()
-            window.activateWindow()
-
-            def until(condition):
-                def met():
-                    window.tick()
-                    application.processEvents()
-                    assert not errors
-                    texts = (label.text() for label in window.findChildren(widgets.QLabel) if label.isVisible())
-                    return any(condition in text for text in texts) if isinstance(condition, str) else condition()
-
-                return eventually(met)
-
-            return window, until
-
-        yield start
-
-
-def answer(monkeypatch, dialog, name, *values):
-    replies = iter(values)
-    monkeypatch.setattr(getattr(widgets, dialog), name, lambda *_: next(replies))
-
-
-def send(address, frames, config=None, probe=None):
-    with Sender(config, address, probe, "replay") as sender:
-        for frame in frames:
-            sender.send(frame)
+# isort: split
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtTest import QTest
 
 
 def same_points(first, second):
@@ -134,7 +88,7 @@ def test_the_views_answer_the_mouse_the_cue_switch_and_a_stylus(address, open_wi
     assert corner[1] + np.argwhere((picture == MAP_COLOUR).all(axis=2))[:, 0].mean() * spacing == pytest.approx(
         20, abs=0.4
     )
-    at = slices.mapFromScene(slices.boxes[2].mapViewToScene(slices.boxes[2].viewRect().center() + QPoint(8, -6)))
+    at = slices.mapFromScene(slices.views[2].mapViewToScene(slices.views[2].viewRect().center() + QPoint(8, -6)))
     QTest.mouseClick(slices.viewport(), Qt.MouseButton.LeftButton, pos=at)
     until(lambda: np.allclose(window.feed.state.cursor_mm - cursor, (8, -6, 0), atol=1))
 
@@ -187,7 +141,7 @@ def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monk
         bar.timeline.setValue(position)
         until(lambda position=position: compounded.text() == str(position))
     bar.step.click()
-    until(lambda: compounded.text() == "31" and bar.place.text().startswith("31 / 150"))
+    until(lambda: compounded.text() == "31" and bar.progress.text().startswith("31 / 150"))
     bar.speed.setCurrentText("8×")
     bar.play.click()
     until(lambda: compounded.text() == "150" and bar.play.text() == "Play")
@@ -200,6 +154,7 @@ def test_a_fetal_volume_is_measured_corrected_and_saved_for_retraining(address, 
     window, until = open_window(address)
     view = window.fetal_view
     window.fetal.click()
+    until("CONNECTED")
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(tmp_path / "head.nii.gz"), ""))
     view.open.click()
     until(lambda: view.shown and view.volumes.count())
@@ -211,7 +166,7 @@ def test_a_fetal_volume_is_measured_corrected_and_saved_for_retraining(address, 
         view.keyword.setText(keyword)
         QTest.keyClick(view.keyword, Qt.Key.Key_Return)
         until(shown)
-    before = view.shown[1].result.findings["cerebellum"].value_mm
+    before = view.shown.detection.result.findings["cerebellum"].value_mm
     assert before == pytest.approx(scan.annotation["cerebellum"][0].size, abs=1)
     first, second = view.planes.calipers
     second.setPos(first.pos() + (second.pos() - first.pos()) * 1.2)

@@ -1,0 +1,207 @@
+"""Everything that the monitor remembers of one probe in one case. A new case or probe gets a new follower."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sonostream.clients.monitor.mirror import SurfaceMirror
+from sonostream.clients.monitor.slices import fetch_slices
+from sonostream.clients.monitor.state import STALE_S, MonitorState, Rates, SlicePicture, nearest_point
+from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.volume.dense import Channel
+from sonostream.stream.connection import NoServerError
+from sonostream.stream.control import Control
+from sonostream.stream.protocol import Counts, Status
+from sonostream.stream.results import Update
+
+REFRESH_S = 0.25
+_SLICE_INTERVAL_S = 0.7
+_CUE_INTERVAL_S = 0.06
+_HISTORY_S = 60
+_TRAIL_POINTS = 600
+_FRAMES_PER_TRAIL_POINT = 3
+
+
+@dataclass
+class Choices:
+    """What the user wants to see. The window sets these, and the feed's thread reads them.
+
+    probe: by default a live one, or else whichever sent a frame last.
+    cue: show this cue's own map instead of the bone map.
+    cursor_mm: where to slice. By default, at the bone under the probe.
+    """
+
+    probe: str | None = None
+    cue: str | None = None
+    cursor_mm: Array | None = None
+    slice_channel: Channel = "intensity"
+
+
+class _Slicing(NamedTuple):
+    """The slices last fetched, and what they were fetched for."""
+
+    pictures: tuple[SlicePicture, ...]
+    cursor_mm: Array
+    chosen_cursor_mm: Array | None
+    channel: Channel
+    version: tuple[str, int]
+    fetched_at: float
+
+
+class ProbeFollower:
+    """Keeps up with one probe's frames, volume, slices and rates.
+
+    update: the frame to show.
+    """
+
+    def __init__(self, control: Control, probe: str, choices: Choices) -> None:
+        self.probe = probe
+        self.update: Update | None = None
+        self._control = control
+        self._choices = choices
+        self._mirror = SurfaceMirror()
+        self._rates = _RateHistory()
+        self._trail: deque[Array] = deque(maxlen=_TRAIL_POINTS)
+        self._slicing: _Slicing | None = None
+        self._last_pose: Matrix | None = None
+        self._cues: tuple[str, ...] = ()
+        self._requested_cue: str | None = None
+        self._requested_at = 0.0
+        self._new_frame_at = time.monotonic()
+
+    def refresh(self, status: Status) -> MonitorState:
+        """Fetch what has changed on the server, and return the state to show."""
+        counts = status.probes[self.probe]
+        details = status.details[self.probe]
+        if self._mirror.pull(self._control, self.probe, status.registration):
+            self._trail.clear()
+        if not counts.received:
+            self.update = None
+        elif self._must_request_frame(details.idle_s):
+            self._request_frame()
+        if counts.compounded:
+            self._refresh_slices()
+        else:
+            self._slicing = None
+        self._rates.add(counts, details.latency_ms)
+
+        picture_age_s = time.monotonic() - self._new_frame_at
+        return MonitorState(
+            status=status,
+            case_id=status.case.id,
+            probe=self.probe,
+            update=self.update,
+            cues=self._cues,
+            unmapped=details.idle_s <= STALE_S and picture_age_s > STALE_S + details.idle_s,
+            scenery=self._mirror.scenery,
+            last_pose=self._last_pose,
+            trail_mm=np.reshape(self._trail, (-1, 3)),
+            cursor_mm=self._slicing.cursor_mm if self._slicing else None,
+            slices=self._slicing.pictures if self._slicing else (),
+            history=tuple(self._rates.seconds),
+        )
+
+    def take(self, update: Update) -> None:
+        """Take in a frame that the server has published."""
+        placed = update.fate == "compounded"
+        if placed and update.image_to_reference is not None and update.seq % _FRAMES_PER_TRAIL_POINT == 0:
+            face_px = update.outline_px[: len(update.outline_px) // 2].mean(axis=0)
+            self._trail.append(transform_points(update.image_to_reference, np.append(face_px, 0)))
+        if self._choices.cue is None:
+            self._show(update)
+        elif time.monotonic() - self._requested_at > _CUE_INTERVAL_S:  # A cue's map is never published.
+            self._request_frame()
+
+    def _must_request_frame(self, idle_s: float) -> bool:
+        """Only a requested frame names the cues, and the last frame of a feed that has stopped may have been missed."""
+        if self.update is None or not self._cues or self._requested_cue != self._choices.cue:
+            return True
+        return REFRESH_S < idle_s < STALE_S
+
+    def _request_frame(self) -> None:
+        self._requested_cue = self._choices.cue
+        self._requested_at = time.monotonic()
+        try:
+            update = self._control.latest(self.probe, self._requested_cue)
+        except NoServerError:
+            raise
+        except SonostreamError:  # No frame has a map. The counts say why.
+            self.update = None
+            return
+        self._cues = tuple(update.cues)
+        self._show(update)
+
+    def _show(self, update: Update) -> None:
+        if self.update is None or (update.sender, update.seq) != (self.update.sender, self.update.seq):
+            self._new_frame_at = time.monotonic()
+        if update.image_to_reference is not None:
+            self._last_pose = update.image_to_reference
+        self.update = update
+
+    def _refresh_slices(self) -> None:
+        chosen_mm = self._choices.cursor_mm
+        channel = self._choices.slice_channel
+        last = self._slicing
+        if last and last.chosen_cursor_mm is chosen_mm and last.channel == channel:
+            too_soon = time.monotonic() - last.fetched_at < _SLICE_INTERVAL_S
+            if too_soon or last.version == self._mirror.version:
+                return
+        cursor_mm = self._bone_under_probe_mm() if chosen_mm is None else chosen_mm
+        if cursor_mm is None:
+            if last is None:
+                return
+            cursor_mm = last.cursor_mm
+        self._slicing = _Slicing(
+            pictures=fetch_slices(
+                self._control, self.probe, cursor_mm, channel, self._mirror.bricks_through(cursor_mm)
+            ),
+            cursor_mm=cursor_mm,
+            chosen_cursor_mm=chosen_mm,
+            channel=channel,
+            version=self._mirror.version,
+            fetched_at=time.monotonic(),
+        )
+
+    def _bone_under_probe_mm(self) -> Array | None:
+        """The middle of the bone in the frame, or else the bone nearest to the frame. None if it has no pose."""
+        update = self.update
+        if update is None or update.image_to_reference is None:
+            return None
+        if len(update.surface_px):
+            middle_px = update.surface_px[len(update.surface_px) // 2]
+            return transform_points(update.image_to_reference, np.append(middle_px, 0))
+        centre_mm = transform_points(update.image_to_reference, np.append(update.outline_px.mean(axis=0), 0))
+        points_mm = self._mirror.scenery.points_mm
+        return nearest_point(points_mm, centre_mm) if len(points_mm) else centre_mm
+
+
+class _RateHistory:
+    """Turns a probe's running counts into rates, for each second of the last minute."""
+
+    def __init__(self) -> None:
+        self.seconds: deque[Rates] = deque(maxlen=_HISTORY_S)
+        self._counts: Counts | None = None
+        self._counted_at = 0.0
+
+    def add(self, counts: Counts, latency_ms: float) -> None:
+        now = time.monotonic()
+        if self._counts is not None:
+            elapsed_s = now - self._counted_at
+            if elapsed_s < 1:
+                return
+            # A reset takes the counts back to zero.
+            frames = max(counts.received - self._counts.received, 0)
+            skipped = {reason: max(n - self._counts.skipped.get(reason, 0), 0) for reason, n in counts.skipped.items()}
+            rates = Rates(
+                time_s=now,
+                frames_hz=frames / elapsed_s,
+                latency_ms=latency_ms if frames else 0.0,
+                skipped_hz={reason: count / elapsed_s for reason, count in skipped.items()},
+            )
+            self.seconds.append(rates)
+        self._counts = counts
+        self._counted_at = now

@@ -1,0 +1,107 @@
+"""Runs what the user asks for away from the window's thread, one task at a time."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from sonostream.clients.descriptions import error_text
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream.control import Control
+from sonostream.stream.formats.files.private import private_outputs
+
+WhenDone = Callable[[Any], str | None]
+"""Is given a task's result on the window's thread, and returns the message to show."""
+
+_CASE_ENDED = "A new case has begun since you asked for that, so it was not done."
+
+
+class _Task(NamedTuple):
+    """case_id: the case that its result belongs to, if any."""
+
+    future: Future[Any]
+    when_done: WhenDone
+    case_id: str | None
+
+
+def require_case(control: Control, case_id: str) -> None:
+    """Fail unless this is still the server's case."""
+    if control.status().case.id != case_id:
+        raise SonostreamError(_CASE_ENDED)
+
+
+class Tasks:
+    """The user's tasks. Each acts only on the case that was on show when the user began it.
+
+    message: how the latest task went.
+    failed: whether that is an error.
+    """
+
+    def __init__(self, server: str | None) -> None:
+        self._case_on_show = ""
+        self.message = ""
+        self.failed = False
+        self._server = server
+        self._thread = ThreadPoolExecutor(1)
+        self._running: deque[_Task] = deque()
+        self._message_case_id: str | None = None
+
+    def start(
+        self,
+        description: str,
+        case_id: str,
+        work: Callable[[Control], Any],
+        when_done: WhenDone = str,
+        outlives_case: bool = False,
+    ) -> None:
+        """Start a task on the server. It is refused if the case has ended.
+
+        case_id: the case that was on show before any dialog opened, since it may change behind one.
+        outlives_case: report its result even in the next case.
+        """
+
+        def work_in_case() -> Any:
+            with Control(self._server) as control:
+                require_case(control, case_id)
+                return work(control)
+
+        self._submit(description, work_in_case, when_done, None if outlives_case else case_id)
+
+    def start_here(self, description: str, work: Callable[[], str]) -> None:
+        """Start a task that needs no server, and returns its own message."""
+        self._submit(description, work, str, self._case_on_show)
+
+    def report_failure(self, text: str) -> None:
+        """Show an error. It stays through a new case, since the user must not miss it."""
+        self._report(text, case_id=None, failed=True)
+
+    def poll(self, case_id: str) -> None:
+        """Note which case is on show, and finish the tasks that are done. Call it on the window's thread."""
+        self._case_on_show = case_id
+        while self._running and self._running[0].future.done():
+            self._finish(self._running.popleft())
+        if self._message_case_id not in (None, case_id):
+            self._report("", case_id=None)
+
+    def close(self) -> None:
+        """Wait for the tasks, so that no file is left unsaved."""
+        self._thread.shutdown()
+
+    def _submit(self, description: str, work: Callable[[], Any], when_done: WhenDone, case_id: str | None) -> None:
+        def work_privately() -> Any:
+            with private_outputs():
+                return work()
+
+        self._report(f"{description}...", case_id)
+        self._running.append(_Task(self._thread.submit(work_privately), when_done, case_id))
+
+    def _finish(self, task: _Task) -> None:
+        if error := task.future.exception():
+            self.report_failure(error_text(error))
+        elif task.case_id in (None, self._case_on_show):
+            self._report(task.when_done(task.future.result()) or "", task.case_id)
+
+    def _report(self, text: str, case_id: str | None, failed: bool = False) -> None:
+        self.message = text
+        self.failed = failed
+        self._message_case_id = case_id
