@@ -116,8 +116,8 @@ def test_an_unsegmented_dicom_series_registers(scan, phantom, tmp_path):
     result = register(scan, Target(read_ct(tmp_path)))
     assert result.trusted and error_mm(result, scan) < 0.7
     (tmp_path / "20.dcm").unlink()
-    with pytest.raises(SonostreamError, match="unevenly spaced"):
-        read_ct(tmp_path)
+    result = register(scan, Target(read_ct(tmp_path)))
+    assert result.trusted and error_mm(result, scan) < 0.7
 
 
 def test_inputs_of_the_wrong_kind_are_explained(reconstructed, phantom, tmp_path):
