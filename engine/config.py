@@ -16,7 +16,6 @@ MAX_TRANSFORMS = 64
 MAX_DEPTHS = 64
 
 
-
 def _require(condition: bool, message: str) -> None:
     if not condition:
         raise SonostreamError(message)
