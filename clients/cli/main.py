@@ -52,10 +52,12 @@ for command in (
     simulate.simulate,
 ):
     app.command()(command)
+
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 training.command("bone")(bone_models.train)
 training.command("fetal")(fetal.train)
 app.add_typer(training, name="train")
+
 evaluation = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
 evaluation.command("bone")(bone_models.evaluate)
 evaluation.command("fetal")(fetal.evaluate)

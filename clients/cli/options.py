@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def _use_key(path: Path | None) -> None:
+    """Put the key where every connection that the command makes will find it."""
     if path:
         os.environ["SONOSTREAM_KEY"] = str(path)
 
@@ -23,7 +24,7 @@ KeyOption = Annotated[
 ]
 LagOption = Annotated[
     float | None,
-    typer.Option("--lag", metavar="SECONDS", help="How late the images are, against poses that come apart."),
+    typer.Option("--lag", metavar="SECONDS", help="How late the images are, when poses arrive separately."),
 ]
 UntilOption = Annotated[
     str | None, typer.Option("--until", metavar="SECONDS|reset[:N]", help="Stop this far into a .mcap recording.")
@@ -58,17 +59,20 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 
 
 def load_config(path: Path | None, lag_s: float | None) -> "Config":
-    """The file's configuration, or the default one."""
+    """The file's configuration, or the default one, with the lag replaced if one is given."""
     import msgspec
 
     from sonostream.engine.config import Config, parse_config
     from sonostream.stream.formats.configurations.config_file import read_config
 
     fields = msgspec.to_builtins(read_config(path) if path else Config())
-    return parse_config(fields if lag_s is None else fields | {"lag_s": lag_s})
+    if lag_s is not None:
+        fields["lag_s"] = lag_s
+    return parse_config(fields)
 
 
 def voxel_size(text: str | None) -> tuple[float, ...] | None:
+    """The one or three sizes that `--voxel-mm` gives."""
     if text is None:
         return None
     try:
@@ -81,5 +85,6 @@ def voxel_size(text: str | None) -> tuple[float, ...] | None:
 
 
 def require_training_packages() -> None:
+    """Fail, with the command that installs them, unless the `train` extra's packages are there."""
     if not (find_spec("onnx") and find_spec("torch")):
         raise SonostreamError('Training needs PyTorch and onnx. In the project\'s folder, run: pip install ".[train]"')

@@ -1,13 +1,16 @@
-"""The simulators' command."""
+"""The `simulate` command."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from sonostream.clients import descriptions
 from sonostream.clients.cli import terminal
 from sonostream.clients.cli.options import FaultsOption, KeyOption, ServerOption
+
+if TYPE_CHECKING:
+    from sonostream.simulators.fetal.scan import FetalScan
 
 
 def simulate(
@@ -22,9 +25,11 @@ def simulate(
     key: KeyOption = None,
     mesh: Annotated[Path | None, typer.Option(help="The bone, as STL, PLY or OBJ. By default, two vertebrae.")] = None,
     geometry: Annotated[Literal["linear", "curvilinear", "phased"], typer.Option(help="The probe's kind.")] = "linear",
-    frames: Annotated[int, typer.Option(min=1, max=1_000_000)] = 240,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    tracker_noise: Annotated[float, typer.Option(min=0, max=10, metavar="MM", help="Per axis.")] = 0.15,
+    frames: Annotated[int, typer.Option(min=1, max=1_000_000, help="The sweep's length.")] = 240,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same scan.")] = 0,
+    tracker_noise: Annotated[
+        float, typer.Option(min=0, max=10, metavar="MM", help="Its standard deviation on each axis.")
+    ] = 0.15,
     probe: Annotated[str, typer.Option(help="The probe's name on the server.")] = "simulated",
     faults: FaultsOption = "",
     weeks: Annotated[float | None, typer.Option(min=13, max=35, help="A fetus's age. By default, any.")] = None,
@@ -32,7 +37,7 @@ def simulate(
 ) -> None:
     """Simulate a scan, and send it to the server or write it with its truth."""
     if subject == "fetal":
-        _fetal(output, server, seed, weeks, atrium_mm)
+        _simulate_fetus(output, server, seed=seed, weeks=weeks, atrium_mm=atrium_mm)
         return
     from sonostream.clients.cli.replay import to_server
     from sonostream.simulators.bone.files import write_phantom
@@ -42,30 +47,47 @@ def simulate(
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.geometry.meshes import read_mesh
 
-    phantom = BonePhantom(read_mesh(mesh) if mesh else None, STANDARD_PROBES[geometry], frames, seed, tracker_noise)
+    phantom = BonePhantom(
+        mesh=read_mesh(mesh) if mesh else None,
+        probe=STANDARD_PROBES[geometry],
+        frames=frames,
+        seed=seed,
+        tracker_noise_mm=tracker_noise,
+    )
     if output:
         with terminal.progress_bar("Simulating", frames) as advance:
             written = write_phantom(output, phantom, advance)
         print("Saved", ", ".join(map(str, written)))
         return
-    to_server([with_faults(paced(phantom), parse_faults(faults), seed)], phantom.config, server, probe, frames)
+    events = with_faults(paced(phantom), parse_faults(faults), seed)
+    to_server([events], phantom.config, server, probe, frames)
 
 
-def _fetal(output: Path | None, server: str | None, seed: int, weeks: float | None, atrium_mm: float | None) -> None:
+def _simulate_fetus(
+    output: Path | None, server: str | None, seed: int, weeks: float | None, atrium_mm: float | None
+) -> None:
     from sonostream.simulators.fetal.scan import simulate_scan
     from sonostream.stream.control import Control
     from sonostream.stream.formats.files.outputs import check_output
     from sonostream.stream.formats.geometry import markups
-    from sonostream.stream.formats.volumes import images as volumes
+    from sonostream.stream.formats.volumes import images
 
-    suffix = check_output(output, volumes.SUFFIXES) if output else ""
+    suffix = check_output(output, images.SUFFIXES) if output else ""
     scan = simulate_scan(seed, weeks, atrium_mm=atrium_mm)
     if output:
-        volumes.write_volume(output, scan.volume)
-        markups.write_markups(truth := output.with_name(output.name[: -len(suffix)] + markups.SUFFIX), scan.annotation)
+        truth = output.with_name(output.name[: -len(suffix)] + markups.SUFFIX)
+        images.write_volume(output, scan.volume)
+        markups.write_markups(truth, scan.annotation)
         print(f"Saved {output}, {truth}")
     else:
         with Control(server) as control:
-            print(f"Sent volume {control.send_volume(scan.volume)}")
-    sizes = {key: f"{boxes[0].size:.1f} mm" for key, boxes in scan.annotation.items() if boxes}
-    print(f"{scan.weeks:.1f} weeks: {descriptions.fields(sizes | {'head': f'{scan.circumference_mm:.1f} mm'})}")
+            number = control.send_volume(scan.volume)
+        print(f"Sent volume {number}")
+    print(_true_sizes(scan))
+
+
+def _true_sizes(scan: "FetalScan") -> str:
+    sizes_mm = {key: boxes[0].size for key, boxes in scan.annotation.items() if boxes}
+    sizes_mm["head"] = scan.circumference_mm
+    sizes = {key: f"{size_mm:.1f} mm" for key, size_mm in sizes_mm.items()}
+    return f"{scan.weeks:.1f} weeks: {descriptions.fields(sizes)}"
