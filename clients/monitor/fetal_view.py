@@ -44,8 +44,8 @@ class FetalView(QWidget):
         self._key = "cerebellum"
         self._case_id = ""
         self._published: tuple[int, Detection] | None = None
-        self._answer = theme.Label(points=18, wrap=True)
-        self._note = theme.Label(points=10, colour=theme.DIM, wrap=True)
+        self._answer = theme.TextLabel(points=18, wrap=True)
+        self._note = theme.TextLabel(points=10, colour=theme.DIM, wrap=True)
         self.planes = FetalPlanes(on_drag=self._correct)
 
         layout = QVBoxLayout(self)

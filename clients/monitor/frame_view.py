@@ -46,9 +46,9 @@ class FrameView(QWidget):
         self._threshold.setValue(10)
         controls = QHBoxLayout()
         controls.addWidget(self.cue)
-        controls.addWidget(theme.Label("Opacity", colour=theme.DIM))
+        controls.addWidget(theme.TextLabel("Opacity", colour=theme.DIM))
         controls.addWidget(self._opacity)
-        controls.addWidget(theme.Label("Threshold", colour=theme.DIM))
+        controls.addWidget(theme.TextLabel("Threshold", colour=theme.DIM))
         controls.addWidget(self._threshold)
 
         self._image = pg.ImageItem(axisOrder="row-major")

@@ -28,16 +28,16 @@ class Health(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.numbers = {title: theme.Label(points=20) for title in _RELATIVE_WIDTHS}
-        self.tools = theme.Label(points=13)
-        self.skips = theme.Label(colour=theme.DIM)
+        self.numbers = {title: theme.TextLabel(points=20) for title in _RELATIVE_WIDTHS}
+        self.tools = theme.TextLabel(points=13)
+        self.skips = theme.TextLabel(colour=theme.DIM)
         self._plot = _HistoryPlot()
 
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 4, 0, 0)
         layout.setVerticalSpacing(0)
         for column, (title, number) in enumerate(self.numbers.items()):
-            layout.addWidget(theme.Label(title, points=10, colour=theme.DIM), 0, column)
+            layout.addWidget(theme.TextLabel(title, points=10, colour=theme.DIM), 0, column)
             layout.addWidget(number, 1, column)
             layout.setColumnStretch(column, _RELATIVE_WIDTHS[title])
         columns = len(self.numbers)

@@ -17,7 +17,7 @@ from sonostream.stream.formats.files.private import private_outputs
 if TYPE_CHECKING:
     from PySide6.QtCore import QCoreApplication
 
-    from sonostream.clients.monitor.window import Window
+    from sonostream.clients.monitor.window import MonitorWindow
 
 _TICK_MS = 32
 _INSTALL_LIBRARIES = (
@@ -39,16 +39,16 @@ def display_problem() -> str:
     return ""
 
 
-def show(server: str | None, probe: str | None, on_tick: "Callable[[Window], None] | None" = None) -> None:
+def show(server: str | None, probe: str | None, on_tick: "Callable[[MonitorWindow], None] | None" = None) -> None:
     """Open the monitor's window, and return when it is closed. on_tick: is called each time that it is redrawn."""
     application = _application()
     from PySide6.QtCore import Qt, QTimer
 
-    from sonostream.clients.monitor.window import Window
+    from sonostream.clients.monitor.window import MonitorWindow
 
     with closing(Feed(server, probe)) as feed:
         feed.start()
-        window = Window(feed)
+        window = MonitorWindow(feed)
         timer = QTimer(window, timerType=Qt.TimerType.PreciseTimer)
         timer.timeout.connect(window.tick)
         if on_tick is not None:
@@ -79,9 +79,9 @@ def _as_png(feed: Feed) -> bytes:
     application = _application()
     from PySide6.QtCore import QBuffer
 
-    from sonostream.clients.monitor.window import Window
+    from sonostream.clients.monitor.window import MonitorWindow
 
-    window = Window(feed)
+    window = MonitorWindow(feed)
     window.tick()
     window.grab()  # This lays the window out, which the views need before they can fit their pictures.
     application.processEvents()

@@ -28,7 +28,7 @@ class ReplayBar(QWidget):
         self.timeline = QSlider(Qt.Orientation.Horizontal)
         self.timeline.setTracking(False)
         self.timeline.valueChanged.connect(lambda position: self._tell_player(lambda player: player.seek(position)))
-        self.progress = theme.Label()
+        self.progress = theme.TextLabel()
         close = QPushButton("Close")
         close.clicked.connect(lambda: self.stop())
 

@@ -30,7 +30,7 @@ QSlider::handle:horizontal {{ width: 14px; margin: -6px 0; border-radius: 7px; b
 """
 
 
-class Label(QLabel):
+class TextLabel(QLabel):
     """A label that shows any text as text, never as HTML, since names and messages come from users and senders.
 
     style: more of its style sheet.

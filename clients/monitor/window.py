@@ -18,7 +18,7 @@ _COLOURS = {"good": theme.GOOD, "warning": theme.WARNING, "bad": theme.BAD}
 _MAX_ALARMS = 3
 
 
-class Window(QWidget):
+class MonitorWindow(QWidget):
     """Shows a feed's state. Call `tick` about 30 times a second, and `finish` at the end."""
 
     def __init__(self, feed: Feed) -> None:
@@ -30,10 +30,10 @@ class Window(QWidget):
         self.setStyleSheet(theme.STYLE)
         self.resize(1366, 768)
 
-        self.headline = theme.Label(points=24, style="font-weight: bold; padding: 0 10px")
-        self.case = theme.Label(points=16)
-        self.alarms = theme.Label(points=14, wrap=True, style="padding: 5px 10px")
-        self.message = theme.Label(wrap=True)
+        self.headline = theme.TextLabel(points=24, style="font-weight: bold; padding: 0 10px")
+        self.case = theme.TextLabel(points=16)
+        self.alarms = theme.TextLabel(points=14, wrap=True, style="padding: 5px 10px")
+        self.message = theme.TextLabel(wrap=True)
         self.frame_view = FrameView()
         self.volume_view = VolumeView()
         self.slice_views = SliceViews(feed.choices)

@@ -18,14 +18,14 @@ def open_window(monkeypatch):
     application = widgets.QApplication.instance() or widgets.QApplication([])
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda _, error, __: errors.append(error))
-    from sonostream.clients.monitor.window import Window
+    from sonostream.clients.monitor.window import MonitorWindow
 
     with ExitStack() as stack:
 
         def start(address, probe=None):
             feed = stack.enter_context(closing(Feed(address, probe)))
             feed.start()
-            window = stack.enter_context(closing(Window(feed)))
+            window = stack.enter_context(closing(MonitorWindow(feed)))
             stack.callback(window.finish)
             window.show()
             window.activateWindow()
