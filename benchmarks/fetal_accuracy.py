@@ -25,14 +25,16 @@ SHAPE = (190, 190, 190)
 
 
 def smooth(rng, shape, sigma):
+    """Blurred noise with a standard deviation of 1."""
     field = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), sigma)
     return field / field.std()
 
 
 def embedded(grey, mask, to_mm, rng):
-    """In a random pose, inside textured tissue, with speckle. It shares no code with the simulator."""
+    """A head in a random pose inside speckled tissue, and that pose. It shares no code with the simulator."""
     corners = transform_points(to_mm, np.argwhere(mask)[::50, ::-1])
-    pose, voxel_mm = random_pose(rng), 1.35 * np.ptp(corners, axis=0).max() / SHAPE[0]
+    pose = random_pose(rng)
+    voxel_mm = 1.35 * np.ptp(corners, axis=0).max() / SHAPE[0]
     pose[:3, 3] = voxel_mm * SHAPE[0] / 2 + rng.uniform(-4, 4, 3) - pose[:3, :3] @ corners.mean(axis=0)
     to_source = np.linalg.inv(pose @ to_mm) @ np.diag([voxel_mm] * 3 + [1])
     head, cover = (
@@ -46,6 +48,7 @@ def embedded(grey, mask, to_mm, rng):
 
 
 def averaged_heads(folder, rng, count):
+    """Cases made from the real averaged head."""
     atlas = read_volume(folder / "fetal/average_head_28w.nii.gz")
     mask = ndimage.binary_fill_holes(ndimage.binary_closing(atlas.voxels > 10, iterations=3))
     centre = transform_points(atlas.voxel_to_reference, np.array([80, 46, 45]))  # Model-labelled.
@@ -55,6 +58,7 @@ def averaged_heads(folder, rng, count):
 
 
 def mri_heads(folder, rng, each):
+    """Cases made by painting grey levels on real MRI labels."""
     for path in sorted((folder / "fetal/spina-bifida-mri").glob("*.nii.gz")):
         labels = read_volume(path)
         cerebellum = transform_points(labels.voxel_to_reference, np.argwhere(labels.voxels == 3)[:, ::-1])
@@ -71,35 +75,42 @@ def mri_heads(folder, rng, each):
 
 
 def report_cerebellum(name, cases, model):
-    right, wrong, total, widths = 0, 0, 0, []
+    """Print how often the cerebellum is found in its place. A case is a volume, and its true centre, axis and width."""
+    total = right = wrong = 0
+    width_errors_mm = []
     for volume, centre, axis, width_mm in cases:
-        finding, total = detect(volume, ["cerebellum"], model=model).result.findings["cerebellum"], total + 1
-        if finding.found:
-            located = np.linalg.norm(finding.center_mm - centre) <= 6 and abs(finding.axes[0] @ axis) >= np.cos(
-                np.radians(12)
-            )
-            right, wrong = right + located, wrong + (not located)
-            widths += [abs(finding.value_mm - width_mm)] if width_mm and finding.value_mm else []
-    error = (
-        f"; {len(widths)} measured, median width error {np.median(widths):.1f} mm, worst {max(widths):.1f}"
-        if widths
-        else ""
-    )
-    print(f"{name}: of {total}, {right} within 6 mm and 12 degrees, {wrong} found elsewhere{error}", flush=True)
+        total += 1
+        finding = detect(volume, ["cerebellum"], model=model).result.findings["cerebellum"]
+        if not finding.found:
+            continue
+        near = np.linalg.norm(finding.center_mm - centre) <= 6
+        aligned = abs(finding.axes[0] @ axis) >= np.cos(np.radians(12))
+        if near and aligned:
+            right += 1
+        else:
+            wrong += 1
+        if width_mm and finding.value_mm:
+            width_errors_mm.append(abs(finding.value_mm - width_mm))
+    text = f"{name}: of {total}, {right} within 6 mm and 12 degrees, {wrong} found elsewhere"
+    if width_errors_mm:
+        text += (
+            f"; {len(width_errors_mm)} measured, "
+            f"median width error {np.median(width_errors_mm):.1f} mm, worst {max(width_errors_mm):.1f}"
+        )
+    print(text, flush=True)
 
 
 def report_planes(folder):
+    """Print the error of the head's circumference on real planes."""
     with (folder / "fetal/hc18/measurements.csv").open() as file:
         rows = list(csv.reader(file))[1:]
     for name, half in (("tuned on", rows[::2]), ("held out", rows[1::2])):
-        found = [
-            (
-                measure_head(read_picture(folder / "fetal/hc18/images" / file), float(mm)).result.findings["head"],
-                float(truth),
-            )
-            for file, mm, truth in half
-        ]
-        errors = [abs(finding.value_mm - truth) for finding, truth in found if finding.found]
+        errors = []
+        for file, pixel_mm, true_mm in half:
+            picture = read_picture(folder / "fetal/hc18/images" / file)
+            finding = measure_head(picture, float(pixel_mm)).result.findings["head"]
+            if finding.found:
+                errors.append(abs(finding.value_mm - float(true_mm)))
         print(
             f"HC18, {name}: {len(errors)} of {len(half)} found, "
             f"median error {np.median(errors):.1f} mm, worst {max(errors):.1f}"
@@ -107,6 +118,7 @@ def report_planes(folder):
 
 
 def report_headless(folder, rng, model):
+    """Print the false findings in volumes that hold no head."""
     pipeline = Pipeline(read_config(folder / "fibula/config.xml"))
     for frame in open_sweep(folder / "fibula/sweep.igs.mha"):
         pipeline.process(frame)
@@ -119,6 +131,7 @@ def report_headless(folder, rng, model):
 
 
 def report_atria(model):
+    """Print what simulated atria of 14 mm measure."""
     volumes = (simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume for seed in range(6000, 6020))
     values = [detect(volume, model=model).result.findings["lateral_ventricles"].value_mm for volume in volumes]
     values = list(filter(None, values))
@@ -130,7 +143,8 @@ def report_atria(model):
 
 def main():
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-    model, rng = load_fetal_model(*sys.argv[1:]), np.random.default_rng(2028)
+    model = load_fetal_model(*sys.argv[1:])
+    rng = np.random.default_rng(2028)
     report_planes(folder)
     report_cerebellum("Real averaged head", averaged_heads(folder, rng, 40), model)
     report_cerebellum("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)

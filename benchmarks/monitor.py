@@ -17,34 +17,39 @@ from sonostream import Control, Sender
 from timing import memory_mb, serve, to_and_fro
 
 
-def watch(address, seconds, launched_s):
-    """Runs in a process of its own, and counts the different frames that the window takes up."""
+def watch(address, seconds, launched_at):
+    """Open a monitor in this process, and report on the different frames that it takes up."""
     from sonostream.clients.monitor.launch import show
 
-    shown, lags_s, memory, first = set(), [], {}, []
+    lags_ms = {}  # By the frame's number.
+    memory_by_sixth = {}
+    opened_at = cpu_at_opening_s = None
 
     def tick(window):
-        now, update = time.time(), window.feed.state.update
-        if not first:
-            first.extend((now, time.process_time()))
-        if update and update.seq not in shown:
-            shown.add(update.seq)
-            lags_s.append(now - update.time_s)
-        elapsed = now - first[0]
-        memory.setdefault(int(6 * elapsed / seconds), memory_mb(os.getpid()))
-        if elapsed > seconds and window.isVisible():
-            share, lags_ms = (time.process_time() - first[1]) / elapsed, 1000 * np.array(lags_s)
-            print(f"Opens in {first[0] - launched_s:.1f} s and draws {len(shown) / elapsed:.1f} frames a second")
-            print(f"Lag behind the sender: median {np.median(lags_ms):.0f} ms, last {np.median(lags_ms[-30:]):.0f} ms")
-            print(f"Share of a core: {share:.2f}. Memory in MB, through the run:", *memory.values(), flush=True)
+        nonlocal opened_at, cpu_at_opening_s
+        now = time.time()
+        if opened_at is None:
+            opened_at = now
+            cpu_at_opening_s = time.process_time()
+        if update := window.feed.state.update:
+            lags_ms.setdefault(update.seq, 1000 * (now - update.time_s))
+        elapsed_s = now - opened_at
+        memory_by_sixth.setdefault(int(6 * elapsed_s / seconds), memory_mb(os.getpid()))
+        if elapsed_s > seconds and window.isVisible():
+            share = (time.process_time() - cpu_at_opening_s) / elapsed_s
+            lags = list(lags_ms.values())
+            print(f"Opens in {opened_at - launched_at:.1f} s and draws {len(lags) / elapsed_s:.1f} frames a second")
+            print(f"Lag behind the sender: median {np.median(lags):.0f} ms, last {np.median(lags[-30:]):.0f} ms")
+            print(f"Share of a core: {share:.2f}. MB through the run:", *memory_by_sixth.values(), flush=True)
             window.close()
 
-    show(address, None, tick)
+    show(address, None, on_tick=tick)
 
 
 def feed(sender, frames, control, going):
     """Sends at 60 Hz while `going()`. Returns the server's median latency."""
-    latencies, start = [], time.monotonic()
+    latencies = []
+    start = time.monotonic()
     for n, frame in enumerate(to_and_fro(frames, lambda _: time.time())):
         sender.send(frame)
         if n % 30 == 29:
@@ -55,6 +60,7 @@ def feed(sender, frames, control, going):
 
 
 def lasting(seconds):
+    """A function that is true for this long."""
     end = time.monotonic() + seconds
     return lambda: time.monotonic() < end
 
@@ -64,7 +70,8 @@ def main(seconds=600):
     from sonostream.simulators.bone.probes import SimulatedProbe
 
     phantom = BonePhantom(probe=SimulatedProbe.linear(64, 48), frames=300, seed=78)
-    frames, monitors = list(phantom), []
+    frames = list(phantom)
+    monitors = []
     with TemporaryDirectory() as folder:
         server, address = serve(folder, "--port", 0)
         try:

@@ -26,21 +26,25 @@ rng = np.random.default_rng(2024)
 
 
 def trial(scan, surface):
+    """Register to the surface in a random pose. Returns the error in millimetres and degrees, and the trust."""
     moved = random_pose(rng)
     target = Target(Surface(transform_points(moved, surface.points), surface.normals @ moved[:3, :3].T))
     result = register(scan, target)
-    residual, points = np.array(result.ct_to_reference) @ moved, scan_points(scan)
+    residual = np.array(result.ct_to_reference) @ moved
+    points = scan_points(scan)
     error_mm = np.linalg.norm(transform_points(residual, points) - points, axis=1).mean()
     return error_mm, np.degrees(Rotation.from_matrix(residual[:3, :3]).magnitude()), result.trusted
 
 
 def report(name, pairs, has_answer=True):
+    """Print one row, for pairs of a scan and a surface. has_answer: False where no pose is right."""
     errors, angles, trusted = np.array([trial(*pair) for pair in pairs]).T
     accuracy = f"{np.median(errors):.2f} | {errors.max():.2f} | {angles.max():.1f}" if has_answer else " | | "
     print(f"| {name} | {accuracy} | {trusted.sum():.0f} of {len(trusted)} |", flush=True)
 
 
 def volume_of(frames, config):
+    """The bone volume of some frames."""
     pipeline = Pipeline(config)
     for frame in frames:
         pipeline.process(frame)
@@ -48,11 +52,13 @@ def volume_of(frames, config):
 
 
 def swept(mesh, seed):
+    """The bone volume of a simulated sweep over a mesh."""
     phantom = BonePhantom(mesh, STANDARD_PROBES["curvilinear" if seed % 2 else "linear"], seed=seed)
     return volume_of(phantom, phantom.config)
 
 
 def plain_shapes():
+    """Flat patches and pieces of cylinders, which no registration should trust."""
     u, v = rng.uniform(-1, 1, (2, 8000))
     for size in (6, 12, 25):
         yield Mesh(np.column_stack([u * size, v * 30, 0 * u]) + rng.normal(0, 0.2, (8000, 3)))
@@ -62,14 +68,12 @@ def plain_shapes():
 
 
 def hip_bone(ct):
-    """The right side of a real pelvis, by a threshold of its own."""
+    """A mesh of the right side of a real pelvis, by a threshold that registration does not use."""
     dense = ndimage.binary_fill_holes(ct.voxels > 230)
-    x, _, z = np.moveaxis(
-        transform_points(ct.voxel_to_reference, np.moveaxis(np.indices(dense.shape)[::-1], 0, -1)), -1, 0
-    )
-    return Mesh.from_level(
-        ndimage.gaussian_filter(np.float32(dense & (x > 35) & (z < 260)), 0.5), 0.5, ct.voxel_to_reference
-    )
+    voxels = np.moveaxis(np.indices(dense.shape)[::-1], 0, -1)
+    positions_mm = transform_points(ct.voxel_to_reference, voxels)
+    right_hip = dense & (positions_mm[..., 0] > 35) & (positions_mm[..., 2] < 260)
+    return Mesh.from_level(ndimage.gaussian_filter(np.float32(right_hip), 0.5), 0.5, ct.voxel_to_reference)
 
 
 def main():
@@ -78,8 +82,10 @@ def main():
         read_mesh(folder / name) for name in ("fibula/Fibula.stl", "ct/sacrum.stl", "ct/tibia.stl")
     )
     scan = volume_of(open_sweep(folder / "fibula/sweep.igs.mha"), read_config(folder / "fibula/config.xml"))
-    pelvis_ct, sweeps = read_volume(folder / "ct/pelvis_ct.nii.gz"), [swept(sacrum, seed) for seed in range(100, 104)]
-    hip, pelvis = hip_bone(pelvis_ct), from_volume(pelvis_ct)
+    pelvis_ct = read_volume(folder / "ct/pelvis_ct.nii.gz")
+    sweeps = [swept(sacrum, seed) for seed in range(100, 104)]
+    hip = hip_bone(pelvis_ct)
+    pelvis = from_volume(pelvis_ct)
     print("| Scan, to CT | Median mm | Worst mm | Worst degrees | Trusted |\n|---|---|---|---|---|")
     report("Real fibula, to its mesh", [(scan, from_mesh(fibula))] * 20)
     report("Real fibula, to a simulated unsegmented CT", [(scan, from_volume(simulated_ct(fibula)))] * 10)

@@ -18,6 +18,7 @@ ONE_CORE = ("taskset", "--cpu-list", "0")
 
 
 def report_start(home):
+    """How soon the command line and a server are ready."""
     heading("Start", "Seconds", "Peak MB")
     row("`--help`", *min(timed(home, "--help") for _ in range(5)))
     cold = os.environ | {"NUMBA_CACHE_DIR": str(home / "cache")}
@@ -30,6 +31,7 @@ def report_start(home):
 
 
 def write_sequence(path, frames, compress=False):
+    """Save the frames as a PLUS sequence, and return its path."""
     with SequenceWriter(path, compress) as writer:
         for frame in frames:
             writer.write(frame)
@@ -37,23 +39,23 @@ def write_sequence(path, frames, compress=False):
 
 
 def saved_as(kind, frames, path):
-    """The arguments that name these frames."""
-    images = [frame.pixels for frame in frames]
+    """Save the frames in one kind of file. Returns the arguments that name them to a command."""
     if kind in ("uncompressed", "compressed"):
-        return [write_sequence(path.with_suffix(".mha"), frames, kind == "compressed")]
+        return [write_sequence(path.with_suffix(".mha"), frames, compress=kind == "compressed")]
+    images = [frame.pixels for frame in frames]
     if kind == "DICOM":
-        cine(images).save_as(path := path.with_suffix(".dcm"), enforce_file_format=True)
+        path = path.with_suffix(".dcm")
+        cine(images).save_as(path, enforce_file_format=True)
+    elif kind == "PNG":
+        path = write_pictures(path, images)
     else:
-        path = (
-            write_pictures(path, images)
-            if kind == "PNG"
-            else write_video(path.with_suffix(".mp4"), images, preset="veryfast")
-        )
+        path = write_video(path.with_suffix(".mp4"), images, preset="veryfast")
     poses = pose_rows([frame.transforms["ProbeToReference"] for frame in frames], "quaternion")
     return [path, "--poses", write_table(path.with_suffix(".csv"), *poses)]
 
 
 def report_frames(home, frames):
+    """The cost of a frame from each kind of file, from the difference between a short sweep and a long one."""
     heading("On one core", "100 frames, s", "Many frames", "Seconds", "Each further frame, ms", "Peak MB: 100, many")
     with serving() as (_, address):
         for kind, count, commands in (
@@ -76,7 +78,9 @@ def report_frames(home, frames):
 
 
 def report_batch(home, frames):
-    sweep, names = write_sequence(home / "sweep.mha", frames), [f"sweep{n}.mha" for n in range(50)]
+    """A batch on one core and on two, and run again."""
+    sweep = write_sequence(home / "sweep.mha", frames)
+    names = [f"sweep{n}.mha" for n in range(50)]
     for name in names[3:]:
         (home / name).symlink_to(sweep)
     for name in names[:3]:
@@ -99,7 +103,8 @@ def report_batch(home, frames):
 def main():
     phantom, frames = simulated()
     with TemporaryDirectory() as folder:
-        write_config((home := Path(folder)) / "c.toml", phantom.config)
+        home = Path(folder)
+        write_config(home / "c.toml", phantom.config)
         report_start(home)
         report_frames(home, frames)
         report_batch(home, frames)

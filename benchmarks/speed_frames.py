@@ -20,20 +20,27 @@ PLUS_YARDSTICK_MS = 5.75
 
 
 def report(name, config, frames, model="default", spacing_mm=0.5):
-    config, loaded, ours, yardstick = Config(config.transforms, spacing_mm=spacing_mm), load_model(model), [], []
+    """Print one row of times. Returns the median, as a multiple of the yardstick's."""
+    config = Config(config.transforms, spacing_mm=spacing_mm)
+    loaded = load_model(model)
     each_ms(Pipeline(config, loaded).process, frames[:5])
+    frame_ms = []
+    blur_ms = []
     for _ in range(ROUNDS):  # Each round grows a new volume. Alternating lets both see the same machine.
-        ours += each_ms((pipeline := Pipeline(config, loaded)).process, frames)
-        yardstick += yardstick_ms()
-    assert pipeline.compounded == len(frames)
-    median, size_mb = np.median(ours), pipeline.volume.size_bytes // 10**6
-    row(name, median, np.mean(ours), np.percentile(ours, 99), median / np.median(yardstick), size_mb)
-    return median / np.median(yardstick)
+        pipeline = Pipeline(config, loaded)
+        frame_ms += each_ms(pipeline.process, frames)
+        blur_ms += yardstick_ms()
+    assert pipeline.compounded == len(frames), pipeline.problems
+    yardsticks = np.median(frame_ms) / np.median(blur_ms)
+    size_mb = pipeline.volume.size_bytes // 10**6
+    row(name, np.median(frame_ms), np.mean(frame_ms), np.percentile(frame_ms, 99), yardsticks, size_mb)
+    return yardsticks
 
 
 def straight(frames, turn_deg, count=None):
     """The same pictures, along a straight line in steps of 0.3 mm."""
-    pictures, turn = itertools.islice(itertools.cycle(frames), count or len(frames)), rigid(turn_deg, (0, 0, 0))
+    pictures = itertools.islice(itertools.cycle(frames), count or len(frames))
+    turn = rigid(turn_deg, (0, 0, 0))
     return [
         replace(frame, transforms={"ProbeToReference": turn @ rigid((0, 0, 0), (0, 0, 0.3 * n))})
         for n, frame in enumerate(pictures)
@@ -41,10 +48,15 @@ def straight(frames, turn_deg, count=None):
 
 
 def report_growth(config, frames):
-    pipeline, long, times, yardsticks = Pipeline(config), straight(frames[100:140], (35, 25, 15), 10_020), [], []
+    """Compare the cost of a late frame with that of an early one."""
+    pipeline = Pipeline(config)
+    long = straight(frames[100:140], (35, 25, 15), 10_020)
+    times = []
+    yardsticks = []
     for part in (long[:120], long[120:]):
         times.append(np.median(each_ms(pipeline.process, part)[-40:]))
         yardsticks.append(np.median(yardstick_ms()))
+    assert pipeline.compounded == len(long), pipeline.problems
     print(
         f"\nThe 10,000th frame costs {times[1] / times[0]:.2f} times the 100th, in a volume that has grown to "
         f"{pipeline.volume.size_bytes // 10**6} MB. The yardstick changed by {yardsticks[1] / yardsticks[0]:.2f}."
@@ -58,10 +70,13 @@ def vtk_compounding(config):
     from vtkmodules.vtkCommonMath import vtkMatrix4x4
     from vtkmodules.vtkImagingCore import vtkImageReslice
 
-    image, axes, reslice, total = vtkImageData(), vtkMatrix4x4(), vtkImageReslice(), np.zeros((200, 96, 128), "f4")
+    total = np.zeros((200, 96, 128), np.float32)
+    axes = vtkMatrix4x4()
+    image = vtkImageData()
     image.SetDimensions(640, 480, 1)
     image.SetSpacing(0.1, 0.1, 2)
     image.SetOrigin(*np.array(config.transforms["ImageToProbe"])[:3, 3])
+    reslice = vtkImageReslice()
     reslice.SetInputData(image)
     reslice.SetResliceAxes(axes)
     reslice.SetInterpolationModeToLinear()
@@ -84,6 +99,7 @@ def vtk_compounding(config):
 
 
 def report_peers(config, frames, ours):
+    """Time other programs on the same frames. ours: Sonostream's time, in yardsticks."""
     with warnings.catch_warnings(action="ignore"):
         from phasepack import phasesymmono
 

@@ -35,17 +35,19 @@ ANATOMIES = ("cerebellum", "cisterna magna", "lateral ventricles")
 
 
 def seconds(work, items):
-    """The median, once warm."""
+    """The median seconds that the work takes on an item, after one run to warm up."""
     work(items[0])
     return np.median(each_ms(work, items)) / 1000
 
 
 def resized(volume, side):
+    """The same scan as a cube of this many voxels a side."""
     zoom = side / np.array(volume.voxels.shape)
     return Volume(ndimage.zoom(volume.voxels, zoom, order=0), volume.voxel_to_reference @ np.diag([*1 / zoom[::-1], 1]))
 
 
 def report_fetal(home):
+    """Time the detection of three anatomies, in volumes of three sizes."""
     heads = [simulate_scan(seed).volume for seed in range(7000, 7008)]
     heading("Three fetal anatomies", "API, s", "Server, upload included, s", "Command, s", "Command's peak MB")
     with serving() as (_, address), Control(address, timeout_s=60) as control:
@@ -61,7 +63,9 @@ def report_fetal(home):
 
 
 def report_registration(home):
-    (phantom, frames), rng = simulated(), np.random.default_rng(77)
+    """Time registration, from scans to meshes and to unsegmented CTs."""
+    phantom, frames = simulated()
+    rng = np.random.default_rng(77)
     scan = volume_of(frames, phantom.config)
     cases = [
         ("Simulated vertebrae, to their mesh", scan, phantom.mesh),
@@ -69,7 +73,8 @@ def report_registration(home):
     ]
     if folder := data_folder():
         real = volume_of(open_sweep(folder / "fibula/sweep.igs.mha"), read_config(folder / "fibula/config.xml"))
-        sacrum, pelvis = read_mesh(folder / "ct/sacrum.stl"), read_volume(folder / "ct/pelvis_ct.nii.gz")
+        sacrum = read_mesh(folder / "ct/sacrum.stl")
+        pelvis = read_volume(folder / "ct/pelvis_ct.nii.gz")
         cases += [
             ("Real fibula, to its mesh", real, read_mesh(folder / "fibula/Fibula.stl")),
             ("A simulated rough cloud, to a real sacrum", rough_cloud(sacrum, rng), sacrum),

@@ -17,6 +17,7 @@ COMMAND = [sys.executable, "-m", "sonostream"]
 
 
 def each_ms(work, items):
+    """The milliseconds that the work takes on each item."""
     times = []
     for item in items:
         start = time.perf_counter()
@@ -26,6 +27,7 @@ def each_ms(work, items):
 
 
 def yardstick_ms(count=20):
+    """Times of one fixed Gaussian blur. Dividing by them makes figures from different machines comparable."""
     from scipy import ndimage
 
     pixels = np.random.default_rng(0).integers(0, 255, (480, 640), np.uint8)
@@ -33,10 +35,12 @@ def yardstick_ms(count=20):
 
 
 def heading(*names):
+    """Print the head of a Markdown table."""
     print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|", flush=True)
 
 
 def row(*cells):
+    """Print a row of that table."""
     print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
 
 
@@ -50,11 +54,13 @@ def timed(folder, *arguments, fails=False, before=()):
 
 
 def free_port():
+    """A loopback port that nothing is using."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 def serve(folder, *options, environment=None):
+    """Start a server in the folder. Returns its process and its address, once it is ready."""
     process = subprocess.Popen(
         [*COMMAND, "serve", *map(str, options)],
         cwd=folder,
@@ -79,10 +85,12 @@ def serving(*options, environment=None):
 
 
 def memory_mb(pid, field="VmRSS"):
+    """A process's resident memory, or with `VmHWM` its peak."""
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 // 10**6
 
 
 def to_and_fro(frames, time_s=lambda n: n / 30):
+    """The frames forwards and backwards for ever, with the nth stamped `time_s(n)`."""
     return (replace(frame, time_s=time_s(n)) for n, frame in enumerate(itertools.cycle(frames + frames[-2:0:-1])))
 
 
