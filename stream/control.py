@@ -1,138 +1,201 @@
 """Asks the server for things, and tells it what to do."""
 
+import logging
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
-from sonostream.engine.fetal.voxel_size import check_voxel_size
-from sonostream.engine.volume.boxes import SparseChannel
-from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume, assemble
-from sonostream.stream import protocol
+from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
+from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
+from sonostream.stream import protocol, results
 from sonostream.stream.connection import Connection, Where
 from sonostream.stream.protocol import Part
-from sonostream.stream.results import Update, detection_from_wire, volume_from_wire
+from sonostream.stream.results import Update
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.surfaces import Surface
 
 _Reply = TypeVar("_Reply", bound=protocol.Reply)
 
+_TRANSFER_PATIENCE_S = 30.0
+_ORDER_PATIENCE_S = 300.0  # An order may have to save a large volume first.
+
+log = logging.getLogger("sonostream")
+
+
+class Pull(NamedTuple):
+    """Every page of one request for bricks: the first page's header, the bricks under the floor, and the others."""
+
+    header: protocol.BricksHeader
+    empty: list[Bricks]
+    filled: list[Bricks]
+
 
 class Control:
-    """Use it from one thread, in a `with` block. `probe` may be left out where only one has frames."""
+    """A connection for requests. Use it from one thread, in a `with` block.
+
+    `probe` may be left out where only one has frames.
+
+    Nothing that it sends can reach the wrong patient. A command is meant for the case that it saw last. A CT or
+    a 3-D scan is meant for the case that it saw first, or began or joined since. Once that case has ended, the
+    server refuses them.
+    """
 
     def __init__(self, server: Where = None, timeout_s: float = 3.0) -> None:
         self.connection = Connection(server)
-        self._timeout_s, self._last_id = timeout_s, 0
+        self._timeout_s = timeout_s
+        self._last_id = 0
+        self._joined_case: str | None = None
+        self._seen_case: str | None = None
 
     def status(self) -> protocol.Status:
-        return self.request(protocol.GetStatus(), protocol.Status)[0]
+        """The case, the probes' counts, the registration and the rest of the server's state."""
+        status, _ = self.request(protocol.GetStatus(), protocol.Status)
+        self._see(status.case.id)
+        return status
+
+    def greet(self) -> protocol.Welcome:
+        """The server's id, its publishing port and the id of its case. Any client may ask."""
+        welcome, _ = self.request(protocol.Greet(), protocol.Welcome)
+        self._see(welcome.case)
+        return welcome
+
+    def join_case(self) -> str:
+        """Makes the current case the one that later CTs and 3-D scans are meant for. Returns its id."""
+        self._joined_case = self.greet().case
+        return self._joined_case
 
     def pause(self, probe: str | None = None) -> str:
-        """Stop compounding; frames still get maps. Like `resume`, returns the probe's name."""
-        return self._order(protocol.Do("pause", probe=probe)).probe
+        """Stops compounding; frames still get maps. Returns the probe's name."""
+        return self._order(protocol.GiveCommand("pause", probe=probe)).probe
 
     def resume(self, probe: str | None = None) -> str:
-        return self._order(protocol.Do("resume", probe=probe)).probe
+        """Compounds again after a pause. Returns the probe's name."""
+        return self._order(protocol.GiveCommand("resume", probe=probe)).probe
 
     def reset(self, probe: str | None = None, save: bool = True) -> list[str]:
-        """Empty the probe's volume and counts. Returns the files on the server that the volume was saved in.
+        """Empties the probe's volume and counts. Returns the files on the server that the volume was saved in.
 
         save: a live volume is saved whatever this says.
         """
-        return self._order(protocol.Do("reset", save, probe=probe)).saved
+        return self._order(protocol.GiveCommand("reset", save=save, probe=probe)).saved
 
     def new_case(self, name: str | None = None) -> list[str]:
-        """Clear every volume, the CT and the 3-D scans, for the next patient. Returns the saved files."""
-        return self._order(protocol.NewCase(name)).saved
+        """Saves and ends the case, and begins the next patient's. Returns the files that the volumes were saved in."""
+        done = self._order(protocol.NewCase(name))
+        self._joined_case = done.case
+        self._seen_case = done.case
+        return done.saved
 
     def record(self, on: bool = True) -> None:
+        """Starts or stops recording the raw frames."""
         self._order(protocol.SetRecording(on))
 
     def latest(self, probe: str | None = None, cue: str | None = None) -> Update:
         """The last frame that got a map. cue: give that cue's own map instead."""
         return Update.from_wire(*self.request(protocol.GetLatest(cue, probe=probe), protocol.ResultHeader))
 
-    def snapshot(self, channel: Channel = "bone", probe: str | None = None) -> Volume:
-        """The volume with every frame that was compounded before this call."""
-        header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
-        return assemble(batches, header.spacing_mm)
-
     def channel(self, channel: Channel = "bone", probe: str | None = None) -> SparseChannel:
-        header, _, batches = self.bricks(protocol.GetBricks(channel, probe=probe))
-        return SparseChannel(Bricks.joined(batches), header.spacing_mm)
+        """One channel of the volume as bricks, with every frame that was compounded before this call."""
+        pull = self.bricks(protocol.GetBricks(channel, probe=probe))
+        return SparseChannel(Bricks.joined(pull.filled), pull.header.spacing_mm)
 
-    def load_ct(self, surface: "Surface", start: Matrix | None = None, probe: str | None = None) -> None:
-        """Have the server register the volume to this CT, and again whenever the volume has grown.
+    def snapshot(self, channel: Channel = "bone", probe: str | None = None) -> Volume:
+        """One channel as a dense volume. Of places too far apart for one box, it is the one with the most bone."""
+        return main_box(lambda wanted: self.channel(wanted, probe), channel)
+
+    def snapshots(self, channel: Channel = "bone", probe: str | None = None) -> Iterator[Volume]:
+        """One channel as dense volumes that together hold all of it. There is usually one."""
+        return dense_boxes(lambda wanted: self.channel(wanted, probe), channel)
+
+    def load_ct(
+        self, surface: "Surface", start: Matrix | None = None, probe: str | None = None, bone: str = ""
+    ) -> None:
+        """Has the server register the volume to this CT, and again whenever the volume has grown.
 
         The result appears as `status().registration`, and in every heartbeat.
+
+        start: a rough `ct_to_reference`.
+        bone: a name for the CT. Those of other names stay, in `status().registrations`.
         """
-        request = protocol.LoadCt(None if start is None else np.ravel(start).tolist(), probe=probe)
-        self.request(request, protocol.Done, np.hstack([surface.points, surface.normals]).astype(np.float32))
+        numbers = None if start is None else np.ravel(start).tolist()
+        request = protocol.LoadCt(start=numbers, bone=bone, probe=probe, case=self._own_case())
+        surface_part = results.surface_to_wire(surface)
+        done, _ = self.request(request, protocol.Done, surface_part, patience_s=_TRANSFER_PATIENCE_S)
+        _warn(done.problem)
+
+    def ct(self, bone: str | None = None) -> Array:
+        """A CT's surface, by default the one loaded last, as (n, 6): each point, then its normal."""
+        _, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
+        return results.surface_from_wire(parts[0])
 
     def send_volume(self, volume: Volume) -> int:
-        """Give the server a 3-D scan. It holds the latest four. Returns this one's number."""
-        check_voxel_size(volume)
-        if volume.voxels.nbytes > protocol.MAX_PART_BYTES:
-            raise SonostreamError(
-                f"The volume is over {protocol.MAX_PART_BYTES >> 20} MiB. Crop it, or store it as 8 bits."
-            )
-        header = protocol.PutVolume(
-            volume.voxels.shape, cast(Any, volume.voxels.dtype.name), volume.voxel_to_reference.ravel().tolist()
-        )
-        return self.request(header, protocol.Stored, volume.voxels, patience_s=30)[0].volume
+        """Adds a 3-D scan to the case, and returns its number."""
+        header = replace(results.volume_header(volume), case=self._own_case())
+        stored, _ = self.request(header, protocol.Stored, volume.voxels, patience_s=_TRANSFER_PATIENCE_S)
+        _warn(stored.problem)
+        return stored.volume
 
     def held_volume(self, number: int) -> Volume:
-        header, parts = self.request(protocol.GetVolume(number), protocol.HeldScan, patience_s=30)
-        return volume_from_wire(header.volume, parts[0])
+        """One of the case's 3-D scans."""
+        request = protocol.GetVolume(number, case=self._seen_case)
+        header, parts = self.request(request, protocol.HeldScan, patience_s=_TRANSFER_PATIENCE_S)
+        return results.volume_from_wire(header.volume, parts[0])
 
     def detect(
         self, keywords: Iterable[str] = (), weeks: float | None = None, volume: int | None = None
     ) -> tuple[int, Detection]:
-        """Query a volume that the server holds, by default the latest. Returns its number and the answer."""
-        self.status()  # Fails quickly where there is no server, which the long wait below would not.
-        query = protocol.Detect(keys_for([keywords] if isinstance(keywords, str) else keywords), weeks, volume)
-        header, parts = self.request(query, protocol.FindingsHeader, patience_s=180)
-        return header.volume, detection_from_wire(header, parts)
+        """Queries a 3-D scan of the case, by default the latest. Returns its number and the answer."""
+        keys = keys_for([keywords] if isinstance(keywords, str) else keywords)
+        query = protocol.Detect(keys, weeks, volume, case=self._case_for_an_order())
+        header, parts = self.request(query, protocol.FindingsHeader, patience_s=_ORDER_PATIENCE_S)
+        return header.volume, results.detection_from_wire(header, parts)
 
-    def bricks(self, request: protocol.GetBricks) -> tuple[protocol.BricksHeader, list[Bricks], list[Bricks]]:
-        """Every page of one pull: the first page's header, the bricks under the floor, and the others."""
-        first, empty, filled = None, list[Bricks](), list[Bricks]()
+    def findings(self) -> tuple[int, Detection]:
+        """The latest answer to any client's query in this case, with its scan's number."""
+        header, parts = self.request(protocol.GetFindings(case=self._seen_case), protocol.FindingsHeader)
+        return header.volume, results.detection_from_wire(header, parts)
+
+    def bricks(self, request: protocol.GetBricks) -> Pull:
+        """Asks for page after page of bricks. It starts again if the volume does."""
+        pull: Pull | None = None
         while True:
             header, parts = self.request(request, protocol.BricksHeader)
-            if first is None or header.epoch != first.epoch:
-                first, empty, filled = header, [], []
+            if pull is None or header.epoch != pull.header.epoch:
+                pull = Pull(header, empty=[], filled=[])
             positions = protocol.array_from(parts[0], (header.count, 3), "int32")
             values = protocol.array_from(parts[1], (header.filled, BRICK, BRICK, BRICK), "float32")
-            filled.append(Bricks(positions[: header.filled], values))
-            empty.append(Bricks(positions[header.filled :], values[:0]))
+            pull.filled.append(Bricks(positions[: header.filled], values))
+            pull.empty.append(Bricks(positions[header.filled :], values[:0]))
             if header.next_start is None:
-                return first, empty, filled
+                return pull
             since = request.since if header.epoch == request.epoch else 0
-            request = msgspec.structs.replace(
-                request, probe=header.probe, epoch=header.epoch, since=since, start=header.next_start
-            )
+            request = replace(request, probe=header.probe, epoch=header.epoch, since=since, start=header.next_start)
 
     def request(
         self, request: protocol.Request, expected: type[_Reply], *arrays: Array, patience_s: float = 0
     ) -> tuple[_Reply, list[Part]]:
-        self._last_id += 1
-        parts = protocol.encode(msgspec.structs.replace(request, id=self._last_id), *arrays)
+        """Sends any request, and returns its reply and the reply's parts."""
         deadline = time.monotonic() + max(self._timeout_s, patience_s)
-        if self.connection.writable(min(self._timeout_s, 1.0)) and self.connection.try_send(parts):
-            while answer := self.connection.receive(deadline - time.monotonic()):
-                reply, payload = answer
-                if isinstance(reply, protocol.Failure) and reply.id in (0, self._last_id):
-                    raise SonostreamError(reply.message)
-                if reply.id == self._last_id and isinstance(reply, expected):
-                    return reply, payload
+        if not self.connection.writable(min(self._timeout_s, 1.0)):
+            raise self.connection.silence()
+        self._last_id += 1
+        request = replace(request, id=self._last_id, token=self.connection.token())
+        if not self.connection.try_send(protocol.encode(request, *arrays)):
+            raise self.connection.silence()
+        while answer := self.connection.receive(deadline - time.monotonic()):
+            reply, parts = answer
+            if isinstance(reply, protocol.Failure) and reply.id in (0, self._last_id):
+                raise SonostreamError(reply.message)
+            if isinstance(reply, expected) and reply.id == self._last_id:
+                return reply, parts
         raise self.connection.silence()
 
     def close(self) -> None:
@@ -144,6 +207,26 @@ class Control:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _order(self, request: protocol.Request) -> protocol.Done:
-        self.status()  # A server that is still starting would otherwise act after we had reported failure.
-        return self.request(request, protocol.Done, patience_s=300)[0]
+    def _see(self, case: str) -> None:
+        self._seen_case = case
+        self._joined_case = self._joined_case or case
+
+    def _own_case(self) -> str:
+        return self._joined_case or self.join_case()
+
+    def _case_for_an_order(self) -> str:
+        """The case that was seen last. It greets first, or a server that is still starting would act too late."""
+        seen = self._seen_case
+        current = self.greet().case
+        return seen or current
+
+    def _order(self, request: protocol.Change) -> protocol.Done:
+        request = replace(request, case=self._case_for_an_order())
+        done, _ = self.request(request, protocol.Done, patience_s=_ORDER_PATIENCE_S)
+        _warn(done.problem)
+        return done
+
+
+def _warn(problem: str) -> None:
+    if problem:
+        log.warning("%s", problem)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.volume.boxes import SparseChannel
 from sonostream.engine.volume.dense import BRICK, Bricks
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import GetBricks
@@ -11,32 +12,51 @@ Position = tuple[int, ...]
 
 
 class BrickMirror:
-    """values: by position, each brick that holds a probability of at least `floor`."""
+    """The bone of one probe's volume. It starts afresh when the volume does, as in a new case.
+
+    values: by position, each brick that holds a probability of at least `floor`.
+    """
 
     def __init__(self, floor: float) -> None:
         self.values: dict[Position, Array] = {}
-        self.epoch, self.version, self.spacing_mm = "", 0, 1.0
+        self.epoch = ""
+        self.version = 0
+        self.spacing_mm = 1.0
         self.probe: str | None = None
         self._floor = floor
 
-    def pull(self, control: Control, probe: str | None) -> list[Position] | None:
-        """Returns the bricks that have new values, or None if the volume is as it was."""
-        header, empty, filled = control.bricks(GetBricks("bone", self.epoch, self.version, 0, self._floor, probe=probe))
+    def pull(self, control: Control, probe: str | None, case: str | None = None) -> list[Position] | None:
+        """Catches up. Returns the bricks that have new values, or None if the volume is as it was.
+
+        case: fail rather than pull from any other case.
+        """
+        request = GetBricks("bone", epoch=self.epoch, since=self.version, floor=self._floor, probe=probe, case=case)
+        header, empty, filled = control.bricks(request)
         self.probe = header.probe
-        if (header.epoch, header.version) == (self.epoch, self.version):
+        if header.epoch == self.epoch and header.version == self.version:
             return None
         if header.epoch != self.epoch:
             self.values.clear()
         for batch in empty:
             for position in batch.positions.tolist():
                 self.values.pop(tuple(position), None)
-        # Copies, so that one brick does not keep its whole message alive.
-        fresh = {tuple(p): v.copy() for b in filled for p, v in zip(b.positions.tolist(), b.values, strict=True)}
+        fresh = {}
+        for batch in filled:
+            for position, values in zip(batch.positions.tolist(), batch.values, strict=True):
+                fresh[tuple(position)] = values.copy()  # So that one brick does not keep its whole message alive.
         self.values |= fresh
-        self.epoch, self.version, self.spacing_mm = header.epoch, header.version, header.spacing_mm
+        self.epoch = header.epoch
+        self.version = header.version
+        self.spacing_mm = header.spacing_mm
         return list(fresh)
 
     def bricks(self, wanted: list[Position] | None = None) -> Bricks:
-        wanted = list(self.values) if wanted is None else wanted
+        """These bricks, or all."""
+        if wanted is None:
+            wanted = list(self.values)
         values = np.array([self.values[position] for position in wanted], np.float32)
         return Bricks(np.array(wanted, np.int32).reshape(-1, 3), values.reshape(-1, BRICK, BRICK, BRICK))
+
+    def channel(self) -> SparseChannel:
+        """Everything that it holds."""
+        return SparseChannel(self.bricks(), self.spacing_mm)

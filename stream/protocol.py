@@ -14,8 +14,17 @@ from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
 from sonostream.engine.fetal.findings import Findings
-from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Channel
+from sonostream.stream.status import (
+    CaseStatus,
+    Counts,
+    Details,
+    HeldVolume,
+    LiveRegistration,
+    Origin,
+    Scanner,
+    ServiceStatus,
+)
 
 VERSION = 1
 DEFAULT_PORT = 18950
@@ -23,16 +32,17 @@ MAX_HEADER_BYTES = 64 << 10
 MAX_PART_BYTES = 256 << 20  # Above any frame that is refused by name, since ZeroMQ itself gives no reply.
 
 Part = bytes | memoryview
-Source = Literal["live", "replay"]
 Name = Annotated[str, Meta(pattern=r"^[^/\x00-\x1f\x7f]{1,64}\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Seq = Annotated[int, Meta(ge=1, le=2**62)]
 Numbers = Annotated[list[float], Meta(min_length=16, max_length=16)]
 Transforms = Annotated[dict[Name, Numbers], Meta(max_length=MAX_TRANSFORMS)]
+Statuses = dict[Name, Annotated[str, Meta(max_length=64)]]
+VoxelType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64"]
 
 
 class ProtocolError(SonostreamError):
-    """The peer's message is at fault. `fields` is as much of its header as could be read."""
+    """A message for which the peer is at fault. `fields` is as much of its header as could be read."""
 
     def __init__(self, message: str, fields: dict[Any, Any] | None = None) -> None:
         super().__init__(message)
@@ -40,79 +50,113 @@ class ProtocolError(SonostreamError):
 
 
 class Message(msgspec.Struct, frozen=True, tag_field="type"):
-    pass
+    """A message's header."""
+
+
+# What a sender sends.
 
 
 class Hello(Message, frozen=True, tag="hello"):
+    """A sender's introduction. keeps: it keeps each message until a `Released` lets it go."""
+
     sender: Name
     probe: Name
-    source: Source
+    source: Origin
     next_seq: Seq = 1
     config: dict[str, Any] | None = None
+    keeps: bool = False
+    token: str = ""
 
 
 class Numbered(Message, frozen=True):
+    """A message that has a place in its probe's stream, and gets a fate."""
+
     sender: Name
     seq: Seq
 
 
 class FrameHeader(Numbered, frozen=True, tag="frame"):
+    """A B-mode frame. Its part is the pixels."""
+
     shape: Annotated[tuple[Count, ...], Meta(max_length=4)]
     dtype: Name = "uint8"
     time_s: float = 0.0
     transforms: Transforms = {}
-    statuses: dict[Name, Name] = {}
+    statuses: Statuses = {}
     image_valid: bool = True
 
 
+class ScanHeader(Numbered, frozen=True, tag="scan"):
+    """A 3-D scan. Its part is the voxels."""
+
+    shape: tuple[Count, Count, Count]
+    dtype: VoxelType
+    voxel_to_reference: Numbers
+    time_s: float = 0.0
+    transforms: Transforms = {}
+    statuses: Statuses = {}
+
+
 class PoseHeader(Numbered, frozen=True, tag="pose"):
+    """Transforms that come apart from the images."""
+
     time_s: float
     transforms: Transforms
-    statuses: dict[Name, Name] = {}
+    statuses: Statuses = {}
 
 
 class Dropped(Numbered, frozen=True, tag="drop"):
-    """Stands in for a frame that the sender had to discard."""
+    """A stand-in for a frame that the sender had to discard."""
 
     reason: Literal["overload", "malformed", "earlier_case", "paused", "error"] = "overload"
     message: str = "The sender discarded a frame because the server did not keep up."
 
 
-class Bye(Message, frozen=True, tag="bye"):
+class Sync(Message, frozen=True, tag="sync"):
+    """A sender's wish that the case be saved now, so that its messages are released."""
+
     sender: Name
 
 
+class Bye(Message, frozen=True, tag="bye"):
+    """A sender's farewell."""
+
+    sender: Name
+
+
+# Requests.
+
+
 class Request(Message, frozen=True, kw_only=True):
+    """A message that gets one reply.
+
+    token: the proof that it comes from the server's own account.
+    case: the id of the case that it is meant for. It is refused in any other.
+    """
+
     id: Count = 0
     probe: Name | None = None
+    token: str = ""
+    case: str | None = None
 
 
 class Greet(Request, frozen=True, tag="greet"):
-    pass
+    """A request for a `Welcome`."""
 
 
 class GetStatus(Request, frozen=True, tag="get_status"):
-    pass
+    """A request for a `Status`."""
 
 
 class GetLatest(Request, frozen=True, tag="get_latest"):
+    """A request for the last mapped frame. cue: give this cue's map in place of the bone map."""
+
     cue: Name | None = None
 
 
-class Do(Request, frozen=True, tag="command"):
-    action: Action
-    save: bool = True
-
-
-class NewCase(Request, frozen=True, tag="new_case"):
-    name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,100}\Z")] | None = None
-
-
-class SetRecording(Request, frozen=True, tag="set_recording"):
-    on: bool
-
-
 class GetBricks(Request, frozen=True, tag="get_bricks"):
+    """A request for one page of the bricks that changed after version `since` of `epoch`."""
+
     channel: Channel = "bone"
     epoch: str = ""
     since: Count = 0
@@ -121,177 +165,179 @@ class GetBricks(Request, frozen=True, tag="get_bricks"):
     through_mm: tuple[float, float, float] | None = None
 
 
-class LoadCt(Request, frozen=True, tag="load_ct"):
-    """Its part is the CT's surface, (n, 6) float32: points and normals."""
+class GetCt(Request, frozen=True, tag="get_ct"):
+    """A request for a bone's CT surface, by default the one loaded last."""
+
+    bone: str | None = None
+
+
+class GetVolume(Request, frozen=True, tag="get_volume"):
+    """A request for a 3-D scan, by its number."""
+
+    volume: Count
+
+
+class GetFindings(Request, frozen=True, tag="get_findings"):
+    """A request for the case's latest fetal findings."""
+
+
+class Change(Request, frozen=True):
+    """A request that changes the case."""
+
+
+class GiveCommand(Change, frozen=True, tag="command"):
+    """An order to one probe. save: whether a replay's volume is saved before a reset. A live one always is."""
+
+    action: Action
+    save: bool = True
+
+
+class NewCase(Change, frozen=True, tag="new_case"):
+    """An order to save and end the case, and begin the next."""
+
+    name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,100}\Z")] | None = None
+
+
+class SetRecording(Change, frozen=True, tag="set_recording"):
+    """An order to start or stop recording the raw frames."""
+
+    on: bool
+
+
+class LoadCt(Change, frozen=True, tag="load_ct"):
+    """A CT to register to. Its part is the surface. start: a rough `ct_to_reference`."""
 
     start: Numbers | None = None
+    bone: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{0,64}\Z")] = ""
 
 
-class GetCt(Request, frozen=True, tag="get_ct"):
-    pass
+class PutVolume(Change, frozen=True, tag="put_volume"):
+    """A 3-D scan that belongs to no probe. Its part is the voxels."""
 
-
-class PostRegistration(Request, frozen=True, tag="post_registration"):
-    """From the server's own worker, which alone knows the token."""
-
-    token: str
-    epoch: str
-    version: int
-    result: Registration | None
-    problem: str
-
-
-class PutVolume(Request, frozen=True, tag="put_volume"):
     shape: tuple[Count, Count, Count]
-    dtype: Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64"]
+    dtype: VoxelType
     voxel_to_reference: Numbers
 
 
-class Detect(Request, frozen=True, tag="detect"):
+class Detect(Change, frozen=True, tag="detect"):
+    """A fetal query on a 3-D scan, by default the latest."""
+
     keywords: Annotated[list[Name], Meta(max_length=32)] = []
     weeks: Annotated[float, Meta(ge=8, le=44)] | None = None
     volume: Count | None = None
 
 
-class GetVolume(Request, frozen=True, tag="get_volume"):
-    volume: Count
-
-
-class GetJob(Request, frozen=True, tag="get_job"):
-    token: str
-
-
-class PostFindings(Request, frozen=True, tag="post_findings"):
-    token: str
-    result: Findings | None
-    problem: str
+# Replies and publications.
 
 
 class Reply(Message, frozen=True, kw_only=True):
+    """A message from the server. id: that of the request that it answers, if any."""
+
     id: int = 0
 
 
 class Welcome(Reply, frozen=True, tag="welcome"):
+    """The answer to a `Hello` or a `Greet`. releases: the server will send this sender `Released`."""
+
     server: str
     publish_port: int
     credit: int
     received_seq: int = 0
     compounded: int = 0
     case: str = ""
+    releases: bool = False
 
 
 class Received(Reply, frozen=True, tag="received"):
+    """The word that a message has its place in the stream and, while recording, in the file."""
+
     seq: int
 
 
 class Fate(Reply, frozen=True, tag="fate"):
+    """What became of a message."""
+
     seq: int
     fate: str
     message: str = ""
 
 
+class Released(Reply, frozen=True, tag="released"):
+    """The word that the server will never again ask for the messages up to this one."""
+
+    seq: int
+
+
 class Failure(Reply, frozen=True, tag="error"):
+    """A refusal, with its cause."""
+
     code: Literal["malformed", "refused", "reopen"]
     message: str
 
 
 class Done(Reply, frozen=True, tag="done"):
+    """The word that a change was made.
+
+    saved: the files in which volumes were saved.
+    problem: why the change is not on the disk, if it is not.
+    """
+
     probe: str = ""
     saved: list[str] = []
-
-
-class Counts(msgspec.Struct, frozen=True):
-    """`received` is the sum of the others."""
-
-    received: int
-    compounded: int
-    waiting: int
-    skipped: dict[str, int]
-
-
-class Details(msgspec.Struct, frozen=True):
-    source: Source
-    paused: bool
-    idle_s: float
-    volume_bytes: int
-    problems: dict[str, str]
-    warning: str = ""
-    latency_ms: float = 0.0
-    tools: dict[str, str] = {}
-    stylus_mm: list[float] | None = None
-
-
-class LiveRegistration(msgspec.Struct, frozen=True):
-    """result: None until there is one, and `problem` says why. current: it takes in every frame so far."""
-
-    probe: str | None
-    result: Registration | None
-    problem: str
-    current: bool
-    ct: str = ""
-
-
-class CtHeader(Reply, frozen=True, tag="ct"):
-    start: Numbers | None
-    probe: str | None
+    case: str = ""
+    problem: str = ""
 
 
 class Stored(Reply, frozen=True, tag="stored"):
+    """A 3-D scan's number in the case. problem: why it is not on the disk, if it is not."""
+
     volume: int
+    problem: str = ""
+
+
+class CtHeader(Reply, frozen=True, tag="ct"):
+    """A CT. Its part is the surface."""
+
+    start: Numbers | None
+    probe: str | None
+    bone: str = ""
+    ct: str = ""
 
 
 class HeldScan(Reply, frozen=True, tag="volume"):
-    volume: PutVolume
+    """A 3-D scan, with the poses at its time. Its part is the voxels."""
 
-
-class Job(Reply, frozen=True, tag="job"):
     volume: PutVolume
-    query: Detect
+    time_s: float = 0.0
+    transforms: Transforms = {}
+    statuses: dict[str, str] = {}
 
 
 class FindingsHeader(Reply, frozen=True, tag="findings"):
+    """The answer to a fetal query. Each finding that has a view adds its picture as a part."""
+
     volume: int
     result: Findings
-
-
-class HeldVolume(msgspec.Struct, frozen=True):
-    number: int
-    shape: tuple[int, int, int]
-
-
-class CaseState(msgspec.Struct, frozen=True):
-    """problem: why recording stopped, if it failed."""
-
-    name: str
-    id: str
-    recording: bool
-    file: str
-    recorded_bytes: int
-    problem: str
-
-
-class Scanner(msgspec.Struct, frozen=True):
-    """An OpenIGTLink connection. streams: how many messages of each type and name have come."""
-
-    address: str
-    probe: str
-    connected: bool
-    problem: str
-    damaged_messages: int
-    streams: dict[str, int]
+    case: str = ""
 
 
 class Status(Reply, frozen=True, tag="status"):
+    """The server's state. registration: the one in `registrations` whose CT was loaded last."""
+
     probes: dict[str, Counts]
     details: dict[str, Details]
     rejected_messages: int
-    case: CaseState
+    case: CaseStatus
     registration: LiveRegistration | None = None
     volumes: list[HeldVolume] = []
     scanners: list[Scanner] = []
+    registrations: dict[str, LiveRegistration] = {}
+    services: dict[str, ServiceStatus] = {}
 
 
 class BricksHeader(Reply, frozen=True, tag="bricks"):
+    """One page of bricks. Its parts are their positions, and the values of the first `filled`."""
+
     probe: str
     epoch: str
     version: int
@@ -299,9 +345,12 @@ class BricksHeader(Reply, frozen=True, tag="bricks"):
     count: int
     filled: int
     next_start: int | None
+    case: str = ""
 
 
 class ResultHeader(Reply, frozen=True, tag="result"):
+    """One frame's result. Its parts are the map, the surface points and perhaps the frame."""
+
     probe: str
     sender: str
     seq: int
@@ -316,70 +365,45 @@ class ResultHeader(Reply, frozen=True, tag="result"):
     image_to_reference: Numbers | None
     outline_px: list[tuple[float, float]] = []
     cues: list[str] = []
+    case: str = ""
 
 
-FetalRequest = PutVolume | GetVolume | Detect | GetJob | PostFindings
-ToServer = (
-    Hello
-    | FrameHeader
-    | PoseHeader
-    | Dropped
-    | Bye
-    | Greet
-    | GetStatus
-    | GetLatest
-    | Do
-    | NewCase
-    | SetRecording
-    | GetBricks
-    | LoadCt
-    | GetCt
-    | PostRegistration
-    | FetalRequest
-)
-ToClient = (
-    Welcome
-    | Received
-    | Fate
-    | Failure
-    | Done
-    | Status
-    | BricksHeader
-    | ResultHeader
-    | CtHeader
-    | Stored
-    | HeldScan
-    | Job
-    | FindingsHeader
-)
+_FromSender = Hello | FrameHeader | ScanHeader | PoseHeader | Dropped | Sync | Bye
+_Question = Greet | GetStatus | GetLatest | GetBricks | GetCt | GetVolume | GetFindings
+_Order = GiveCommand | NewCase | SetRecording | LoadCt | PutVolume | Detect
+ToServer = _FromSender | _Question | _Order
+
+_ToSender = Welcome | Received | Fate | Released | Failure
+_Answer = Done | Stored | CtHeader | HeldScan | FindingsHeader | Status | BricksHeader | ResultHeader
+ToClient = _ToSender | _Answer
 
 _Message = TypeVar("_Message", bound=Message)
 
-
-def _by_tag(union: Any) -> dict[str, Any]:
-    return {kind.__struct_config__.tag: kind for kind in get_args(union)}
-
-
-_TO_SERVER, _TO_CLIENT = _by_tag(ToServer), _by_tag(ToClient)
+_TO_SERVER = {kind.__struct_config__.tag: kind for kind in get_args(ToServer)}
+_TO_CLIENT = {kind.__struct_config__.tag: kind for kind in get_args(ToClient)}
 
 
 def encode(message: Message, *arrays: Array) -> list[Part]:
-    """Arrays are copied, since scanners reuse their buffers."""
+    """A message's parts. Arrays are copied, since scanners reuse their buffers."""
     header = msgpack.packb({"v": VERSION, **msgspec.to_builtins(message)})
-    return [header, *(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes() for array in arrays)]
+    return [header, *map(array_bytes, arrays)]
 
 
 def decode_request(parts: Sequence[Part]) -> ToServer:
+    """The header of a message to the server."""
+    if parts and len(parts[0]) > MAX_HEADER_BYTES:
+        raise ProtocolError(f"A message starts with a msgpack header of at most {MAX_HEADER_BYTES:,} bytes.")
     return _decode(parts, _TO_SERVER)
 
 
 def decode_reply(parts: Sequence[Part]) -> ToClient:
+    """The header of a message from the server."""
     return _decode(parts, _TO_CLIENT)
 
 
 def _decode(parts: Sequence[Part], kinds: Mapping[str, type[_Message]]) -> _Message:
-    if not parts or len(parts[0]) > MAX_HEADER_BYTES:
-        raise ProtocolError(f"A message starts with a msgpack header of at most {MAX_HEADER_BYTES:,} bytes.")
+    if not parts:
+        raise ProtocolError("A message starts with a msgpack header.")
     try:
         fields = msgpack.unpackb(parts[0])
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
@@ -397,18 +421,28 @@ def _decode(parts: Sequence[Part], kinds: Mapping[str, type[_Message]]) -> _Mess
         raise ProtocolError(f"A {tag} header is wrong: {error}.", fields) from error
 
 
+def array_bytes(array: Array) -> bytes:
+    """An array as a part: little-endian and row-major."""
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
 def array_from(part: Part, shape: tuple[int, ...], dtype: str) -> Array:
-    """A view of the part, not a copy."""
+    """The array that a part holds. It is a view, not a copy."""
     element = np.dtype(dtype).newbyteorder("<")
     needed = math.prod(shape) * element.itemsize
     if len(part) != needed:
-        raise ProtocolError(
-            f"The array has {len(part):,} bytes; {' x '.join(map(str, shape))} {dtype} needs {needed:,}."
-        )
+        sides = " x ".join(map(str, shape))
+        raise ProtocolError(f"The array has {len(part):,} bytes; {sides} {dtype} needs {needed:,}.")
     return np.frombuffer(part, element).reshape(shape)
 
 
+def rows_from(part: Part, columns: int) -> Array:
+    """The (n, columns) float32 array that a part holds, such as a list of points."""
+    return array_from(part, (len(part) // (4 * columns), columns), "float32")
+
+
 def flattened(transforms: Mapping[str, Matrix]) -> dict[str, list[float]]:
+    """Matrices as the wire has them: 16 numbers, row by row."""
     for name, matrix in transforms.items():
         if np.shape(matrix) != (4, 4):
             raise SonostreamError(f"{name} has shape {np.shape(matrix)}, not (4, 4).")
@@ -416,4 +450,5 @@ def flattened(transforms: Mapping[str, Matrix]) -> dict[str, list[float]]:
 
 
 def matrices(transforms: Mapping[str, list[float]]) -> dict[str, Matrix]:
+    """The inverse of `flattened`."""
     return {name: np.array(numbers).reshape(4, 4) for name, numbers in transforms.items()}

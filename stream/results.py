@@ -2,23 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast, get_args
 
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.fetal.voxel_size import check_voxel_size
+from sonostream.engine.picture.pixels import check_layout
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.protocol import FindingsHeader, Part, PutVolume, ResultHeader, array_from
+from sonostream.stream import protocol
+from sonostream.stream.protocol import Part, array_from, matrices
+
+if TYPE_CHECKING:
+    from sonostream.engine.registration.surfaces import Surface
 
 
 @dataclass(frozen=True)
 class Update:
-    """map: (rows, columns) uint8, 255 for certain bone. Its cell (0, 0) is centred on the frame's pixel
+    """One frame's result, as the server publishes it.
+
+    map: (rows, columns) uint8, 255 for certain bone. Its cell (0, 0) is centred on the frame's pixel
         `map_origin_px`, and cells are `map_step_px` apart; both are (x, y).
     surface_px: (n, 2) x and y of the best point on each scan line that shows bone.
     grey: the frame itself, if it was asked for.
-    outline_px: the imaged region's edge. cues: the names that `Control.latest` takes, in its answers only.
+    outline_px: the imaged region's edge.
+    cues: the names that `Control.latest` takes, in its answers only.
+    case: the id of the case that the frame belongs to.
     """
 
     probe: str
@@ -36,36 +48,85 @@ class Update:
     grey: Array | None
     outline_px: Array
     cues: list[str]
+    case: str = ""
 
     @classmethod
-    def from_wire(cls, header: ResultHeader, parts: Sequence[Part]) -> Self:
+    def from_wire(cls, header: protocol.ResultHeader, parts: Sequence[Part]) -> Self:
         pose = header.image_to_reference
         return cls(
-            header.probe,
-            header.sender,
-            header.seq,
-            header.time_s,
-            header.fate,
-            header.message,
-            header.pixel_mm,
-            None if pose is None else np.reshape(pose, (4, 4)),
-            array_from(parts[0], header.map_shape, "uint8"),
-            header.map_origin_px,
-            header.map_step_px,
-            array_from(parts[1], (len(parts[1]) // 8, 2), "float32"),
-            array_from(parts[2], header.frame_shape, "uint8") if len(parts) > 2 else None,
-            np.reshape(header.outline_px, (-1, 2)),
-            header.cues,
+            probe=header.probe,
+            sender=header.sender,
+            seq=header.seq,
+            time_s=header.time_s,
+            fate=header.fate,
+            message=header.message,
+            pixel_mm=header.pixel_mm,
+            image_to_reference=None if pose is None else np.reshape(pose, (4, 4)),
+            map=array_from(parts[0], header.map_shape, "uint8"),
+            map_origin_px=header.map_origin_px,
+            map_step_px=header.map_step_px,
+            surface_px=protocol.rows_from(parts[1], columns=2),
+            grey=array_from(parts[2], header.frame_shape, "uint8") if len(parts) > 2 else None,
+            outline_px=np.reshape(header.outline_px, (-1, 2)),
+            cues=header.cues,
+            case=header.case,
         )
 
 
-def volume_from_wire(header: PutVolume, part: Part) -> Volume:
-    return Volume(array_from(part, header.shape, header.dtype), np.reshape(header.voxel_to_reference, (4, 4)))
+def frame_from_wire(header: protocol.FrameHeader, part: Part) -> Frame:
+    """A frame whose pixels are a view of the part."""
+    check_layout(header.shape, header.dtype)
+    pixels = array_from(part, header.shape, header.dtype)
+    return Frame(pixels, matrices(header.transforms), header.time_s, header.statuses, header.image_valid)
 
 
-def detection_from_wire(header: FindingsHeader, parts: Sequence[Part]) -> Detection:
+def pose_from_wire(header: protocol.PoseHeader) -> Pose:
+    """The poses that a header holds."""
+    return Pose(matrices(header.transforms), header.time_s, header.statuses)
+
+
+def scan_from_wire(header: protocol.ScanHeader, part: Part) -> Scan:
+    """A 3-D scan whose voxels are a view of the part."""
+    return Scan(volume_from_wire(header, part), matrices(header.transforms), header.time_s, header.statuses)
+
+
+def volume_from_wire(header: protocol.PutVolume | protocol.ScanHeader, part: Part) -> Volume:
+    """A volume whose voxels are a view of the part, if its voxel size is believable."""
+    volume = Volume(array_from(part, header.shape, header.dtype), np.reshape(header.voxel_to_reference, (4, 4)))
+    check_voxel_size(volume)
+    return volume
+
+
+def volume_header(volume: Volume) -> protocol.PutVolume:
+    """The header of a volume, if the wire can carry it."""
+    check_voxel_size(volume)
+    if volume.voxels.nbytes > protocol.MAX_PART_BYTES:
+        limit = protocol.MAX_PART_BYTES >> 20
+        raise SonostreamError(f"The volume is over {limit} MiB. Crop it, or store it as 8 bits.")
+    dtype = volume.voxels.dtype.name
+    if dtype not in get_args(protocol.VoxelType):
+        raise SonostreamError(f"Voxels are {dtype}; they must be one of {', '.join(get_args(protocol.VoxelType))}.")
+    return protocol.PutVolume(
+        shape=volume.voxels.shape,
+        dtype=cast(protocol.VoxelType, dtype),
+        voxel_to_reference=np.asarray(volume.voxel_to_reference, float).ravel().tolist(),
+    )
+
+
+def surface_to_wire(surface: "Surface") -> Array:
+    """A CT's surface as (n, 6) float32: each point, then its normal."""
+    return np.hstack([surface.points, surface.normals]).astype(np.float32)
+
+
+def surface_from_wire(part: Part) -> Array:
+    """The (n, 6) array that `surface_to_wire` made."""
+    return protocol.rows_from(part, columns=6)
+
+
+def detection_from_wire(header: protocol.FindingsHeader, parts: Sequence[Part]) -> Detection:
+    """Findings with their pictures."""
     views = {key: finding.view for key, finding in header.result.findings.items() if finding.view}
-    pictures = {
-        key: array_from(part, view.shape, "uint8") for (key, view), part in zip(views.items(), parts, strict=True)
-    }
+    pictures = {}
+    for (key, view), part in zip(views.items(), parts, strict=True):
+        pictures[key] = array_from(part, view.shape, "uint8")
     return Detection(header.result, pictures)

@@ -1,26 +1,55 @@
-"""Sends frames to the server, and learns each one's fate."""
+"""Sends frames to the server, and learns each one's fate.
 
+A message is kept beyond its fate, until the server has saved the case with it. So a server that is killed and
+resumed gets back whatever it had not saved yet.
+"""
+
+import logging
 import time
 import uuid
-from collections import Counter, deque
+from collections import Counter
+from enum import Enum, auto
 from typing import Any, Self, cast
 
 import msgspec
 import numpy as np
 
-from sonostream.engine.arrays import Matrix
-from sonostream.engine.config import Config
+from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Drop, Frame, Pose
+from sonostream.engine.events import Drop, Frame, Pose, Scan
 from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream import protocol
-from sonostream.stream.connection import Connection, Where
-from sonostream.stream.protocol import Part, Source, encode
+from sonostream.stream.connection import Connection, NoServerError, Where
+from sonostream.stream.outbox import MAX_BYTES, MAX_MESSAGES, Kept, Outbox
+from sonostream.stream.protocol import encode
+from sonostream.stream.results import volume_header
+from sonostream.stream.status import Origin
 
-_CALIBRATIONS = ("ImageToProbe", "ImageToTransducer", "TransducerToProbe")  # Often sent only once.
 _RETRY_S = 1.0
 _STARTUP_S = 120.0  # A server that listens but does not answer yet is compiling its kernels.
-_MAX_HELD_BYTES = 128 << 20
+
+log = logging.getLogger("sonostream")
+
+
+class Link(Enum):
+    """The state of a sender's link to the server."""
+
+    CLOSED = auto()  # A hello is due.
+    GREETING = auto()  # A hello has gone, and no welcome has come.
+    OPEN = auto()
+    ENDED = auto()  # A replay's case has ended. It sends nothing more.
+
+
+_TRANSITIONS: dict[tuple[Link, str], Link] = {
+    (Link.CLOSED, "hello"): Link.GREETING,
+    (Link.CLOSED, "welcome"): Link.OPEN,
+    (Link.GREETING, "welcome"): Link.OPEN,
+    (Link.GREETING, "silence"): Link.CLOSED,
+    (Link.OPEN, "silence"): Link.CLOSED,
+    (Link.OPEN, "reopen"): Link.CLOSED,
+    (Link.OPEN, "replay's case ended"): Link.ENDED,
+}
+"""Any other pair leaves the link as it is."""
 
 
 class Sender:
@@ -29,7 +58,9 @@ class Sender:
     A `live` sender never waits: if the server falls behind, the oldest frames are dropped and counted.
     A `replay` sender waits for credit and loses nothing. Both resend after a lost connection.
 
-    fates: how many frames met each fate. problems: the latest message for each reason to skip one.
+    fates: how many frames met each fate.
+    problems: the latest message for each reason to skip one.
+    already_compounded: the frames that the probe's volume held when this sender joined it.
     """
 
     def __init__(
@@ -37,63 +68,64 @@ class Sender:
         config: Config | None = None,
         server: Where = None,
         probe: str | None = None,
-        source: Source = "live",
+        source: Origin = "live",
         timeout_s: float = 10.0,
     ) -> None:
         self.probe = probe or source
         self.fates: Counter[str] = Counter()
         self.problems: dict[str, str] = {}
-        self._calibrations: dict[str, Matrix] = {}
-        self._id, self._source, self._timeout_s = uuid.uuid4().hex, source, timeout_s
+        self._id = uuid.uuid4().hex
+        self._origin = source
+        self._timeout_s = timeout_s
         self._config = msgspec.to_builtins(config)
-        self._outbox: dict[int, list[Part]] = {}  # Everything whose fate is not yet known, by number.
-        self._with_pixels: deque[int] = deque()
-        self._held_bytes = self._last_seq = self._sent_seq = self._settled_seq = 0
+        self._last_poses: dict[str, tuple[int, Pose]] = {}  # By transform, with its message's number.
+        self._outbox = Outbox()
+        self._link = Link.CLOSED
         self._welcome: protocol.Welcome | None = None
-        self._open = False
-        self._heard_at, self._retry_at = time.monotonic(), 0.0
+        self._sent_seq = 0
+        self._settled_seq = 0  # Every fate up to here is counted.
+        self._answered_seq = 0  # The same, by the server that runs now. It is lower after a resume.
+        self._sync_asked = False
+        self._poses_lost = False
+        self._heard_at = time.monotonic()
+        self._retry_at = 0.0
         self._connection = Connection(server)
         try:
-            if not self._connection.writable(timeout_s):
-                raise self._connection.silence()
-            while self._welcome is None:
-                self._wait(_STARTUP_S if self._connection.writable(0) else timeout_s)
+            self.already_compounded = self._first_welcome().compounded
         except BaseException:
             self._connection.close()
             raise
-        self.already_compounded: int = self._welcome.compounded
-        """The frames that the probe's volume held when this sender joined it."""
 
-    def send(self, event: Frame | Pose | Drop) -> int:
-        """Returns the event's sequence number. The pixels are copied, so their buffer may be reused."""
-        parts = self._encoded(event, self._last_seq + 1)
-        if not self._outbox:
-            self._heard_at = time.monotonic()
-            self._retry_at = self._heard_at + _RETRY_S
-        while self._source == "replay" and self._welcome and len(self._outbox) >= self._welcome.credit:
-            self._wait(self._timeout_s)
-        self._last_seq += 1
-        self._outbox[self._last_seq] = parts
-        if len(parts) > 1:
-            self._with_pixels.append(self._last_seq)
-            self._held_bytes += len(parts[1])
+    @property
+    def case(self) -> str:
+        """The id of the case that its frames go to."""
+        return self._welcome.case if self._welcome else ""
+
+    def send(self, event: Frame | Scan | Pose | Drop) -> int:
+        """Sends an event, and returns its number. The pixels are copied, so their buffer may be reused."""
+        if self._answered_seq == self._outbox.last_seq:
+            self._start_listening()
+        if self._origin == "replay":
+            self._wait_for_room()
+        self._keep(event)
+        seq = self._outbox.last_seq
         self._pump(0)
-        while self._source == "live" and self._held_bytes > _MAX_HELD_BYTES:
-            oldest = self._release_oldest_pixels()
-            self._outbox[oldest] = encode(protocol.Dropped(self._id, oldest))
-        return self._last_seq
+        if self._origin == "live":
+            self._make_room()
+        return seq
 
     def poll(self) -> None:
-        """Take in acknowledgements and resend, for a sender that has nothing to send just now."""
+        """Takes in acknowledgements and resends, for a sender that has nothing to send just now."""
         self._pump(0)
 
     def flush(self) -> None:
-        """Wait until the server has dealt with everything sent."""
+        """Waits until the server has dealt with everything sent."""
         self._heard_at = time.monotonic()
-        while self._outbox:
+        while self._answered_seq < self._outbox.last_seq:
             self._wait(self._timeout_s)
 
     def close(self) -> None:
+        """Leaves at once. Leaving a `with` block first waits until everything is dealt with and saved."""
         self._connection.try_send(encode(protocol.Bye(self._id)))
         self._connection.close()
 
@@ -104,88 +136,204 @@ class Sender:
         try:
             if error_type is None:
                 self.flush()
+                self._wait_until_saved()
         finally:
             self.close()
 
-    def _encoded(self, event: Frame | Pose | Drop, seq: int) -> list[Part]:
-        if isinstance(event, Drop):
-            return encode(protocol.Dropped(self._id, seq, cast(Any, event.reason), event.message))
-        time_s, transforms, statuses = (float(event.time_s), protocol.flattened(event.transforms), dict(event.statuses))
+    def _first_welcome(self) -> protocol.Welcome:
+        if not self._connection.writable(self._timeout_s):
+            raise self._connection.silence()
+        while self._welcome is None:
+            self._wait(_STARTUP_S if self._connection.writable(0) else self._timeout_s)
+        return self._welcome
+
+    def _keep(self, event: Frame | Scan | Pose | Drop) -> None:
+        parts = self._encoded(event, self._outbox.last_seq + 1)
+        if len(parts[0]) > protocol.MAX_HEADER_BYTES:  # The server could not tell which message it had refused.
+            raise SonostreamError(f"The transforms and statuses take over {protocol.MAX_HEADER_BYTES:,} bytes.")
+        self._outbox.add(Kept(parts, is_pose=isinstance(event, Pose)))
         if isinstance(event, Pose):
-            self._calibrations |= {name: np.array(m) for name, m in event.transforms.items() if name in _CALIBRATIONS}
-            return encode(protocol.PoseHeader(self._id, seq, time_s, transforms, statuses))
-        shape, dtype = event.pixels.shape, event.pixels.dtype.name
+            self._remember(event)
+
+    def _remember(self, pose: Pose) -> None:
+        for name, matrix in pose.transforms.items():
+            if name in self._last_poses or len(self._last_poses) < MAX_TRANSFORMS:
+                alone = Pose({name: np.array(matrix)}, pose.time_s, {name: pose.statuses.get(name, "OK")})
+                self._last_poses[name] = self._outbox.last_seq, alone
+
+    def _repeat_last_poses(self) -> None:
+        """A calibration is often sent only once. The server tells it from a tracked pose, which is stale by now."""
+        for seq, pose in list(self._last_poses.values()):
+            if seq <= self._outbox.released_seq:
+                self._keep(pose)
+
+    def _encoded(self, event: Frame | Scan | Pose | Drop, seq: int) -> list[protocol.Part]:
+        if isinstance(event, Drop):
+            return encode(protocol.Dropped(self._id, seq, reason=cast(Any, event.reason), message=event.message))
+        common: dict[str, Any] = {
+            "sender": self._id,
+            "seq": seq,
+            "time_s": float(event.time_s),
+            "transforms": protocol.flattened(event.transforms),
+            "statuses": dict(event.statuses),
+        }
+        if isinstance(event, Pose):
+            return encode(protocol.PoseHeader(**common))
+        if isinstance(event, Scan):
+            volume = volume_header(event.volume)
+            scan = protocol.ScanHeader(
+                shape=volume.shape, dtype=volume.dtype, voxel_to_reference=volume.voxel_to_reference, **common
+            )
+            return encode(scan, event.volume.voxels)
+        shape = event.pixels.shape
+        dtype = event.pixels.dtype.name
         check_layout(shape, dtype)
-        header = protocol.FrameHeader(
-            self._id, seq, shape, dtype, time_s, transforms, statuses, bool(event.image_valid)
-        )
-        return encode(header, event.pixels)
+        frame = protocol.FrameHeader(shape=shape, dtype=dtype, image_valid=bool(event.image_valid), **common)
+        return encode(frame, event.pixels)
+
+    def _wait_for_room(self) -> None:
+        """A replay's way to stay within its credit and its memory."""
+        assert self._welcome is not None
+        self._raise_if_ended()
+        while self._outbox.last_seq - self._answered_seq >= self._welcome.credit or self._outbox.is_full:
+            self._wait(self._timeout_s)
+
+    def _make_room(self) -> None:
+        """A live sender's way to stay within its memory: it gives up what matters least, oldest first."""
+        outbox = self._outbox
+        while outbox.is_full:
+            oldest_seq = outbox.released_seq + 1
+            image_seq = outbox.oldest_image
+            if oldest_seq <= self._settled_seq:
+                self._release(oldest_seq)
+            elif image_seq and image_seq < outbox.last_seq and len(outbox) <= MAX_MESSAGES:
+                outbox.replace_oldest_image(encode(protocol.Dropped(self._id, image_seq)))
+            else:
+                self._poses_lost |= outbox[oldest_seq].is_pose
+                self._settle(protocol.Fate(oldest_seq, "overload", "The server was away for too long."))
+                self._release(oldest_seq)
+
+    def _wait_until_saved(self) -> None:
+        try:
+            while len(self._outbox) and self._link is not Link.ENDED:
+                self._ask_for_sync()
+                self._wait(self._timeout_s)
+        except NoServerError:
+            log.warning("The server went away. It may not have saved the last second of frames.")
+        except SonostreamError:
+            if self._link is not Link.ENDED:
+                raise
+
+    def _ask_for_sync(self) -> None:
+        if self._link is Link.OPEN and not self._sync_asked and self._answered_seq > self._outbox.released_seq:
+            self._sync_asked = self._connection.try_send(encode(protocol.Sync(self._id)))
 
     def _wait(self, patience_s: float) -> None:
+        self._raise_if_ended()
         self._pump(0.05)
         if time.monotonic() - self._heard_at > patience_s:
             raise self._connection.silence()
 
+    def _raise_if_ended(self) -> None:
+        if self._link is Link.ENDED:
+            raise SonostreamError("The server has begun a new case, or restarted without --resume. The replay stopped.")
+
+    def _change_link(self, cause: str) -> None:
+        self._link = _TRANSITIONS.get((self._link, cause), self._link)
+
+    def _start_listening(self) -> None:
+        self._heard_at = time.monotonic()
+        self._retry_at = self._heard_at + _RETRY_S
+
     def _pump(self, timeout_s: float) -> None:
+        """Sends what can be sent, and takes in the replies. It waits at most this long for the first."""
         self._transmit()
-        while reply := self._connection.receive(timeout_s):
-            self._heard_at, timeout_s = time.monotonic(), 0
-            self._retry_at = self._heard_at + _RETRY_S
-            self._handle(reply[0])
-        if (self._outbox or not self._open) and time.monotonic() >= self._retry_at:
-            hello = protocol.Hello(self._id, self.probe, self._source, self._settled_seq + 1, self._config)
-            self._open = False
-            if self._connection.try_send(encode(hello)):
-                self._retry_at = time.monotonic() + _RETRY_S
+        while answer := self._connection.receive(timeout_s):
+            timeout_s = 0
+            self._start_listening()
+            self._handle(answer[0])
+        expects_reply = len(self._outbox) or self._link is Link.GREETING
+        if expects_reply and time.monotonic() >= self._retry_at:
+            self._change_link("silence")
         self._transmit()
 
     def _transmit(self) -> None:
-        while self._open and self._sent_seq < self._last_seq:
-            if not self._connection.try_send(self._outbox[self._sent_seq + 1]):
+        if self._link is Link.CLOSED:
+            self._say_hello()
+        while self._link is Link.OPEN and self._sent_seq < self._outbox.last_seq:
+            if not self._connection.try_send(self._outbox[self._sent_seq + 1].parts):
                 return
             self._sent_seq += 1
+        if self._outbox.size_bytes > MAX_BYTES // 2 or len(self._outbox) > MAX_MESSAGES // 2:
+            self._ask_for_sync()
+
+    def _say_hello(self) -> None:
+        if not self._connection.writable(0):
+            return
+        hello = protocol.Hello(
+            sender=self._id,
+            probe=self.probe,
+            source=self._origin,
+            next_seq=self._outbox.released_seq + 1,
+            config=self._config,
+            keeps=True,
+            token=self._connection.token(),
+        )
+        if self._connection.try_send(encode(hello)):
+            self._change_link("hello")
+            self._retry_at = time.monotonic() + _RETRY_S
 
     def _handle(self, reply: protocol.ToClient) -> None:
         match reply:
             case protocol.Welcome():
-                if self._welcome and self._welcome.case != reply.case:
-                    self._join_new_case()
-                self._welcome, self._open = reply, True
-                self._sent_seq = max(reply.received_seq, self._settled_seq)
+                self._open(reply)
             case protocol.Fate():
                 self._settle(reply)
+                if not (self._welcome and self._welcome.releases):
+                    self._release(self._settled_seq)
+            case protocol.Released():
+                self._sync_asked = False
+                self._release(min(reply.seq, self._settled_seq))
             case protocol.Failure(code="reopen"):
-                self._open, self._retry_at = False, 0.0
+                self._change_link("reopen")
             case protocol.Failure():
                 raise SonostreamError(f"The server refused: {reply.message}")
 
+    def _open(self, welcome: protocol.Welcome) -> None:
+        self._change_link("welcome")
+        if self._welcome and self._welcome.case != welcome.case:
+            self._join_new_case()
+        self._welcome = welcome
+        self._sync_asked = False
+        self._sent_seq = max(welcome.received_seq, self._outbox.released_seq)
+        self._answered_seq = min(self._settled_seq, self._sent_seq)
+        if self._poses_lost:
+            self._repeat_last_poses()
+        self._poses_lost = False
+
     def _join_new_case(self) -> None:
         """Frames from before it may show another patient, so they are never resent."""
-        if self._source == "replay":
-            raise SonostreamError("The server has begun a new case, or restarted without --resume. The replay stopped.")
-        while self._with_pixels:
-            seq = self._release_oldest_pixels()
-            self._outbox[seq] = encode(
-                protocol.Dropped(self._id, seq, "earlier_case", "The frame is from before this case began.")
-            )
-        if self._calibrations:
-            self._last_seq += 1
-            self._outbox[self._last_seq] = self._encoded(Pose(self._calibrations, 0.0), self._last_seq)
+        if self._origin == "replay":
+            self._change_link("replay's case ended")
+            self._raise_if_ended()
+        self._release(self._settled_seq)
+        while seq := self._outbox.oldest_image:
+            dropped = protocol.Dropped(self._id, seq, "earlier_case", "The frame is from before this case began.")
+            self._outbox.replace_oldest_image(encode(dropped))
+        self._poses_lost = True
 
     def _settle(self, fate: protocol.Fate) -> None:
-        """Fates come in order, so any that was skipped over was lost with a connection."""
-        while self._settled_seq < min(fate.seq, self._last_seq):
+        """Counts a fate once. Fates come in order, so any that was skipped over was lost with a connection."""
+        seq = min(fate.seq, self._outbox.last_seq)
+        self._answered_seq = max(self._answered_seq, seq)
+        while self._settled_seq < seq:
             self._settled_seq += 1
-            if self._with_pixels and self._with_pixels[0] == self._settled_seq:
-                self._release_oldest_pixels()
-            del self._outbox[self._settled_seq]
-            if fate.fate != "applied":
+            if not self._outbox[self._settled_seq].is_pose:
                 self.fates[fate.fate if self._settled_seq == fate.seq else "unknown"] += 1
-        self._sent_seq = max(self._sent_seq, self._settled_seq)
         if fate.message:
             self.problems[fate.fate] = fate.message
 
-    def _release_oldest_pixels(self) -> int:
-        seq = self._with_pixels.popleft()
-        self._held_bytes -= len(self._outbox[seq][1])
-        return seq
+    def _release(self, through_seq: int) -> None:
+        self._outbox.release(through_seq)
+        self._sent_seq = max(self._sent_seq, self._outbox.released_seq)
+        self._answered_seq = max(self._answered_seq, self._outbox.released_seq)

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,11 +18,23 @@ from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
 
+from wire import Wire
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=20_000)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """Servers keep their tokens in the home folder, and the tests' must stay out of the user's."""
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("HOME", "USERPROFILE"):
+            patch.setenv(name, str(folder))
+        yield folder
 
 
 @pytest.fixture(scope="session")
@@ -60,17 +73,28 @@ def recording(phantom, tmp_path_factory):
 def serving(model, tmp_path):
     @contextmanager
     def start(port=0, config=None, keys=None, **settings):
-        settings = Settings({None: config or Config()}, tmp_path / "cases", **settings)
-        with Server(port, keys=keys) as server:
-            thread = threading.Thread(target=server.run, args=(model, settings))
-            thread.start()
+        settings = Settings(tmp_path / "cases", {"": config or Config()}, **settings)
+        with Server(port, keys=keys) as server, ThreadPoolExecutor(1) as thread:
+            ready = threading.Event()
+            running = thread.submit(server.run, model, settings, ready.set)
+            running.add_done_callback(lambda _: ready.set())
+            ready.wait()
+            if running.done():
+                running.result()
             try:
                 yield server
             finally:
                 server.stop()
-                thread.join()
+            running.result()
 
     return start
+
+
+@pytest.fixture
+def wire(model, tmp_path):
+    """A hub without sockets, to which the sender `s` has said hello for the probe `p`."""
+    with Wire(model, tmp_path / "cases") as hub:
+        yield hub
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def test_the_server_stops_cleanly(cli, served, stop, tmp_path):
     assert process.wait(30) == 0
     log = process.stderr.read()
     assert log.endswith("simulated: 3 frames compounded, 0 skipped.\nStopped.\n")
-    (saved,) = (tmp_path / "sonostream-cases").glob("*-simulated-intensity.nrrd")
+    (saved,) = (tmp_path / "sonostream-cases").rglob("*-simulated-intensity.nrrd")
     assert saved.name in log and read_volume(saved).voxels.max() > 100
     assert "No server is running" in cli("status", "--json", "--server", address, fails=True)
 

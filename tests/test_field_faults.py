@@ -16,7 +16,7 @@ from sonostream.simulators.bone.scanner import Look
 from sonostream.simulators.faults import FAULTS, LAG_S, with_faults
 
 from scenes import GRID, SCALE, SHAPE, eventually, plate_frame, plate_image
-from wire import Wire, frame_message
+from wire import frame_message
 
 CALIBRATED = Config({"ImageToProbe": SCALE.tolist()})
 
@@ -28,8 +28,7 @@ def pose_message(seq, time_s, z_mm):
     ]
 
 
-def test_a_frame_waits_for_the_pose_after_it_and_the_first_has_none_before(model):
-    wire = Wire(model)
+def test_a_frame_waits_for_the_pose_after_it_and_the_first_has_none_before(wire):
     wire.say(frame_message(1, transforms={}, time_s=0.99))
     wire.say(pose_message(2, 1.0, 0))
     wire.say(frame_message(3, transforms={}, time_s=1.04))
@@ -38,12 +37,11 @@ def test_a_frame_waits_for_the_pose_after_it_and_the_first_has_none_before(model
     assert wire.settle().compounded == 1
     fates = [(reply["seq"], reply["fate"]) for reply in wire.replies if reply["type"] == "fate"]
     assert fates == [(1, "invalid_pose"), (2, "applied"), (3, "compounded"), (4, "applied")]
-    reply = wire.say([msgpack.packb({"v": 1, "type": "get_latest"})])
+    reply = wire.ask("get_latest")
     assert reply["image_to_reference"][11] == pytest.approx(40)
 
 
-def test_a_frame_does_not_wait_for_ever(model):
-    wire = Wire(model)
+def test_a_frame_does_not_wait_for_ever(wire):
     wire.say(pose_message(1, 1.0, 0))
     wire.say(frame_message(2, transforms={}, time_s=3600))
     assert wire.settle(now=0.2).skipped == {"invalid_pose": 1}

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sonostream.engine.errors import SonostreamError as SonostreamError
     from sonostream.engine.events import Frame as Frame
     from sonostream.engine.events import Pose as Pose
+    from sonostream.engine.events import Scan as Scan
     from sonostream.engine.fetal.detect import detect as detect
     from sonostream.engine.fetal.detect import measure_head as measure_head
     from sonostream.engine.pipeline import Pipeline as Pipeline
@@ -43,6 +44,7 @@ _HOMES = {
     "Pipeline": "engine.pipeline",
     "Pose": "engine.events",
     "PoseOptions": "stream.formats.poses.options",
+    "Scan": "engine.events",
     "Sender": "stream.sender",
     "SequenceWriter": "stream.formats.sequences.writer",
     "SonostreamError": "engine.errors",

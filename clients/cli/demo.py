@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -33,9 +34,10 @@ def demo(
     if not headless and (problem := launch.display_problem()):
         terminal.note(f"Running without a window. {problem}")
         headless = True
-    model, cancel = warm_model("default", terminal.progress_bar), threading.Event()
-    with Server(0) as server, ThreadPoolExecutor(2) as threads:
-        threads.submit(server.run, model, Settings())
+    model = warm_model("default", terminal.progress_bar)
+    cancel = threading.Event()
+    with TemporaryDirectory() as cases, Server(0) as server, ThreadPoolExecutor(2) as threads:
+        threads.submit(server.run, model, Settings(Path(cases)))
         try:
             if headless:
                 _tour(server.address, frames, None, out, cancel)
@@ -89,8 +91,8 @@ def _tour(address: str, frames: int, speed: float | None, out: Path, cancel: thr
                 typical = frame
                 Image.fromarray(frame_picture(control.latest())).save(out / "frame.png")
         sender.flush()
-        Outputs(out / "bone.nrrd", "bone", surface=out / "bone.stl").write(control.snapshot)
-        Outputs(out / "intensity.nrrd", "intensity").write(control.snapshot)
+        Outputs(out / "bone.nrrd", "bone", surface=out / "bone.stl").save(control.channel)
+        Outputs(out / "intensity.nrrd", "intensity").save(control.channel)
         control.load_ct(from_mesh(phantom.mesh.moved(random_pose(np.random.default_rng(0)))))
         while not ((live := control.status().registration) and (live.result or live.problem)):
             if cancel.wait(0.1):

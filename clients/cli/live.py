@@ -66,14 +66,19 @@ def save(
     channel: ChannelOption = "bone",
     surface: SurfaceOption = None,
     points: PointsOption = None,
+    region: Annotated[
+        tuple[float, float, float, float, float, float] | None,
+        typer.Option(metavar="R A S R A S", help="Save only what lies between these two corners, in millimetres."),
+    ] = None,
     probe: ProbeOption = None,
 ) -> None:
-    """Save the live volume."""
+    """Save the live volume, in files that only you can read."""
     from sonostream.clients.outputs import Outputs
     from sonostream.stream.control import Control
+    from sonostream.stream.formats.files.private import private_outputs
 
-    outputs = Outputs(output, channel, surface, points)
-    with Control(server) as control:
+    with private_outputs(), Control(server) as control:
+        outputs = Outputs(output, channel, surface, points, region_mm=region)
         print(outputs.save(lambda wanted: control.channel(wanted, probe)))
 
 
@@ -106,7 +111,7 @@ def case(
     server: ServerOption = None,
     key: KeyOption = None,
 ) -> None:
-    """Begin the next patient's case. The volumes are saved, then everything is cleared."""
+    """Begin the next patient's case. The last one is saved first, and goes on if it cannot be."""
     from sonostream.stream.control import Control
 
     with Control(server) as control:
@@ -125,10 +130,15 @@ def record(
     with Control(server) as control:
         control.record(action == "start")
         state = control.status().case
-    print(
-        f"Recording to {state.file}, in the server's folder." if state.recording else state.problem or "Not recording."
-    )
+    if state.recording:
+        print(f"Recording to {state.file}, in the server's folder.")
+    elif action == "start":
+        raise SonostreamError(state.problem or "The recording has already been stopped.")
+    else:
+        print("Not recording.")
 
 
 def _saved(paths: list[str]) -> str:
-    return f" The server saved {' and '.join(paths)}" if paths else ""
+    if not paths:
+        return ""
+    return f" The server saved {' and '.join(paths)}"

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +25,8 @@ from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
     from sonostream.engine.config import Config
+
+_PATIENCE_S = 30.0
 
 
 @grouped(poses=pose_options)
@@ -58,38 +60,56 @@ def replay(
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps.opening import holds_volumes
+    from sonostream.stream.recording.playback import RecordedSweep
 
-    multiple, chosen = _parse_speed(speed), parse_faults(faults)
+    multiple = _parse_speed(speed)
+    chosen_faults = parse_faults(faults)
+    case = None if igtl or not sweep.exists() else _current_case(server)
+    pass_numbers = itertools.count() if loop else range(1)
     if not poses.path and (voxel_mm or holds_volumes(sweep)):
         if igtl:
             raise SonostreamError("--igtl plays sweeps, not volumes.")
-        _replay_volumes(sweep, server, multiple, loop, options.voxel_size(voxel_mm))
+        _replay_volumes(sweep, options.voxel_size(voxel_mm), pass_numbers, multiple, server, case)
         return
     source = Source(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
-    passes = (
-        with_faults(paced(source.events(), multiple), chosen, n) for n in (itertools.count() if loop else range(1))
-    )
+    passes = (with_faults(paced(source.events(), multiple), chosen_faults, seed) for seed in pass_numbers)
     total = None if loop else len(source.sweep)
+    own_config = source.config if source.configured else None
     if igtl:
-        _as_plus_server(passes, igtl, source.config if source.configured else None, total)
+        _as_plus_server(passes, igtl, own_config, total)
     else:
-        to_server(passes, source.config if source.configured else None, server, probe, total)
+        to_server(passes, own_config, server, probe, total, case)
     terminal.note(source.sweep.warning)
+    if isinstance(source.sweep, RecordedSweep) and source.sweep.began_mid_case:
+        terminal.note("The recording began in mid-case. Only `reconstruct` adds the volume from before it.")
 
 
 def to_server(
-    passes: Iterable[Iterator[Any]], config: "Config | None", server: str | None, probe: str, total: int | None
+    passes: Iterable[Iterator[Any]],
+    config: "Config | None",
+    server: str | None,
+    probe: str,
+    total: int | None,
+    case: str | None = None,
 ) -> None:
-    """passes: of events, and of damaged messages as lists of parts."""
-    from sonostream.engine.events import Command, Configure, Pose
+    """Sends events to a server, and prints what became of the frames.
+
+    passes: of events, and of damaged messages as lists of parts.
+    case: the id of the case that they are meant for, if that is known.
+    """
+    from sonostream.engine.events import Command, Drop, Frame, Pose
     from sonostream.stream.control import Control
     from sonostream.stream.sender import Sender
 
-    with Sender(config, server, probe, "replay", timeout_s=30) as sender, Control(server) as control:
+    with (
+        Sender(config, server, probe, "replay", timeout_s=_PATIENCE_S) as sender,
+        Control(server, _PATIENCE_S) as control,
+    ):
+        _require_case(case, sender.case)
+        _require_case(sender.case, control.join_case())
         if sender.already_compounded:
-            terminal.note(
-                f"Adding to the {sender.already_compounded} frames in {probe}'s volume. `sonostream reset` clears it."
-            )
+            count = sender.already_compounded
+            terminal.note(f"Adding to the {count} frames in {probe}'s volume. `sonostream reset` clears it.")
         with terminal.progress_bar("Sending", total) as advance:
             for events in passes:
                 for event in events:
@@ -99,14 +119,30 @@ def to_server(
                     elif isinstance(event, Command):
                         sender.flush()
                         getattr(control, event.action)(probe)
-                    elif not isinstance(event, Configure):
+                    elif isinstance(event, Pose):
                         sender.send(event)
-                        if not isinstance(event, Pose):
-                            advance()
+                    elif isinstance(event, Frame | Drop):
+                        sender.send(event)
+                        advance()
                 sender.flush()
                 skipped = {fate: count for fate, count in sender.fates.items() if fate != "compounded"}
                 descriptions.require_frames(sender.fates["compounded"], skipped, sender.problems)
     print(descriptions.fates(sender.fates["compounded"], skipped, sender.problems))
+
+
+def _current_case(server: str | None) -> str | None:
+    """The id of the server's case. Reading a large file takes long enough for the next patient's to begin."""
+    from sonostream.stream.connection import NoServerError
+    from sonostream.stream.control import Control
+
+    with suppress(NoServerError), Control(server, timeout_s=0.5) as control:
+        return control.join_case()
+    return None
+
+
+def _require_case(meant: str | None, current: str) -> None:
+    if meant not in (None, current):
+        raise SonostreamError("The server has begun a new case since this replay started. Nothing was sent.")
 
 
 def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Config | None", total: int | None) -> None:
@@ -127,18 +163,23 @@ def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Conf
 
 
 def _replay_volumes(
-    path: Path, server: str | None, speed: float | None, loop: bool, voxel_mm: tuple[float, ...] | None
+    path: Path,
+    voxel_mm: tuple[float, ...] | None,
+    pass_numbers: Iterable[int],
+    speed: float | None,
+    server: str | None,
+    case: str | None,
 ) -> None:
-    """One a second, at normal speed."""
+    """Sends one a second, at normal speed."""
     from sonostream.stream.control import Control
     from sonostream.stream.formats.volumes.scans import read_scans
 
     with Control(server, timeout_s=60) as control:
-        scans = itertools.chain.from_iterable(
-            read_scans(path, voxel_mm) for _ in (itertools.count() if loop else range(1))
-        )
+        _require_case(case, control.join_case())
+        scans = itertools.chain.from_iterable(read_scans(path, voxel_mm) for _ in pass_numbers)
         for index, scan in enumerate(scans):
-            time.sleep(1 / speed if speed and index else 0)
+            if speed and index:
+                time.sleep(1 / speed)
             print(f"Sent volume {control.send_volume(scan)}", flush=True)
 
 

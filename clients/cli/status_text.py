@@ -1,51 +1,88 @@
 """A server's status, for a terminal."""
 
+import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sonostream.clients import descriptions
+from sonostream.clients.cli import terminal
+from sonostream.clients.descriptions import printable
 from sonostream.stream.connection import NoServerError
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import Status
+from sonostream.stream.status import CaseStatus, Counts, Details
+
+_IDLE_S = 1.0
 
 
-def describe(state: Status) -> str:
-    recording = f"recording to {state.case.file}" if state.case.recording else "not recording"
-    lines = [f"Case {state.case.name}: {state.case.problem or recording}"]
-    lines += [
-        f"Scanner {s.address}: {'connected' if s.connected else 'NOT CONNECTED'}. {s.problem}" for s in state.scanners
-    ]
-    for name, counts in state.probes.items():
-        details = state.details[name]
-        flow = f"NO FRAMES FOR {details.idle_s:.0f} s" if details.idle_s > 1 else f"latency {details.latency_ms:.1f} ms"
-        lines.append(
-            f"{name} ({details.source}{', PAUSED' * details.paused}, {flow}): "
-            f"{counts.received} received, {counts.waiting} waiting"
-        )
-        lines.append(f"  {descriptions.fates(counts.compounded, counts.skipped, details.problems)}")
-        lines += [f"  {descriptions.fields(details.tools)}"] * bool(details.tools)
-        lines += [f"  WARNING: {details.warning}"] * bool(details.warning)
-    lines += ["No probe has connected."] * (not state.probes)
-    lines += [f"Volumes held: {', '.join(str(volume.number) for volume in state.volumes)}"] * bool(state.volumes)
-    if live := state.registration:
+def describe(status: Status) -> str:
+    """The whole status, with whatever is wrong in capitals."""
+    lines = list(_case_lines(status.case))
+    for name, service in status.services.items():
+        if not service.running:
+            lines.append(f"THE SERVICE {printable(name)} HAS STOPPED, and will be restarted. {service.problem}")
+        elif service.restarts:
+            lines.append(f"The service {printable(name)} was restarted {service.restarts} times. {service.problem}")
+    for scanner in status.scanners:
+        connected = "connected" if scanner.connected else "NOT CONNECTED"
+        lines.append(f"Scanner {scanner.address}: {connected}. {printable(scanner.problem)}")
+    for name, counts in status.probes.items():
+        lines.extend(_probe_lines(name, counts, status.details[name]))
+    if not status.probes:
+        lines.append("No probe has connected.")
+    if status.volumes:
+        lines.append(f"3-D scans in the case: {status.volumes[-1].number}")
+    for bone, live in status.registrations.items():
+        if bone:
+            lines.append(f"Bone {printable(bone)}:")
         lines.append(descriptions.registration(live.result) if live.result else f"Not registered yet. {live.problem}")
-    lines += [f"{state.rejected_messages} malformed messages were rejected."] * bool(state.rejected_messages)
+    if status.rejected_messages:
+        lines.append(f"{status.rejected_messages} malformed messages were rejected.")
     return "\n".join(lines)
 
 
 def watch(control: Control) -> None:
-    """Redraws in place on a terminal. Elsewhere it prints once a second."""
+    """Shows the status until Ctrl-C. It redraws in place on a terminal, and elsewhere prints once a second."""
     from rich.live import Live
     from rich.text import Text
 
-    with suppress(KeyboardInterrupt), Live(auto_refresh=False) as screen:
+    console = terminal.console(sys.stdout)
+    screen = Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+    with suppress(KeyboardInterrupt), screen:
         while True:
             try:
                 text = describe(control.status())
             except NoServerError as error:
                 text = f"NO SERVER. {error}"
-            if screen.console.is_terminal:
-                screen.update(Text(text), refresh=True)
+            if console.is_terminal:
+                screen.update(Text("\n".join(map(printable, text.split("\n")))), refresh=True)
+                time.sleep(0.5)
             else:
                 print(text, end="\n\n", flush=True)
-            time.sleep(0.5 if screen.console.is_terminal else 1)
+                time.sleep(1)
+
+
+def _case_lines(case: CaseStatus) -> Iterator[str]:
+    recording = f"recording to {case.file}" if case.recording else "not recording"
+    yield f"Case {printable(case.name)}: kept in {case.folder}, {recording}"
+    if case.problem:
+        yield f"  {case.problem}"
+    for note in case.notes:
+        yield f"  NOTE: {printable(note)}"
+
+
+def _probe_lines(name: str, counts: Counts, details: Details) -> Iterator[str]:
+    facts: list[str] = [details.source]
+    if details.paused:
+        facts.append("PAUSED")
+    if details.idle_s > _IDLE_S:
+        facts.append(f"NO FRAMES FOR {details.idle_s:.0f} s")
+    else:
+        facts.append(f"latency {details.latency_ms:.1f} ms")
+    yield f"{printable(name)} ({', '.join(facts)}): {counts.received} received, {counts.waiting} waiting"
+    yield f"  {descriptions.fates(counts.compounded, counts.skipped, details.problems)}"
+    if details.tools:
+        yield f"  {printable(descriptions.fields(details.tools))}"
+    if details.warning:
+        yield f"  WARNING: {printable(details.warning)}"

@@ -144,7 +144,7 @@ def _orient(corners: Array, normals: Array) -> tuple[Array, Array]:
     touches = sparse.csr_array((np.ones(corners.size), (np.repeat(np.arange(count), 4), corners.ravel())))
     pairs = sparse.triu(touches @ touches.T, 1).tocoo()
     agreement = np.abs(np.einsum("nd,nd->n", normals[pairs.row], normals[pairs.col]))
-    tree = csgraph.minimum_spanning_tree(sparse.coo_array((2 - agreement, pairs.coords), (count, count))).tocoo()
+    tree = csgraph.minimum_spanning_tree(sparse.coo_matrix((2 - agreement, pairs.coords), (count, count))).tocoo()
     # Give each quad two nodes, one per side, and join the sides that agree.
     opposed = np.einsum("nd,nd->n", normals[tree.row], normals[tree.col]) < 0
     starts = np.append(tree.row, tree.row + count)

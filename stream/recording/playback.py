@@ -4,7 +4,8 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,84 +13,171 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Event, Frame, Pose
+from sonostream.engine.events import Event, Frame, Pose, Restore
+from sonostream.engine.state import unpack_state
 from sonostream.engine.tracking.pairing import PoseHistory
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
+from sonostream.stream.storage.state import CaseState
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A probe's stream up to some record.
+
+    end: how many of the file's records come before that point.
+    start: how many come before the volume last started again.
+    frames: those between the two.
+    earlier_pages: how much of the volume is from before the recording began.
+    """
+
+    config: Config = field(default_factory=Config)
+    start: int = 0
+    end: int = 0
+    frames: int = 0
+    earlier_pages: int = 0
+
+
+@dataclass
+class _ProbeIndex:
+    """What one pass over a recording learns of a probe. before_resets: its stream just before each reset."""
+
+    stretch: _Stretch = field(default_factory=_Stretch)
+    before_resets: list[_Stretch] = field(default_factory=list)
+    has_frames: bool = False
+
+    def add(self, record: Record, position: int) -> None:
+        if record.frame:
+            self.has_frames = True
+            self.stretch = replace(self.stretch, frames=self.stretch.frames + 1)
+        elif record.config:
+            self.stretch = _Stretch(record.config, start=position)
+        elif record.action == "reset":
+            self.before_resets.append(replace(self.stretch, end=position))
+            self.stretch = _Stretch(self.stretch.config, start=position)
 
 
 class RecordedSweep(Sweep):
-    """Iterating gives every image since the last reset, with its poses attached. `events` gives the whole stream.
+    """A server's recording. Iterating gives every image since the last reset, with its poses attached.
 
     until: seconds from the recording's start, `reset` for just before the last one, or `reset:N` for the Nth.
+    model, model_digest: the bone model that it was made with. Format 1 has no digest.
+    began_mid_case: whether the volume also holds frames from before the recording began.
     """
 
     kind = "recording"
 
     def __init__(self, path: Path, probe: str | None = None, until: str | None = None) -> None:
         self._recording = Recording(path)
-        self.model = self._recording.about.get("model", "default")
-        index = self._index(until)
-        frames = Counter(name for name, kind, _ in index if kind == "frame")
-        if probe not in frames and (probe or len(frames) != 1):
-            held = f"frames of {', '.join(frames)}. Choose one with --probe" if frames else "no frames"
-            raise SonostreamError(f"{path} holds {held}.")
-        self.probe = probe or next(iter(frames))
-        own = [(kind, config) for name, kind, config in index if name == self.probe]
-        resets = [n for n, (kind, _) in enumerate(own) if kind == "reset"]
+        self.model = self._recording.about.model
+        self.model_digest = self._recording.about.model_digest
+        self._pages_found: Counter[str] = Counter()
+        indices = self._index(_limit_s(until))
+        self.probe = _chosen_probe(path, indices, probe)
+        index = indices[self.probe]
+        self._stretch = index.stretch
         if until and until.startswith("reset"):
-            number = until.partition(":")[2] or str(len(resets))
-            if not (number.isdecimal() and 1 <= int(number) <= len(resets)):
-                raise SonostreamError(f"--until is {until}, but {self.probe} was reset {len(resets)} times in {path}.")
-            own = own[: resets[int(number) - 1]]
-        self._count = len(own)
-        self._since = max((n for n, (kind, config) in enumerate(own) if kind == "reset" or config), default=0)
-        self._frames = sum(kind == "frame" for kind, _ in own[self._since :])
-        self.config = next((config for _, config in reversed(own) if config), Config())
-        notes = [f"{path} was not closed; every whole frame in it is used."] * self._recording.cut_off
-        notes += [
-            f"{self.probe} was reset {len(resets)} times. `--until reset` gives the volume before the last."
-        ] * bool(resets and not until)
-        self.warning = " ".join(notes)
+            self._stretch = index.before_resets[self._reset_number(until, len(index.before_resets)) - 1]
+        self.config = self._stretch.config
+        self.began_mid_case = self._stretch.earlier_pages > 0
+        self.warning = " ".join(self._notes(resets=0 if until else len(index.before_resets)))
 
     def __len__(self) -> int:
-        return self._frames
+        return self._stretch.frames
+
+    def __iter__(self) -> Iterator[Frame]:
+        poses = PoseHistory(self.config)
+        for position, record in self._records():
+            if record.probe != self.probe:
+                continue
+            if record.pose and isinstance(pose := record.event(), Pose):
+                poses.add(pose)
+            elif position >= self._stretch.start and (frame := record.image()):
+                transforms, statuses = poses.for_frame(frame)
+                yield replace(frame, transforms=transforms, statuses=statuses)
 
     def times_s(self) -> Array:
         return np.array([frame.time_s for frame in self])
 
-    def events(self) -> Iterator[Event]:
-        return filter(None, (record.event() for record in self._records()))
+    def events(self, earlier_work: bool = False) -> Iterator[Event]:
+        """The probe's whole stream, pauses and resets included.
+
+        earlier_work: also give what was done before the recording began, as a `Restore`.
+        """
+        for _, record in self._records():
+            if record.probe == self.probe and (event := record.event()):
+                yield event
+            elif record.state and earlier_work:
+                state = unpack_state(record.content(), CaseState).probes.get(self.probe)
+                if state:
+                    yield Restore(state.pipeline, partial(self._recording.pages, self.probe, state.page_count))
 
     def poses(self) -> Iterator[Pose]:
-        events = (event for event in self.events() if isinstance(event, Frame | Pose) and event.transforms)
-        return (Pose(event.transforms, event.time_s, event.statuses) for event in events)
+        """Every transform in the stream, at its own time."""
+        for event in self.events():
+            if isinstance(event, Frame | Pose) and event.transforms:
+                yield Pose(event.transforms, event.time_s, event.statuses)
 
-    def __iter__(self) -> Iterator[Frame]:
-        poses = PoseHistory(self.config)
-        for n, record in enumerate(self._records()):
-            if isinstance(event := record.event(), Pose):
-                poses.add(event)
-            elif n >= self._since and (frame := record.image()):
-                transforms, statuses = poses.for_frame(frame)
-                yield replace(frame, transforms=transforms, statuses=statuses)
+    def _records(self) -> Iterator[tuple[int, Record]]:
+        return enumerate(itertools.islice(self._recording.records(), self._stretch.end))
 
-    def _records(self) -> Iterator[Record]:
-        own = (stamped.record for stamped in self._recording.records() if stamped.record.probe == self.probe)
-        return itertools.islice(own, self._count)
-
-    def _index(self, until: str | None) -> list[tuple[str, str, Config | None]]:
-        try:
-            limit_s = math.inf if not until or until.startswith("reset") else float(until)
-        except ValueError:
-            raise SonostreamError(f"--until is {until}; give seconds, reset, or reset:N.") from None
-        index, start_s = [], None
-        shared: dict[tuple[str, str], tuple[str, str, Config | None]] = {}  # So that a frame costs one pointer.
-        for record, time_s, _ in self._recording.records():
-            start_s = start_s or time_s
-            if time_s - start_s > limit_s:
+    def _index(self, limit_s: float) -> dict[str, _ProbeIndex]:
+        indices: dict[str, _ProbeIndex] = {}
+        start_s = None
+        end = 0
+        for record in self._recording.records():
+            if record.pages:
+                self._pages_found[record.probe] += record.pages
+            if start_s is None and not record.about:
+                start_s = record.at_s
+            if start_s is not None and record.at_s - start_s > limit_s:
                 break
-            entry = (record.probe, "frame" if record.frame else record.action or "", record.config)
-            index.append(entry if record.config else shared.setdefault(entry[:2], entry))
-        return index
+            if record.state:
+                for name, state in unpack_state(record.content(), CaseState).probes.items():
+                    index = indices.setdefault(name, _ProbeIndex())
+                    index.stretch = replace(index.stretch, earlier_pages=state.page_count)
+            elif record.probe:
+                indices.setdefault(record.probe, _ProbeIndex()).add(record, position=end)
+            end += 1
+        for index in indices.values():
+            index.stretch = replace(index.stretch, end=end)
+        self._read_to_the_end = limit_s == math.inf
+        return indices
+
+    def _reset_number(self, until: str, resets: int) -> int:
+        number = until.partition(":")[2] or str(resets)
+        if not (number.isdecimal() and 1 <= int(number) <= resets):
+            path = self._recording.path
+            raise SonostreamError(f"--until is {until}, but {self.probe} was reset {resets} times in {path}.")
+        return int(number)
+
+    def _notes(self, resets: int) -> Iterator[str]:
+        if self._recording.damage:
+            yield self._recording.damage
+        if self._recording.cut_off:
+            yield f"{self._recording.path} was not closed; every whole frame in it is used."
+        if self._read_to_the_end and self._pages_found[self.probe] < self._stretch.earlier_pages:
+            yield "Part of the volume from before the recording began is missing from it."
+        if resets:
+            yield f"{self.probe} was reset {resets} times. `--until reset` gives the volume before the last."
+
+
+def _limit_s(until: str | None) -> float:
+    if not until or until.startswith("reset"):
+        return math.inf
+    try:
+        return float(until)
+    except ValueError:
+        raise SonostreamError(f"--until is {until}; give seconds, reset, or reset:N.") from None
+
+
+def _chosen_probe(path: Path, indices: dict[str, _ProbeIndex], wanted: str | None) -> str:
+    names = [name for name, index in indices.items() if index.has_frames or index.stretch.earlier_pages]
+    if wanted in names:
+        return wanted
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if not names:
+        raise SonostreamError(f"{path} holds no frames.")
+    raise SonostreamError(f"{path} holds frames of {', '.join(names)}. Choose one with --probe.")

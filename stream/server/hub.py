@@ -1,269 +1,243 @@
-"""The server's logic, without sockets: messages in, messages out."""
+"""The server's logic, without sockets: messages in, messages out. It holds one case, and replaces it whole."""
 
 import logging
 import time
 import uuid
-from collections.abc import Sequence
-from concurrent.futures import Future
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
 
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Command, Configure, Drop, Event, Frame
+from sonostream.engine.events import Command, Frame
+from sonostream.engine.pipeline import Result
 from sonostream.stream import protocol
-from sonostream.stream.connection import Endpoint
-from sonostream.stream.keys import ALLOWED, Role
-from sonostream.stream.protocol import Part, ProtocolError, encode
-from sonostream.stream.recording.records import Record
-from sonostream.stream.server import intake, resume
-from sonostream.stream.server.case import Case
-from sonostream.stream.server.fetal_desk import FetalDesk
-from sonostream.stream.server.probe import CREDIT, ProbeState
-from sonostream.stream.server.readout import bricks_message, result_message
-from sonostream.stream.server.registrar import Registrar
-from sonostream.stream.server.roster import Roster
-from sonostream.stream.server.sessions import Entry, Session, fate_of
+from sonostream.stream.cases.case import Case, Phase
+from sonostream.stream.cases.opening import Opener
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.sessions import Answer, Queued
+from sonostream.stream.protocol import Part, ProtocolError, array_bytes, encode
+from sonostream.stream.server import changes, intake, readout
+from sonostream.stream.server.access import Access, Caller
+from sonostream.stream.server.outlet import Outlet
 from sonostream.stream.server.settings import Settings
+from sonostream.stream.server.workers import CaseWorkers, NewWorker
+from sonostream.stream.services.supervisor import Supervisor
+from sonostream.stream.storage.archive import Archive
+
+IDLE_S = 0.05
+_WAITING_S = 0.001
 
 log = logging.getLogger("sonostream")
 
 
-class Outlet(Protocol):
-    """endpoint: how the server's own workers reach it."""
-
-    endpoint: Endpoint
-    publish_port: int
-
-    def reply(self, route: bytes, parts: Sequence[Part]) -> None: ...
-
-    def wanted(self, topic: bytes) -> bool: ...
-
-    def publish(self, topic: bytes, parts: Sequence[Part]) -> None: ...
-
-
 class Hub:
-    def __init__(self, outlet: Outlet, model: BoneModel, settings: Settings, now: float) -> None:
-        self._outlet, self._model, self._settings = outlet, model, settings
-        self._id, self._rejected = uuid.uuid4().hex, 0
-        self._roster, self._case = Roster(settings.configs, model), Case(settings.case, settings.folder, model)
-        self._registrar = Registrar(outlet.endpoint, self._roster)
-        self._fetal = FetalDesk(outlet.endpoint, settings.fetal_model, outlet.reply, outlet.publish)
-        self._owed: set[Session] = set()
-        self._saving: list[tuple[tuple[bytes, int], str, list[Future[list[str]]]]] = []
+    """One server's case, and everything that acts on it. One thread calls it.
+
+    last_heartbeat: the latest status that was published, which any thread may read.
+    """
+
+    def __init__(
+        self, outlet: Outlet, access: Access, new_worker: NewWorker, model: BoneModel, settings: Settings, now: float
+    ) -> None:
+        self.supervisor = Supervisor()
+        self.last_heartbeat: protocol.Status | None = None
+        self._outlet = outlet
+        self._access = access
+        self._new_worker = new_worker
+        self._settings = settings
+        self._intake = intake.Intake(outlet, server_id=uuid.uuid4().hex)
+        self._rejected = 0
+        self._archive = Archive(settings.folder, outlet.port)
+        self._opener = Opener(self._archive, model, settings.model_source, settings.configs)
+        open_case = self._opener.resumed if settings.resume else self._opener.first
         try:
-            if settings.resume:
-                self._resume(now)
-            elif settings.record:
-                self._start_recording()
+            self._adopt(open_case(settings.case, settings.record, now))
         except BaseException:
-            self._case.close()
+            self._archive.close()
             raise
 
-    def receive(self, route: bytes, parts: Sequence[Part], now: float, role: Role = "operator") -> None:
-        request_id = 0
+    def receive(self, route: bytes, parts: Sequence[Part], now: float, public_key: str = "") -> None:
+        """Takes one message. public_key: the one that its connection proved, if the server has keys."""
+        answer = partial(self._answer, route, 0)
         try:
             message = intake.decode(parts)
-            request_id = getattr(message, "id", 0)
-            if not isinstance(message, ALLOWED[role]):
-                raise SonostreamError(f"A {role}'s key does not allow this.")
-            self._dispatch(route, message, parts[1:], now)
+            answer = partial(self._answer, route, getattr(message, "id", 0))
+            caller = self._access.admit(message, route, public_key)
+            self._dispatch(message, parts[1] if len(parts) > 1 else b"", caller, answer, now)
         except ProtocolError as error:
             self._rejected += 1
             if self._rejected.bit_count() == 1:  # Ever more rarely, so that a flood cannot fill the log.
                 log.warning("Rejected message %d. %s", self._rejected, error)
-            request_id = error.fields.get("id", 0) if isinstance(error.fields.get("id"), int) else 0
-            self._reply(route, protocol.Failure("malformed", str(error), id=request_id))
+            if isinstance(request_id := error.fields.get("id"), int):
+                answer = partial(self._answer, route, request_id)
+            answer(protocol.Failure("malformed", str(error)))
         except SonostreamError as error:
-            self._reply(route, protocol.Failure("refused", str(error), id=request_id))
+            answer(protocol.Failure("refused", str(error)))
         except Exception as error:  # A fault of ours must not cost the volume.
             log.exception("A message could not be handled.")
-            self._reply(route, protocol.Failure("refused", f"Internal error: {error!r}", id=request_id))
+            answer(protocol.Failure("refused", f"Internal error: {error!r}"))
 
-    def step(self, now: float, patient: bool = True) -> float:
+    def step(self, now: float) -> float:
         """Gives each probe one frame's work, so that none starves another. Returns how long the caller may sleep."""
-        worked, stepped = False, []
-        for probe in self._roster.probes.values():
-            while entry := probe.take(now, patient):
-                worked, was_frame = True, isinstance(entry.event, Frame)
-                began = time.perf_counter()
-                self._consume(probe, entry)
-                if was_frame:
-                    stepped.append(probe)
-                    probe.note_latency(now - entry.arrived_at + time.perf_counter() - began)
-                    break
-        self._answer()
-        if self._case.checkpoint_due:
-            self._checkpoint()
-        pending = self._case.continue_checkpoint() or self._owed or self._saving
-        queued = any(probe.queue for probe in self._roster.probes.values())
-        for probe in stepped if not queued else ():
+        case = self.case
+        probes = list(case.roster.probes.values())
+        stepped = [probe for probe in probes if self._work_on(probe, now)]
+        self._intake.acknowledge(case)
+        if case.phase is Phase.OPEN:
+            self._workers.step(now)
+        saving_wait_s = case.step(now)
+        self._intake.acknowledge(case)
+        if any(probe.queue for probe in probes):
+            return 0.0 if stepped else _WAITING_S
+        for probe in stepped:
             probe.pipeline.volume.prepare()
-        return 0.0 if worked and queued else 0.001 if pending or queued else 0.05
+        wait_s = _WAITING_S if case.owed or self._workers.are_asked else IDLE_S
+        return wait_s if saving_wait_s is None else min(wait_s, saving_wait_s)
 
-    def status(self, now: float, request_id: int = 0) -> protocol.Status:
-        self._fetal.watch()
+    def status(self, now: float) -> protocol.Status:
+        probes = self.case.roster.probes
+        registrations = self._workers.registrations()
         return protocol.Status(
-            {name: probe.counts() for name, probe in self._roster.probes.items()},
-            {name: probe.details(now) for name, probe in self._roster.probes.items()},
-            self._rejected,
-            self._case.state(),
-            self._registrar.state(),
-            self._fetal.held(),
-            [scanner.state() for scanner in self._settings.scanners],
-            id=request_id,
+            probes={name: probe.counts() for name, probe in probes.items()},
+            details={name: probe.details(now) for name, probe in probes.items()},
+            rejected_messages=self._rejected,
+            case=self.case.status(now),
+            registration=list(registrations.values())[-1] if registrations else None,
+            volumes=list(self.case.scans.latest),
+            scanners=[scanner.status() for scanner in self._settings.scanners],
+            registrations=registrations,
+            services=self.supervisor.status(),
         )
 
-    def close(self, now: float) -> bool:
-        """Finishes the frames that were accepted, and saves the volumes. Returns whether all were saved."""
-        self._end_case(now)
-        saved = self._case.close()
-        self._answer()
-        return saved
+    def heartbeat(self, now: float) -> None:
+        """Restarts any service that has stopped, and publishes the status."""
+        self.supervisor.check(now)
+        self.last_heartbeat = self.status(now)
+        self._outlet.publish(b"status", encode(self.last_heartbeat))
 
-    def _reply(self, route: bytes, message: protocol.Reply) -> None:
-        self._outlet.reply(route, encode(message))
+    def close(self, clock: Callable[[], float], finished: bool = True) -> str:
+        """Finishes what was accepted, and saves the case. Returns why it could not be saved, or "".
 
-    def _dispatch(self, route: bytes, message: protocol.ToServer, arrays: Sequence[Part], now: float) -> None:
-        roster, greeting = self._roster, (self._id, self._outlet.publish_port, CREDIT)
+        finished: whether the user meant to end the case.
+        """
+        problems = []
+        try:
+            for scanner in self._settings.scanners:
+                scanner.stop()
+            while self.case.phase is not Phase.OPEN:
+                time.sleep(self.step(clock()))
+            changes.end_case(self.case, lambda saved, problem, now: problems.append(problem))
+            while not problems:
+                time.sleep(self.step(clock()))
+            self.last_heartbeat = self.status(clock())
+        finally:
+            self._workers.stop()
+            self.supervisor.close()
+            self.case.close(finished=finished and problems == [""])
+            self._archive.close()
+        return problems[0]
+
+    def _adopt(self, case: Case) -> None:
+        self.case = case
+        self._workers = CaseWorkers(case, self.supervisor, self._new_worker, self._outlet, self._settings.fetal_model)
+
+    def _answer(self, route: bytes, request_id: int, reply: protocol.Reply, *parts: Part) -> None:
+        self._outlet.reply(route, [*encode(replace(reply, id=request_id)), *parts])
+
+    def _dispatch(self, message: protocol.Message, part: Part, caller: Caller, answer: Answer, now: float) -> None:
+        case = self.case
         match message:
             case protocol.Numbered():
-                self._enqueue(route, message, arrays, now)
-            case protocol.Hello():
-                session = roster.admit(message, route, now)
-                compounded = roster.probes[session.probe].pipeline.compounded
-                self._reply(route, protocol.Welcome(*greeting, session.received_seq, compounded, self._case.id))
-                for fate in session.fates:
-                    if fate.seq >= message.next_seq:
-                        self._reply(route, fate)
+                self._intake.numbered(case, message, part, caller, now)
+            case protocol.Sync():
+                self._intake.sync(case, message.sender, caller)
             case protocol.Bye():
-                if leaving := roster.sessions.get(message.sender):
-                    leaving.heard_at = float("-inf")
-                    leaving.fates.clear()
+                self._intake.bye(case, message.sender, caller)
+            case _ if not self._outlet.has_room(caller.route):
+                raise SonostreamError("This client has too many replies that it has not read.")
+            case protocol.Hello():
+                self._intake.hello(case, message, caller, now)
+            case protocol.Request(case=str(meant)) if meant != case.info.id:
+                raise SonostreamError("The case that this was meant for has ended, and a new case has begun.")
             case protocol.Greet():
-                self._reply(route, protocol.Welcome(*greeting, case=self._case.id, id=message.id))
+                answer(self._intake.welcome(case))
             case protocol.GetStatus():
-                self._reply(route, self.status(now, message.id))
-            case protocol.Do():
-                probe = roster.find(message.probe)
-                keep = message.save or probe.source == "live"  # Only a replay can be made again.
-                probe.add(Entry(Command(message.action), now, request=(route, message.id), save_first=keep))
-            case protocol.NewCase():
-                self._saving.append(((route, message.id), "", self._end_case(now)))
-                self._begin_case(message.name)
-            case protocol.GetBricks():
-                self._outlet.reply(route, bricks_message(roster.find(message.probe), message))
-            case protocol.GetLatest():
-                probe = roster.find(message.probe)
-                if probe.latest is None:
-                    raise SonostreamError(f"Probe {probe.name} has no mapped frame yet.")
-                self._outlet.reply(route, result_message(probe.name, *probe.latest, True, message))
-            case protocol.GetCt():
-                self._outlet.reply(route, self._registrar.ct_message(message.id))
-            case protocol.SetRecording() | protocol.LoadCt() | protocol.PostRegistration():
-                self._change(message, arrays[0] if arrays else b"")
-                self._reply(route, protocol.Done(id=message.id))
+                answer(self.status(now))
+            case protocol.Change():
+                self._change(message, part, answer, now)
             case _:
-                self._fetal.handle(route, message, arrays)
+                assert isinstance(message, readout.Question)
+                readout.answer_question(case, message, answer)
 
-    def _change(self, message: protocol.SetRecording | protocol.LoadCt | protocol.PostRegistration, part: Part) -> None:
-        if isinstance(message, protocol.PostRegistration):
-            self._registrar.post(message)
-        elif isinstance(message, protocol.LoadCt):
-            self._registrar.load(message, part)
-            self._case.record(Record("", ct=message), part)
-        elif not message.on:
-            self._case.stop_recording()
-        elif not self._case.state().recording:
-            self._start_recording()
+    def _change(self, request: protocol.Change, part: Part, answer: Answer, now: float) -> None:
+        case = self.case
+        if case.phase is not Phase.OPEN:
+            raise SonostreamError("The case is ending, so nothing in it can change.")
+        match request:
+            case protocol.GiveCommand():
+                changes.queue_command(case, request, answer, now)
+            case protocol.LoadCt():
+                changes.load_ct(case, request, part, answer)
+            case protocol.PutVolume():
+                changes.store_volume(case, request, part, answer)
+            case protocol.SetRecording():
+                changes.set_recording(case, request.on, self._archive, answer)
+            case protocol.Detect():
+                self._workers.ask(request, answer, now)
+            case protocol.NewCase():
+                changes.end_case(case, partial(self._begin_next_case, request.name, answer))
 
-    def _enqueue(self, route: bytes, message: protocol.Numbered, arrays: Sequence[Part], now: float) -> None:
-        session = self._roster.sessions.get(message.sender)
-        if session is None or message.seq > session.received_seq + 1:
-            cause = f"Message {session.received_seq + 1} is missing" if session else "This sender is unknown"
-            self._reply(route, protocol.Failure("reopen", f"{cause}. Send a hello, then resend."))
+    def _begin_next_case(self, name: str | None, answer: Answer, saved: list[str], problem: str, now: float) -> None:
+        """The last case is saved, or could not be. It ends only if the next one is safely on the disk."""
+        last = self.case
+        self._intake.acknowledge(last)
+        try:
+            if problem:
+                raise SonostreamError(problem)
+            following = self._opener.next(name, last, now)
+        except Exception as error:  # Whatever it was, the last case must open again.
+            if not isinstance(error, SonostreamError):
+                log.exception("The next case could not begin.")
+            last.change_phase("not saved")
+            answer(protocol.Failure("refused", f"{error} The case {last.info.name} goes on, and nothing was cleared."))
+        else:
+            last.change_phase("saved")
+            self._workers.stop()
+            last.close(finished=True)
+            self._adopt(following)
+            self.heartbeat(now)
+            answer(protocol.Done(saved=saved, case=following.info.id))
+        self._intake.reopen(self.case, now)
+
+    def _work_on(self, probe: ProbeQueue, now: float) -> bool:
+        """Takes in the probe's events up to and including one frame. Returns whether there was one."""
+        case = self.case
+        while queued := probe.take(now, patient=case.phase is Phase.OPEN):
+            if isinstance(queued.event, Command):
+                changes.carry_out_command(case, probe, queued, now)
+                continue
+            is_frame = isinstance(queued.event, Frame)
+            began = time.perf_counter()
+            result = case.consume(probe, queued, now)
+            if result and result.map:
+                self._publish(probe.name, queued, result)
+            if is_frame:
+                probe.note_latency(now - queued.arrived_at + time.perf_counter() - began)
+                return True
+        return False
+
+    def _publish(self, probe: str, queued: Queued, result: Result) -> None:
+        result_topic = f"result/{probe}/".encode()
+        frame_topic = f"frame/{probe}/".encode()
+        result_wanted = self._outlet.wanted(result_topic)
+        frame_wanted = self._outlet.wanted(frame_topic)
+        if not (result_wanted or frame_wanted):
             return
-        session.route, session.heard_at, recording = route, now, self._case.recorder is not None
-        if message.seq > session.received_seq:
-            session.received_seq, event = message.seq, intake.to_event(message, arrays)
-            entry = Entry(event, now, session, message, arrays[0] if isinstance(event, Frame) else b"", None, recording)
-            session.expect(entry)
-            self._roster.probes[session.probe].add(entry)
-        if not recording:
-            self._reply(route, protocol.Received(message.seq))
-
-    def _consume(self, probe: ProbeState, entry: Entry) -> None:
-        saving = (
-            self._case.save(probe.name, probe.pipeline) if entry.save_first and entry.event == Command("reset") else []
-        )
-        result = probe.consume(entry)
-        if result and result.map:
-            for kind in ("result", "frame"):
-                if self._outlet.wanted(topic := f"{kind}/{probe.name}/".encode()):
-                    self._outlet.publish(topic, result_message(probe.name, entry, result, kind == "frame"))
-        if entry.session and entry.message:
-            entry.session.note_fate(entry, fate_of(entry.message.seq, result))
-            self._owed.add(entry.session)
-        if self._case.recorder:
-            failed = Drop(result.fate, result.message) if result and result.fate == "error" else None
-            entry.ticket = self._case.record(intake.to_record(probe.name, probe.source, entry, failed), entry.data)
-        if entry.request:
-            self._saving.append((entry.request, probe.name, saving))
-
-    def _answer(self) -> None:
-        for session in self._owed:
-            for acknowledgement in session.due():
-                self._reply(session.route, acknowledgement)
-        self._owed = {session for session in self._owed if session.owes}
-        for waiting in [waiting for waiting in self._saving if all(future.done() for future in waiting[2])]:
-            self._saving.remove(waiting)
-            (route, request_id), probe, futures = waiting
-            if error := next(filter(None, (future.exception() for future in futures)), None):
-                self._reply(route, protocol.Failure("refused", str(error), id=request_id))
-            else:
-                saved = [path for future in futures for path in future.result()]
-                self._reply(route, protocol.Done(probe, saved, id=request_id))
-
-    def _end_case(self, now: float) -> list[Future[list[str]]]:
-        while any(probe.queue for probe in self._roster.probes.values()):
-            self.step(now, patient=False)
-        self._registrar.stop()
-        self._fetal.clear()
-        return [
-            saving for name, probe in self._roster.probes.items() for saving in self._case.save(name, probe.pipeline)
-        ]
-
-    def _begin_case(self, name: str | None) -> None:
-        was_recording = self._case.recorder is not None
-        self._roster = Roster(self._settings.configs, self._model)
-        self._registrar = Registrar(self._outlet.endpoint, self._roster)
-        self._case.begin(name)
-        log.info("The case %s begins.", self._case.name)
-        if was_recording:
-            self._start_recording()
-
-    def _start_recording(self) -> None:
-        self._case.start_recording()
-        for name, probe in self._roster.probes.items():
-            events: list[Event] = [Configure(probe.pipeline.config), *[Command("pause")] * probe.pipeline.paused]
-            for event in events:
-                self._case.record(intake.to_record(name, probe.source, Entry(event, 0), None))
-        if ct := self._registrar.as_record():
-            self._case.record(Record("", ct=ct.ct), ct.data)
-        if self._roster.probes:
-            self._checkpoint()  # The recording lacks the frames so far, but resuming should not.
-
-    def _checkpoint(self) -> None:
-        self._case.start_checkpoint(resume.state_of(self._roster, self._registrar.as_record()))
-
-    def _resume(self, now: float) -> None:
-        recording = resume.last_recording(self._case.lock(), self._settings.case)
-        if recording.about["model"] != self._model.name:
-            raise SonostreamError(
-                f"{recording.path} was made with the model {recording.about['model']}. Give that --model."
-            )
-        end, ct = resume.resume(recording, self._roster, self._model, now)
-        self._case.begin(recording.about["name"], recording.about["id"])
-        self._case.start_recording((recording.path, end))
-        if ct and ct.ct:
-            self._registrar.load(ct.ct, ct.data)
-        self._checkpoint()
+        header, arrays = readout.result_message(self.case, probe, queued, result)
+        parts = [*encode(header), *arrays]
+        if result_wanted:
+            self._outlet.publish(result_topic, parts)
+        if frame_wanted and result.grey is not None:
+            self._outlet.publish(frame_topic, [*parts, array_bytes(result.grey)])

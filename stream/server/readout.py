@@ -1,31 +1,60 @@
-"""A probe's results and volume, as messages."""
+"""A case's results, volumes, CTs and scans, as messages."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sonostream.engine.bone.maps import as_bytes
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.pipeline import Result
+from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.dense import BRICK
 from sonostream.stream import protocol
-from sonostream.stream.protocol import Part
-from sonostream.stream.server.probe import ProbeState
-from sonostream.stream.server.sessions import Entry
+from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.scans import answer_file, scan_file, split_pictures
+from sonostream.stream.cases.sessions import Answer, Queued
+from sonostream.stream.protocol import Part, array_bytes
+from sonostream.stream.recording.records import QueryAnswered, ScanStored
 
 _PAGE_BRICKS = 256  # About a millisecond's work, so that a pull never holds frames up for long.
 
+Question = protocol.GetLatest | protocol.GetBricks | protocol.GetCt | protocol.GetVolume | protocol.GetFindings
+
+
+def answer_question(case: Case, question: Question, answer: Answer) -> None:
+    """Answers a request that changes nothing, at once or when its file has been read."""
+    match question:
+        case protocol.GetLatest():
+            _answer_latest(case, question, answer)
+        case protocol.GetBricks():
+            _answer_bricks(case, question, answer)
+        case protocol.GetCt():
+            ct = case.registrations.find(question.bone)
+            header = protocol.CtHeader(ct.start, ct.probe, bone=ct.bone, ct=ct.surface)
+            answer(header, case.registrations.surfaces[ct.surface])
+        case protocol.GetVolume():
+            _answer_from_file(case, scan_file(case.scans.find(question.volume)), _send_scan, answer)
+        case protocol.GetFindings():
+            if not case.scans.answers:
+                raise SonostreamError("No fetal query has been answered in this case.")
+            _answer_from_file(case, answer_file(case.scans.answers), _send_findings, answer)
+
 
 def result_message(
-    probe: str, entry: Entry, result: Result, with_frame: bool, request: protocol.GetLatest | None = None
-) -> list[Part]:
-    assert result.map is not None and result.grey is not None and entry.session is not None
-    assert isinstance(entry.message, protocol.FrameHeader)
-    grid, pose = result.map.grid, result.image_to_reference
-    cues = result.map.cues() | {"visibility": result.map.visibility} if request else {}
-    shown = cues.get(request.cue or "", result.map.probability) if request else result.map.probability
+    case: Case, probe: str, queued: Queued, result: Result, cue: str | None = None, with_cues: bool = False
+) -> tuple[protocol.ResultHeader, list[Part]]:
+    """A mapped frame's header, and its map and surface points. with_cues: name the cues, and show `cue` if given."""
+    assert result.map is not None and result.grey is not None and queued.session is not None
+    assert isinstance(queued.message, protocol.FrameHeader)
+    grid = result.map.grid
+    pose = result.image_to_reference
+    cues = result.map.cues() | {"visibility": result.map.visibility} if with_cues else {}
+    shown = cues.get(cue or "", result.map.probability)
     header = protocol.ResultHeader(
         probe=probe,
-        sender=entry.session.sender,
-        seq=entry.message.seq,
-        time_s=entry.message.time_s,
+        sender=queued.session.sender,
+        seq=queued.message.seq,
+        time_s=queued.message.time_s,
         fate=result.fate,
         message=result.message,
         frame_shape=result.grey.shape,
@@ -36,24 +65,68 @@ def result_message(
         image_to_reference=None if pose is None else pose.ravel().tolist(),
         outline_px=grid.outline_px,
         cues=list(cues),
-        id=request.id if request else 0,
+        case=case.info.id,
     )
-    arrays = [as_bytes(grid.on_raster(shown)), result.map.surface_px().astype(np.float32)]
-    return protocol.encode(header, *arrays, *([result.grey] if with_frame else []))
+    surface_px = result.map.surface_px().astype(np.float32)
+    return header, [array_bytes(as_bytes(grid.on_raster(shown))), array_bytes(surface_px)]
 
 
-def bricks_message(probe: ProbeState, request: protocol.GetBricks) -> list[Part]:
-    volume, epoch = probe.pipeline.volume, probe.epoch
-    since, start = (request.since, request.start) if request.epoch == epoch else (0, 0)
-    changed = volume.changed_since(since)
+def _answer_latest(case: Case, request: protocol.GetLatest, answer: Answer) -> None:
+    probe = case.roster.find(request.probe)
+    if probe.latest is None:
+        raise SonostreamError(f"Probe {probe.name} has no mapped frame yet.")
+    queued, result = probe.latest
+    assert result.grey is not None
+    header, parts = result_message(case, probe.name, queued, result, request.cue, with_cues=True)
+    answer(header, *parts, array_bytes(result.grey))
+
+
+def _answer_bricks(case: Case, request: protocol.GetBricks, answer: Answer) -> None:
+    probe = case.roster.find(request.probe)
+    volume = probe.pipeline.volume
+    same_volume = request.epoch == probe.epoch
+    changed = volume.changed_since(request.since if same_volume else 0)
     if request.through_mm and len(changed):
         crossing = np.floor(np.rint(np.divide(request.through_mm, volume.spacing_mm)) / BRICK)
         changed = changed[(volume.positions()[changed] == crossing).any(axis=1)]
-    changed = changed[np.searchsorted(changed, start) :]
+    if same_volume:
+        changed = changed[np.searchsorted(changed, request.start) :]
     bricks = volume.read(changed[:_PAGE_BRICKS], request.channel)
     filled = bricks.values.max(axis=(1, 2, 3), initial=0) >= request.floor
-    next_start = int(changed[_PAGE_BRICKS]) if len(changed) > _PAGE_BRICKS else None
     header = protocol.BricksHeader(
-        probe.name, epoch, volume.version, volume.spacing_mm, len(filled), int(filled.sum()), next_start, id=request.id
+        probe=probe.name,
+        epoch=probe.epoch,
+        version=volume.version,
+        spacing_mm=volume.spacing_mm,
+        count=len(filled),
+        filled=int(filled.sum()),
+        next_start=int(changed[_PAGE_BRICKS]) if len(changed) > _PAGE_BRICKS else None,
+        case=case.info.id,
     )
-    return protocol.encode(header, bricks.positions[np.argsort(~filled, kind="stable")], bricks.values[filled])
+    filled_first = np.argsort(~filled, kind="stable")
+    answer(header, array_bytes(bricks.positions[filled_first]), array_bytes(bricks.values[filled]))
+
+
+def _answer_from_file(
+    case: Case, name: str, send: Callable[[Case, Sequence[Part], Answer], None], answer: Answer
+) -> None:
+    blocks = case.saver.attachment(name, count=2)
+
+    def reply(now: float) -> None:
+        try:
+            send(case, blocks.result(), answer)
+        except SonostreamError as error:
+            answer(protocol.Failure("refused", str(error)))
+
+    case.when(blocks.done, reply)
+
+
+def _send_scan(case: Case, blocks: Sequence[Part], answer: Answer) -> None:
+    scan = unpack_state(blocks[0], ScanStored)
+    volume = protocol.PutVolume(scan.shape, scan.dtype, scan.voxel_to_reference)
+    answer(protocol.HeldScan(volume, scan.time_s, scan.transforms, scan.statuses), blocks[1])
+
+
+def _send_findings(case: Case, blocks: Sequence[Part], answer: Answer) -> None:
+    found = unpack_state(blocks[0], QueryAnswered)
+    answer(protocol.FindingsHeader(found.volume, found.result, case.info.id), *split_pictures(found, blocks[1]))

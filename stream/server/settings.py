@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from sonostream.engine.config import Config
-from sonostream.stream.igtl.bridge import Bridge
+from sonostream.stream.services.scanner import Bridge
 
 
-@dataclass(frozen=True)
-class IgtlOut:
+class IgtlOut(msgspec.Struct, frozen=True):
+    """Where results are served to 3D Slicer. commands: whether PLUS's reconstruction commands are obeyed there."""
+
     address: tuple[str, int]
     commands: bool = False
     probe: str | None = None
@@ -17,17 +20,20 @@ class IgtlOut:
 
 @dataclass(frozen=True)
 class Settings:
-    """configs: for senders that bring none, by probe; the one under None serves every other probe.
+    """A server's options.
 
-    folder: where recordings and saved volumes go; with None, nothing is kept.
+    folder: where its cases are kept.
+    configs: for senders that bring none, by probe. The one under "" serves every other probe.
     case: the first case's name or, with `resume`, that of the case to bring back.
+    model_source: what loads the bone model, which a resumed case uses again.
     """
 
-    configs: Mapping[str | None, Config] = field(default_factory=dict)
-    folder: Path | None = None
+    folder: Path
+    configs: Mapping[str, Config] = field(default_factory=dict)
     record: bool = False
     resume: bool = False
     case: str | None = None
+    model_source: str = "default"
     fetal_model: Path | None = None
     scanners: Sequence[Bridge] = ()
     igtl_out: IgtlOut | None = None

@@ -1,60 +1,127 @@
-"""Long jobs run in low-priority processes, since one busy Python thread would delay frames.
+"""A case's two workers, from the server's side: when they run, what they are asked, and what they report."""
 
-A worker is a client like any other. It proves itself with a token, which it reads from its standard input.
-"""
-
-import os
-import secrets
-import signal
-import subprocess
-import sys
-import threading
-
-import msgspec
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.connection import Endpoint
+from sonostream.engine.fetal.anatomy import keys_for
+from sonostream.engine.state import unpack_state
+from sonostream.stream import protocol
+from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.scans import split_pictures
+from sonostream.stream.cases.sessions import Answer
+from sonostream.stream.protocol import encode
+from sonostream.stream.recording.records import QueryAnswered, Record, Registered, TrustWithdrawn
+from sonostream.stream.server.outlet import Outlet
+from sonostream.stream.services.messages import FetalQuery, FetalReport, RegistrationReport
+from sonostream.stream.services.processes import Worker
+from sonostream.stream.services.supervisor import Supervisor
+from sonostream.stream.status import LiveRegistration
+
+_MOST_QUERIES = 8
+_REGISTRATION = "registration"
+_FETAL = "fetal"
+
+NewWorker = Callable[[str, object], Worker]
+"""Makes a worker, which is not started yet, from its module's name and its setup."""
 
 
-class Worker:
-    """The server's side. module: one in this package, which is run with the given arguments."""
+class _Asked(NamedTuple):
+    """A fetal query that waits for the worker. run: how many times the worker had been started by then."""
 
-    def __init__(self, module: str, server: Endpoint, *arguments: str) -> None:
-        self._token = secrets.token_hex(16)
-        command = [sys.executable, "-P", "-m", f"sonostream.stream.server.{module}", *arguments]
-        self._process = subprocess.Popen(
-            command, bufsize=0, stdin=subprocess.PIPE, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        )
-        assert self._process.stdin is not None
-        self._process.stdin.write(msgspec.json.encode((self._token, server)) + b"\n")
+    volume: int
+    answer: Answer
+    run: int
+
+
+class CaseWorkers:
+    """The registration worker and the fetal worker of one case. Each starts when it is first needed."""
+
+    def __init__(
+        self, case: Case, supervisor: Supervisor, new_worker: NewWorker, outlet: Outlet, fetal_model: Path | None
+    ) -> None:
+        self._case = case
+        self._supervisor = supervisor
+        self._outlet = outlet
+        self._registration = new_worker(_REGISTRATION, "")
+        self._fetal = new_worker(_FETAL, str(fetal_model or ""))
+        self._asked: deque[_Asked] = deque()
 
     @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
+    def are_asked(self) -> bool:
+        """Whether someone waits for an answer."""
+        return bool(self._asked)
 
-    def knows(self, token: str) -> bool:
-        return secrets.compare_digest(token.encode(), self._token.encode())
+    def ask(self, request: protocol.Detect, answer: Answer, now: float) -> None:
+        keys = keys_for(request.keywords)
+        volume = self._case.scans.find(request.volume)
+        if len(self._asked) >= _MOST_QUERIES:
+            raise SonostreamError(f"{_MOST_QUERIES} queries are already waiting. Try again shortly.")
+        self._supervisor.add(_FETAL, self._fetal, now)
+        self._fetal.send(FetalQuery(volume, keys, request.weeks))
+        self._asked.append(_Asked(volume, answer, self._supervisor.starts(_FETAL)))
+
+    def step(self, now: float) -> None:
+        """Starts the workers that the case needs, and takes in their reports."""
+        if self._case.registrations.cts and _REGISTRATION not in self._supervisor:
+            self._supervisor.add(_REGISTRATION, self._registration, now)
+        if self._case.scans.count and _FETAL not in self._supervisor:
+            self._supervisor.add(_FETAL, self._fetal, now)
+        while report := self._registration.report():
+            self._take_registration(unpack_state(report, RegistrationReport))
+        while self._asked and not self._supervisor.is_in_run(_FETAL, self._asked[0].run):
+            self._refuse(self._asked.popleft(), "The detection worker stopped. See the server's log, and ask again.")
+        while self._asked and (report := self._fetal.report()):
+            self._take_findings(self._asked.popleft(), unpack_state(report, FetalReport))
+
+    def registrations(self) -> dict[str, LiveRegistration]:
+        """Each bone's registration, for the status."""
+        for claim in self._case.registrations.unclaimed():
+            self._case.happen(Record(registration=claim))
+        problem = ""
+        if _REGISTRATION in self._supervisor and self._registration.failure():
+            problem = "The registration worker stopped, and is being started again."
+        return self._case.registrations.status(problem)
 
     def stop(self) -> None:
-        with self._process:
-            self._process.kill()
+        while self._asked:
+            self._refuse(self._asked.popleft(), "The case has ended.")
+        self._supervisor.remove(_REGISTRATION)
+        self._supervisor.remove(_FETAL)
 
+    def _take_registration(self, report: RegistrationReport) -> None:
+        registrations = self._case.registrations
+        probe = self._case.roster.probes.get(report.probe)
+        if probe is None or probe.epoch != report.epoch:
+            return  # The volume that it registered is gone.
+        epoch = probe.pipeline.epoch
+        if report.drift and not registrations.doubt_about(probe):
+            self._case.happen(Record(withdrawal=TrustWithdrawn(probe.name, epoch, report.drift)))
+            self._case.saver.save_soon()
+        registered = Registered(
+            bone=report.bone,
+            surface=report.surface,
+            probe=probe.name,
+            epoch=epoch,
+            version=report.version,
+            result=report.result,
+            problem=report.problem,
+        )
+        self._case.happen(Record(registration=registered))
 
-def check_token(worker: Worker | None, token: str) -> None:
-    if not (worker and worker.knows(token)):
-        raise SonostreamError("Only the server's own worker may send this.")
+    def _take_findings(self, asked: _Asked, report: FetalReport) -> None:
+        if report.result is None:
+            self._refuse(asked, report.problem)
+            return
+        found = QueryAnswered(asked.volume, report.result)
+        self._case.happen(Record(findings=found), report.pictures)
+        header = protocol.FindingsHeader(asked.volume, report.result, self._case.info.id)
+        pictures = split_pictures(found, report.pictures)
+        self._outlet.publish(b"findings", [*encode(header), *pictures])
+        self._case.saver.save_soon()
+        asked.answer(header, *pictures)
 
-
-def become_worker() -> tuple[str, Endpoint]:
-    """The worker's side. Returns its token and its server, and ends the process when the server ends."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "win32":
-        os.nice(10)
-    token, server = msgspec.json.decode(sys.stdin.readline(), type=tuple[str, Endpoint])
-
-    def end_with_server() -> None:
-        sys.stdin.read()
-        os._exit(0)
-
-    threading.Thread(target=end_with_server, daemon=True).start()
-    return token, server
+    def _refuse(self, asked: _Asked, cause: str) -> None:
+        asked.answer(protocol.Failure("refused", cause))

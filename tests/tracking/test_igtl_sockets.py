@@ -18,10 +18,10 @@ from sonostream.engine.arrays import transform_points
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.plus_server import PlusServer
 from sonostream.stream.igtl import contents
-from sonostream.stream.igtl.bridge import Bridge
 from sonostream.stream.igtl.framing import Packet, Unpacker, pack
 from sonostream.stream.igtl.listener import MAX_WAITING, Listener
 from sonostream.stream.server.settings import IgtlOut
+from sonostream.stream.services.scanner import Bridge
 
 from scenes import SCALE, eventually, free_port, plate_frame, plate_image
 

@@ -1,5 +1,7 @@
 import threading
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgpack
 import numpy as np
@@ -13,7 +15,7 @@ from sonostream.stream import protocol
 from sonostream.stream.mirror import BrickMirror
 
 from scenes import SCALE, eventually, plate_frame, plate_image
-from wire import HELLO, Wire, frame_message
+from wire import HELLO, TOKEN, Wire, frame_message
 
 
 def test_the_wire_bytes_are_fixed():
@@ -22,8 +24,7 @@ def test_the_wire_bytes_are_fixed():
     assert decoded == protocol.Hello("s", "p", "live")
 
 
-def test_each_frame_is_acknowledged_twice_and_duplicates_are_ignored(model):
-    wire = Wire(model)
+def test_each_frame_is_acknowledged_twice_and_duplicates_are_ignored(wire):
     for seq in (1, 1, 2):
         wire.say(frame_message(seq))
     assert wire.hub.status(0).probes["p"] == protocol.Counts(2, 0, 2, {})
@@ -37,8 +38,7 @@ def test_each_frame_is_acknowledged_twice_and_duplicates_are_ignored(model):
     ]
 
 
-def test_a_gap_asks_for_a_resend_and_a_new_hello_repeats_lost_fates(model):
-    wire = Wire(model)
+def test_a_gap_asks_for_a_resend_and_a_new_hello_repeats_lost_fates(wire):
     wire.say(frame_message(1))
     wire.settle()
     assert wire.say(frame_message(3))["code"] == "reopen"
@@ -46,8 +46,7 @@ def test_a_gap_asks_for_a_resend_and_a_new_hello_repeats_lost_fates(model):
     assert wire.replies[-2]["received_seq"] == 1
 
 
-def test_a_live_source_that_outruns_the_server_loses_its_oldest_frames(model):
-    wire = Wire(model)
+def test_a_live_source_that_outruns_the_server_loses_its_oldest_frames(wire):
     for seq in range(1, 11):
         wire.say(frame_message(seq), now=seq / 10)
     assert wire.settle(now=1.0) == protocol.Counts(10, 3, 0, {"overload": 7})
@@ -62,8 +61,7 @@ def test_a_live_source_that_outruns_the_server_loses_its_oldest_frames(model):
         ({"transforms": {"AToB": [1]}}, "transforms"),
     ],
 )
-def test_a_malformed_frame_is_counted_with_its_cause(model, changes, cause):
-    wire = Wire(model)
+def test_a_malformed_frame_is_counted_with_its_cause(wire, changes, cause):
     wire.say(frame_message(1, **changes))
     assert wire.settle() == protocol.Counts(1, 0, 0, {"malformed": 1})
     assert cause in wire.replies[-1]["message"]
@@ -80,23 +78,28 @@ values = st.recursive(
     max_leaves=6,
 )
 keys = st.sampled_from(
-    ["seq", "shape", "dtype", "time_s", "transforms", "statuses", "config", "id", "probe", "start", "since"]
+    ["seq", "shape", "dtype", "time_s", "transforms", "statuses", "config", "id", "probe", "start", "since", "case"]
 )
 types = st.sampled_from(
-    ["frame", "hello", "pose", "drop", "get_bricks", "get_latest", "get_ct", "post_registration", "nonsense"]
+    [
+        *("frame", "scan", "hello", "pose", "drop", "sync", "nonsense"),
+        *("get_bricks", "get_latest", "get_ct", "get_volume", "get_findings", "load_ct", "put_volume"),
+    ]
 )
 
 
 @given(st.lists(st.tuples(types, st.dictionaries(keys, values, max_size=2)), max_size=8), st.binary(max_size=30))
 @pytest.mark.parser
 def test_no_message_breaks_the_counts_or_causes_an_internal_error(model, messages, junk):
-    wire = Wire(model)
-    wire.say([junk])
-    for seq, (kind, changes) in enumerate(messages, 1):
-        header, pixels = frame_message(seq)
-        wire.say([msgpack.packb(HELLO | msgpack.unpackb(header) | {"type": kind} | changes), pixels])
-    counts = wire.settle()
-    assert counts.received == counts.compounded + sum(counts.skipped.values())
+    with TemporaryDirectory() as folder, Wire(model, Path(folder)) as wire:
+        wire.say([junk])
+        for seq, (kind, changes) in enumerate(messages, 1):
+            header, pixels = frame_message(seq)
+            fields = HELLO | msgpack.unpackb(header) | {"type": kind, "token": TOKEN} | changes
+            wire.say([msgpack.packb(fields), pixels])
+        counts = wire.settle(now=1.0)
+        assert counts.received == counts.compounded + sum(counts.skipped.values())
+        assert not wire.hub.status(1.0).case.problem
     assert not any("Internal" in reply.get("message", "") for reply in wire.replies)
 
 
@@ -117,6 +120,7 @@ def test_a_burst_from_one_reused_buffer_is_all_accounted_for(address):
     with Sender(server=address) as sender:
         for seed in range(100):
             frame.pixels[:] = plate_image(seed=seed)
+            frame.transforms["ImageToReference"][2, 3] += 0.1
             sender.send(frame)
             frame.pixels[:] = 0
     with Control(address) as control:
@@ -236,7 +240,7 @@ def test_two_probes_at_once_keep_their_own_volumes(address):
     def sweep(name, z):
         with Sender(server=address, probe=name, source="replay") as sender:
             for seed in range(20):
-                sender.send(plate_frame(z, seed))
+                sender.send(plate_frame(z + seed / 100, seed))
 
     threads = [threading.Thread(target=sweep, args=pair) for pair in (("a", 0), ("b", 80))]
     for step in (threading.Thread.start, threading.Thread.join):

@@ -28,10 +28,11 @@ def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, tmp_p
     assert sys.platform == "win32" or not any(path.stat().st_mode & 0o077 for path in (tmp_path / "keys").iterdir())
     with serving(keys=read_keys(tmp_path / "keys", ServerKeys)) as server:
         sender, viewer, operator = (Endpoint(server.address, read_keys(path, ClientKey)) for path in files)
-        with Subscriber(viewer) as watching, Subscriber(sender) as shut_out, Sender(server=sender) as scanner:
+        with Subscriber(viewer) as watching, Sender(server=sender) as scanner:
             scanner.send(plate_frame())
             assert watching.receive(20).fate == "compounded"
-            assert shut_out.receive(0.3) is None and shut_out.status is None
+        with pytest.raises(SonostreamError, match="sender's key"):
+            Subscriber(sender)
         for endpoint, forbidden in ((sender, Control.status), (viewer, Control.reset), (viewer, Control.new_case)):
             with Control(endpoint) as control, pytest.raises(SonostreamError, match="key does not allow"):
                 forbidden(control)
@@ -74,7 +75,7 @@ def test_an_operator_registers_over_the_wire_and_no_patient_field_is_kept(launch
     assert json.loads(result)["trusted"]
     assert np.allclose(np.array(json.loads(result)["ct_to_reference"])[:3, 3], ct.voxel_to_reference[:3, 3], atol=1)
     process.kill()
-    kept = [path.read_bytes() for path in (tmp_path / "cases").iterdir()]
+    kept = [path.read_bytes() for path in (tmp_path / "cases").rglob("*") if path.is_file()]
     assert not any(b"Quixote" in content for content in (*kept, (result + status + process.stderr.read()).encode()))
 
 

@@ -1,0 +1,1 @@
+"""One patient's case: its probes and senders, CTs and registrations, scans and findings."""

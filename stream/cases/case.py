@@ -1,0 +1,328 @@
+"""One patient's case, which owns everything about them. A new case replaces it whole.
+
+Whatever changes a case is a `Record`: the case takes it in, notes that it must be saved, and records it if it is
+recording. Resuming takes in the same records by the same code. Only the server's thread touches a case.
+"""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from enum import Enum, auto
+from typing import Any
+
+from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.config import Config
+from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
+from sonostream.engine.pipeline import Pipeline, PipelineState, Result
+from sonostream.engine.state import pack_state, unpack_state
+from sonostream.engine.volume.sparse import SparseVolume
+from sonostream.stream import protocol
+from sonostream.stream.cases.handover import Handover, thumbnail
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.recorder import CaseRecorder
+from sonostream.stream.cases.registrations import Registrations, surface_file
+from sonostream.stream.cases.roster import Roster
+from sonostream.stream.cases.scans import Scans, answer_file, scan_file
+from sonostream.stream.cases.sessions import Queued, Session, fate_of
+from sonostream.stream.protocol import Fate, Part
+from sonostream.stream.recording.records import Record, ScanStored
+from sonostream.stream.results import volume_header
+from sonostream.stream.status import CaseStatus
+from sonostream.stream.storage.archive import CaseFolder
+from sonostream.stream.storage.exports import export_volume
+from sonostream.stream.storage.saver import Moment, Saver
+from sonostream.stream.storage.state import FORMAT, CaseInfo, CaseState
+
+_AWAITING_S = 0.005
+
+log = logging.getLogger("sonostream")
+
+
+class Phase(Enum):
+    """Where a case is in its life. Only an open one takes anything in."""
+
+    OPEN = auto()
+    DRAINING = auto()  # It finishes what it has accepted.
+    SAVING = auto()
+    ENDED = auto()
+
+
+_TRANSITIONS: dict[tuple[Phase, str], Phase] = {
+    (Phase.OPEN, "end"): Phase.DRAINING,
+    (Phase.DRAINING, "drained"): Phase.SAVING,
+    (Phase.SAVING, "saved"): Phase.ENDED,
+    (Phase.SAVING, "not saved"): Phase.OPEN,
+}
+
+
+class Case:
+    """The probes, CTs, registrations, scans and findings of one patient, with their folder and their recording.
+
+    notes: what was found on resuming.
+    owed: the senders that have acknowledgements coming.
+    """
+
+    def __init__(self, info: CaseInfo, folder: CaseFolder, model: BoneModel, handover: Handover) -> None:
+        self.info = info
+        self.folder = folder
+        self.handover = handover
+        self.phase = Phase.OPEN
+        self.roster = Roster(info.configs, self._start_probe)
+        self.registrations = Registrations(self.roster)
+        self.scans = Scans()
+        self.recorder = CaseRecorder(folder.path)
+        self.saver = Saver(folder.path, self._moment)
+        self.notes: list[str] = []
+        self.owed: set[Session] = set()
+        self._model = model
+        self._unused = folder.is_unused
+        self._background = ThreadPoolExecutor(1, thread_name_prefix="export")
+        self._awaited: list[tuple[Callable[[], bool], Callable[[float], None]]] = []
+
+    def change_phase(self, cause: str) -> None:
+        self.phase = _TRANSITIONS[self.phase, cause]
+
+    def state(self) -> CaseState:
+        sessions = self.roster.sessions
+        return CaseState(
+            format=FORMAT,
+            info=self.info,
+            probes={name: probe.state() for name, probe in self.roster.probes.items()},
+            senders={name: session.state() for name, session in sessions.items() if not session.has_left},
+            registrations=self.registrations.state(),
+            scans=self.scans.state(),
+            paused_probes=sorted(self.handover.paused),
+            notes=list(self.notes),
+        )
+
+    def restore(self, state: CaseState, now: float) -> None:
+        """Goes on from a state whose CTs have been loaded. The volumes are left empty, for the caller to fill."""
+        self.roster.probes.clear()
+        for name, saved in state.probes.items():
+            pipeline = Pipeline(model=self._model)
+            pipeline.restore(unpack_state(saved.pipeline, PipelineState))
+            probe = self.roster.probes[name] = ProbeQueue(name, saved.origin, saved.owner, pipeline, now)
+            probe.used = saved.used
+            probe.last_image = saved.thumbnail
+        self.roster.sessions = {name: Session.restored(name, saved) for name, saved in state.senders.items()}
+        self.registrations.restore(state.registrations)
+        self.scans.restore(state.scans)
+        self.handover.paused = set(state.paused_probes)
+        self.notes = list(state.notes)
+
+    def status(self, now: float) -> CaseStatus:
+        recorder = self.recorder.current
+        problems = [self.saver.problem(now)]
+        if recorder:
+            problems += [recorder.problem, recorder.lost]
+        return CaseStatus(
+            name=self.info.name,
+            id=self.info.id,
+            recording=self.recorder.is_on,
+            file=f"{self.folder.path.name}/{recorder.path.name}" if recorder else "",
+            recorded_bytes=recorder.size_bytes if recorder else 0,
+            problem=" ".join(filter(None, problems)),
+            folder=self.folder.path.name,
+            unsaved_s=round(self.saver.unsaved_s(now), 3),
+            notes=list(self.notes),
+        )
+
+    def note(self, text: str) -> None:
+        """Tells the user something about this case, for as long as it lasts. An empty text says nothing."""
+        if not text:
+            return
+        log.warning("%s", text)
+        if text not in self.notes:
+            self.notes.append(text)
+            self.saver.note_change()
+
+    def mark_used(self) -> None:
+        """Makes this the case to resume. It must come before anything of the patient's is accepted."""
+        if self._unused:
+            self.folder.mark_used()
+            self._unused = False
+
+    def happen(self, record: Record, data: Part = b"", now: float = 0.0) -> None:
+        """Takes in something that needs no place in a probe's queue, and records it."""
+        self._take_in(record, data, now)
+        self.recorder.write(record, data)
+
+    def consume(self, probe: ProbeQueue, queued: Queued, now: float) -> Result | None:
+        """Takes in an event whose turn has come, and records it."""
+        result = None
+        scan = None
+        if isinstance(queued.event, Scan):
+            scan = self._paired(probe, queued.event)
+            self._take_in(Record(scan=scan), queued.data, now)
+        elif queued.event is not None:
+            result = probe.consume(queued, queued.event)
+        if queued.session and queued.message:
+            if scan:
+                queued.fate = _stored(queued.message.seq, scan)
+            queued.fate = queued.fate or fate_of(queued.message.seq, result)
+            queued.session.note_consumed(queued)
+            self.owed.add(queued.session)
+        self.saver.note_change()
+        if self.recorder.is_on:
+            queued.recorded = self.recorder.write(_as_record(probe, queued, scan), queued.data)
+        return result
+
+    def replay(self, record: Record, now: float) -> None:
+        """Takes in a record from the case's recording."""
+        result = None
+        event = record.event()
+        if event is None or isinstance(event, Configure):
+            self._take_in(record, record.content(), now)
+        probe = self.roster.probes.get(record.probe)
+        if probe is None:  # The record is about no probe, or the one that made its probe was lost.
+            return
+        if event is not None and not isinstance(event, Configure):
+            result = probe.pipeline.handle(event)
+        if isinstance(event, Frame):
+            probe.last_image = event.pixels
+        if record.sender:
+            probe.used = True
+            session = self.roster.sessions.get(record.sender) or Session(record.sender, record.probe, record.owner)
+            self.roster.sessions[record.sender] = session
+            fate = _stored(record.seq, record.scan) if record.scan else fate_of(record.seq, result)
+            session.note_replayed(fate, record.settled)
+
+    def start_recording(self) -> None:
+        """Begins a new recording, which first holds everything so far, so that it stands alone."""
+        self.recorder.start(self.info)
+        for name, probe in self.roster.probes.items():
+            pipeline = probe.pipeline
+            self.recorder.write(Record(probe=name, owner=probe.owner, source=probe.origin, config=pipeline.config))
+            if calibrations := protocol.flattened(pipeline.calibrations()):
+                pose = protocol.PoseHeader(sender="server", seq=1, time_s=0.0, transforms=calibrations)
+                self.recorder.write(Record(probe=name, pose=pose))
+            if pipeline.paused:
+                self.recorder.write(Record(probe=name, action="pause"))
+        for ct in self.registrations.cts.values():
+            self.recorder.write(Record(ct=ct), self.registrations.surfaces[ct.surface])
+        self.recorder.write(Record(state=True), pack_state(self.state()))
+        self.recorder.copy_volumes(self._volumes())
+        self.when(lambda: not self.recorder.is_copying, lambda now: self.saver.note_change())
+
+    def export(self, probes: list[ProbeQueue]) -> "Future[list[str]]":
+        """Saves these probes' volumes for the user, in the background. They must take no event meanwhile."""
+        volumes = {probe.name: probe.pipeline.volume for probe in probes}
+        folder = self.folder.path
+
+        def write() -> list[str]:
+            saved = []
+            for name, volume in volumes.items():
+                saved += export_volume(folder, f"{folder.name}-{name}", volume)
+            return saved
+
+        return self._background.submit(write)
+
+    def when(self, condition: Callable[[], bool], then: Callable[[float], None]) -> None:
+        """Has `step` call `then`, with the time, once the condition holds."""
+        self._awaited.append((condition, then))
+
+    def step(self, now: float) -> float | None:
+        """Does a little of the saving. Returns how soon it wants to be called again, or None while it is idle."""
+        for condition, then in list(self._awaited):
+            if condition():
+                self._awaited.remove((condition, then))
+                then(now)
+        if self.phase is Phase.ENDED:
+            return None
+        waits_s = [self.recorder.step(), self.saver.step(now), _AWAITING_S if self._awaited else None]
+        return min((wait_s for wait_s in waits_s if wait_s is not None), default=None)
+
+    def handed_over(self) -> Handover:
+        """What the next case must know."""
+        live = [probe for probe in self.roster.probes.values() if probe.origin == "live"]
+        images = [thumbnail(probe.last_image).copy() for probe in live if probe.last_image is not None]
+        if not live or len(images) < len(live):  # A scanner may still show an image from the case before this one.
+            images += self.handover.images[: len(live) or None]
+        paused = {probe.name for probe in live if probe.pipeline.paused}
+        return Handover(images, paused | self.handover.paused)
+
+    def close(self, finished: bool) -> None:
+        """Lets go of the disk. finished: everything is saved, and the user asked for the end."""
+        self.recorder.close()
+        self.saver.close()
+        self._background.shutdown()
+        self.folder.close(finished)
+
+    def _take_in(self, record: Record, data: Part, now: float) -> None:
+        if record.config and record.source:
+            pipeline = Pipeline(record.config, self._model)
+            self.roster.probes[record.probe] = ProbeQueue(record.probe, record.source, record.owner, pipeline, now)
+            self.registrations.forget_probe(record.probe)
+            self.handover.paused.discard(record.probe)
+        elif record.action:
+            self.roster.probes[record.probe].pipeline.handle(Command(record.action))
+        elif record.ct:
+            self.registrations.load(record.ct, data)
+            self.saver.attach(surface_file(record.ct), [data])
+        elif record.registration:
+            self.registrations.note_result(record.registration)
+        elif record.withdrawal:
+            self.registrations.note_withdrawal(record.withdrawal)
+        elif record.scan:
+            self.scans.add(record.scan)
+            self.saver.attach(scan_file(record.scan.number), [pack_state(record.scan), data])
+        elif record.findings:
+            self.scans.answers += 1
+            self.saver.attach(answer_file(self.scans.answers), [pack_state(record.findings), data])
+        self.saver.note_change()
+
+    def _start_probe(self, hello: protocol.Hello, owner: str, config: Config, now: float) -> None:
+        replaced = self.roster.probes.get(hello.probe)
+        paused = replaced.pipeline.paused if replaced else hello.probe in self.handover.paused
+        self.happen(Record(probe=hello.probe, owner=owner, source=hello.source, config=config), now=now)
+        if paused:
+            self.happen(Record(probe=hello.probe, action="pause"))
+
+    def _paired(self, probe: ProbeQueue, scan: Scan) -> ScanStored:
+        transforms, statuses = probe.pipeline.poses_at(scan)
+        header = volume_header(scan.volume)
+        return ScanStored(
+            number=self.scans.count + 1,
+            shape=header.shape,
+            dtype=header.dtype,
+            voxel_to_reference=header.voxel_to_reference,
+            time_s=scan.time_s,
+            transforms=protocol.flattened(transforms),
+            statuses=statuses,
+        )
+
+    def _volumes(self) -> dict[str, SparseVolume]:
+        return {name: probe.pipeline.volume for name, probe in self.roster.probes.items()}
+
+    def _moment(self) -> Moment:
+        taken_in = [(session, session.consumed_seq) for session in self.roster.sessions.values()]
+
+        def release(problem: str) -> None:
+            """Even after a failure, since senders cannot hold more than a few seconds."""
+            for session, seq in taken_in:
+                session.release(seq)
+                self.owed.add(session)
+
+        return Moment(self.state(), self._volumes(), self.recorder.place(), release)
+
+
+def _stored(seq: int, scan: ScanStored) -> Fate:
+    return Fate(seq, "stored", f"The scan is volume {scan.number}.")
+
+
+def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Record:
+    fields: dict[str, Any] = {"probe": probe.name, "scan": scan}
+    if queued.session and queued.message:
+        session = queued.session
+        fields |= {"sender": session.sender, "owner": session.owner}
+        fields |= {"seq": queued.message.seq, "settled": session.consumed_seq}
+    if isinstance(queued.message, protocol.FrameHeader) and len(queued.data):
+        fields["frame"] = queued.message
+    match queued.event:
+        case Pose():
+            fields["pose"] = queued.message
+        case Drop(reason, message):
+            fields["drop"] = (reason, message)
+        case Command(action):
+            fields["action"] = action
+    return Record(**fields)

@@ -1,0 +1,241 @@
+"""Begins a case, or brings one back from the disk."""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.config import Config
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.state import unpack_state
+from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.handover import Handover
+from sonostream.stream.cases.registrations import surface_file
+from sonostream.stream.recording.reader import Recording
+from sonostream.stream.storage import disk
+from sonostream.stream.storage.archive import Archive, CaseFolder
+from sonostream.stream.storage.finding import StoredCase, find_case
+from sonostream.stream.storage.page_files import PageReader
+from sonostream.stream.storage.saved_case import LatestSave, RecordingPlace, read_latest
+from sonostream.stream.storage.state import CaseInfo, CaseState
+
+log = logging.getLogger("sonostream")
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Opens the cases of one server. Each is on the disk, and named as the current one, before it is returned.
+
+    model_source: what loads the model.
+    configs: for senders that bring none, by probe. The one under "" serves every other probe.
+    """
+
+    archive: Archive
+    model: BoneModel
+    model_source: str
+    configs: Mapping[str, Config]
+
+    def first(self, name: str | None, record: bool, now: float) -> Case:
+        """The empty case with which a server starts."""
+        with self._on_disk():
+            self._tell_of_waiting_cases()
+            folder = self.archive.create(name, unused=name is None)
+            case = Case(self._info(name), folder, self.model, Handover())
+            self._make_current(case, record, now, fresh=True)
+        case.handover.images = self._images_before(folder)
+        return case
+
+    def next(self, name: str | None, last: Case, now: float) -> Case:
+        """The next patient's case. If it cannot begin, the last one is still the current one."""
+        with self._on_disk():
+            folder = self.archive.create(name, unused=False)
+            case = Case(self._info(name), folder, self.model, last.handed_over())
+            self._make_current(case, record=last.recorder.current is not None, now=now, fresh=True, after=last.folder)
+        log.info("The case %s begins.", case.info.name)
+        return case
+
+    def resumed(self, name: str | None, record: bool, now: float) -> Case:
+        """The case that was current, or the named one."""
+        stored = find_case(self.archive, name)
+        if stored.info.model != self.model.name:
+            raise SonostreamError(f"{stored.path} was made with the model {stored.info.model}. Give that --model.")
+        info = msgspec.structs.replace(self._info(stored.info.name), id=stored.info.id)
+        with self._on_disk():
+            folder = stored.folder or self.archive.create(info.name, unused=False)
+            folder.open()
+            case = Case(info, folder, self.model, Handover(self._images_before(folder)))
+            try:
+                record |= self._bring_back(case, stored, now)
+            except BaseException:
+                case.close(finished=False)
+                raise
+            if stored.info.model_digest not in ("", info.model_digest):
+                case.note(
+                    f"The model {info.model} has other weights than when this case began (SHA-256 "
+                    f"{info.model_digest[:12]}, not {stored.info.model_digest[:12]}). Frames from now on use them."
+                )
+            self._make_current(case, record, now, fresh=stored.folder is None)
+        log.info("Resumed the case %s from %s.", info.name, stored.path)
+        return case
+
+    def _info(self, name: str | None) -> CaseInfo:
+        return CaseInfo(
+            id=uuid.uuid4().hex,
+            name=name or time.strftime("%Y-%m-%d %H.%M.%S"),
+            model=self.model.name,
+            model_source=self.model_source,
+            model_digest=self.model.digest,
+            configs=dict(self.configs),
+        )
+
+    @contextmanager
+    def _on_disk(self) -> Iterator[None]:
+        try:
+            self.archive.check_space()
+            yield
+        except OSError as error:
+            raise SonostreamError(f"Cannot keep a case in {self.archive.folder}: {disk.cause(error)}.") from error
+
+    def _make_current(self, case: Case, record: bool, now: float, fresh: bool, after: CaseFolder | None = None) -> None:
+        """Saves the case, and then names it as the current one. fresh: its folder is removed if that fails."""
+        try:
+            if record:
+                self.archive.claim_recording()
+            if record and not case.recorder.is_on:
+                case.start_recording()
+            case.saver.save_now(now)
+            self.archive.make_current(case.folder, after)
+        except BaseException:
+            case.close(finished=False)
+            if fresh:
+                case.folder.delete()
+            raise
+
+    def _tell_of_waiting_cases(self) -> None:
+        with suppress(SonostreamError):
+            for folder in self.archive.waiting():
+                if folder.is_unfinished:
+                    log.warning(
+                        "An unfinished case is waiting in %s. This server starts an empty one. "
+                        "To go on with that case, stop it and start it with --resume --case %s",
+                        folder.path,
+                        folder.path.name,
+                    )
+
+    def _images_before(self, folder: CaseFolder) -> list[Array]:
+        states = []
+        for path in self.archive.predecessors(folder):
+            with suppress(SonostreamError):
+                states.append(read_latest(path).saved.state)
+        return Handover.from_saved(states).images
+
+    def _bring_back(self, case: Case, stored: StoredCase, now: float) -> bool:
+        """Fills the case. Returns whether it was being recorded."""
+        if stored.latest is None:
+            assert stored.recording is not None
+            _rebuild(case, stored.recording, now)
+            if stored.damage:
+                case.note(f"{stored.damage} The case was rebuilt from {stored.recording.path.name}.")
+            return False
+        place = stored.latest.saved.recording
+        lost = _restore(case, stored.latest, now)
+        if stored.latest.damage:
+            case.note(f"{stored.latest.damage} Its other copy was used, and nothing is lost.")
+        whole = _whole_recording(case.folder.path, place) if lost else None
+        if whole:
+            _rebuild(case, whole, now)
+            case.note(f"{lost} The case was rebuilt from its recording, and nothing is lost.")
+            case.recorder.carry_on(whole)
+        elif lost:
+            case.note(f"{lost} Those parts are empty. Scan them again.")
+        if place and not whole:
+            _replay_tail(case, place, now)
+        return place is not None
+
+
+def _restore(case: Case, latest: LatestSave, now: float) -> str:
+    """Fills a case from its last save. Returns what was lost to damage, if anything."""
+    folder = case.folder.path
+    state = latest.saved.state
+    damage = []
+    for ct in state.registrations.cts:
+        try:
+            case.registrations.load(ct, disk.read_blocks(folder / surface_file(ct), count=1)[0])
+        except disk.DamageError as error:
+            damage.append(f"{error} Load that CT again.")
+    case.restore(state, now)
+    for text in damage:
+        case.note(text)
+    losses = []
+    whole_volumes = {}
+    for name, probe in case.roster.probes.items():
+        table = latest.saved.volumes[name]
+        pages = PageReader(folder, table)
+        probe.pipeline.volume.restore(pages, state.probes[name].volume_version)
+        if pages.lost:
+            share = f"{pages.lost} of the {len(table.sides)} blocks of {name}'s volume"
+            losses.append(f"{folder / table.name} is damaged: {share} have a wrong checksum.")
+        else:
+            whole_volumes[name] = probe.pipeline.volume
+    case.saver.continue_from(latest, whole_volumes)
+    return " ".join(losses)
+
+
+def _rebuild(case: Case, recording: Recording, now: float) -> None:
+    """Fills a case from a whole recording."""
+    case.roster.probes.clear()
+    case.roster.sessions.clear()
+    for record in recording.records():
+        if record.state:
+            state = unpack_state(record.content(), CaseState)
+            case.restore(state, now)
+            for name, probe in case.roster.probes.items():
+                saved = state.probes[name]
+                probe.pipeline.volume.restore(recording.pages(name, saved.page_count), saved.volume_version)
+        elif not record.pages:
+            case.replay(record, now)
+    if recording.damage:
+        case.note(recording.damage)
+
+
+def _whole_recording(folder: Path, place: RecordingPlace | None) -> Recording | None:
+    """The case's recording, if it holds everything that the save did."""
+    if place is None or not place.stands_alone:
+        return None
+    try:
+        recording = Recording(folder / place.file)
+        for _ in recording.records():
+            pass
+    except (SonostreamError, OSError):
+        return None
+    if recording.missing or recording.last_number < place.records:
+        return None
+    return recording
+
+
+def _replay_tail(case: Case, place: RecordingPlace, now: float) -> None:
+    """Takes in what was recorded after the last save, and carries on in that file if it can."""
+    path = case.folder.path / place.file
+    try:
+        recording = Recording(path)
+        for record in recording.records(place.offset, after_number=place.records):
+            if not record.pages:
+                case.replay(record, now)
+    except (SonostreamError, OSError) as error:
+        case.note(f"The recording {path} cannot be read, so a new one begins. {disk.cause(error)}.")
+        return
+    if path.stat().st_size < place.offset:
+        case.note(f"The recording {path} has lost its end, so a new one begins.")
+    elif place.stands_alone:
+        case.recorder.carry_on(recording)
+    if recording.damage:
+        case.note(recording.damage)
+    damage = case.recorder.check(path, place.records)
+    case.when(damage.done, lambda now: case.note(damage.result()))

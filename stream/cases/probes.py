@@ -1,0 +1,201 @@
+"""One probe's ordered events: those that wait, and the pipeline that consumes them."""
+
+import logging
+import math
+import uuid
+from collections import deque
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.events import Command, Drop, Event, Frame, Pose, Scan
+from sonostream.engine.pipeline import Pipeline, Result
+from sonostream.engine.state import pack_state
+from sonostream.engine.tracking.tools import Tools
+from sonostream.stream.cases.handover import thumbnail
+from sonostream.stream.cases.sessions import Queued
+from sonostream.stream.status import Counts, Details, Origin
+from sonostream.stream.storage.state import ProbeState
+
+CREDIT = 8
+MAX_WAIT_S = 0.25
+POSE_WAIT_S = 0.15
+MAX_WAITING_BYTES = 128 << 20
+_LATENCY_SMOOTHING = 0.1
+_OVERLOAD = Drop("overload", "Frames came faster than the server could take them.")
+
+log = logging.getLogger("sonostream")
+
+
+class ProbeQueue:
+    """One probe of a case.
+
+    owner: who made it. Besides operators, nobody else may feed it.
+    used: whether anything was ever sent to it.
+    latest: the last frame that got a map, and its result.
+    last_image: the pixels of the last frame, or the middle slice of the last scan.
+    """
+
+    def __init__(self, name: str, origin: Origin, owner: str, pipeline: Pipeline, now: float) -> None:
+        self.name = name
+        self.origin = origin
+        self.owner = owner
+        self.pipeline = pipeline
+        self.used = False
+        self.queue: deque[Queued] = deque()
+        self.latest: tuple[Queued, Result] | None = None
+        self.last_image: Array | None = None
+        self.waiting_bytes = 0
+        self._id = uuid.uuid4().hex
+        self._frames: deque[Queued] = deque()  # Those in the queue that hold a frame's pixels.
+        self._waiting = 0  # Frames and drops in the queue.
+        self._held = False
+        self._let_go_at = -math.inf
+        self._tools = Tools(pipeline.config)
+        self._latency_s = 0.0
+        self._frame_at = now
+
+    @property
+    def epoch(self) -> str:
+        """The volume's name on the wire. A reset gives another, and so does another run of the server."""
+        return f"{self._id}/{self.pipeline.epoch}"
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has taken in everything that it was given."""
+        return not (self.queue or self._held)
+
+    def state(self) -> ProbeState:
+        image = self.last_image if self.origin == "live" else None
+        return ProbeState(
+            origin=self.origin,
+            owner=self.owner,
+            pipeline=pack_state(self.pipeline.state()),
+            volume_version=self.pipeline.volume.version,
+            page_count=self.pipeline.volume.page_count,
+            used=self.used,
+            thumbnail=None if image is None else thumbnail(image),
+        )
+
+    def add(self, queued: Queued) -> None:
+        event = queued.event
+        self.queue.append(queued)
+        self.used |= queued.session is not None
+        if isinstance(event, Frame | Scan | Pose):
+            self._tools.add(event.transforms, event.statuses, queued.arrived_at)
+        if isinstance(event, Frame | Scan | Drop):
+            self._frame_at = queued.arrived_at
+        if isinstance(event, Frame | Drop):
+            self._waiting += 1
+        if isinstance(event, Frame | Scan):
+            self.waiting_bytes += len(queued.data)
+        if isinstance(event, Frame):
+            self._frames.append(queued)
+            self._shed(queued.arrived_at)
+
+    def hold(self) -> None:
+        """Gives no event until `let_go`. Frames that wait meanwhile do not count as late."""
+        self._held = True
+
+    def let_go(self, now: float) -> None:
+        self._held = False
+        self._let_go_at = now
+
+    def take(self, now: float, patient: bool = True) -> Queued | None:
+        """The next event, if one is ready. An image waits a little for the poses after its time, which overtake it."""
+        if self._held or not self.queue:
+            return None
+        self._shed(now)
+        first = self.queue[0]
+        if not isinstance(first.event, Frame | Scan):
+            return self.queue.popleft()
+        if self.pipeline.awaits_poses(first.event):
+            if pose := self._next_pose():
+                self.queue.remove(pose)
+                return pose
+            if patient and self.pipeline.has_poses and now - first.arrived_at < POSE_WAIT_S + self._lead_s:
+                return None
+        if isinstance(first.event, Frame):
+            self._frames.popleft()
+        self.waiting_bytes -= len(first.data)
+        return self.queue.popleft()
+
+    def consume(self, queued: Queued, event: Event) -> Result | None:
+        """Gives the pipeline an event that was taken."""
+        try:
+            result = self.pipeline.handle(event)
+        except Exception as error:  # A fault of ours must not cost the volume.
+            log.exception("Probe %s could not process an event.", self.name)
+            if not isinstance(event, Frame):
+                return None
+            queued.event = Drop("error", f"Internal error: {error!r}")  # So that a replay does not try it again.
+            result = self.pipeline.handle(queued.event)
+        if event == Command("reset"):
+            self.latest = None
+        if result is None:
+            return None
+        self._waiting -= 1
+        if result.map:
+            self.latest = queued, result
+        if self.pipeline.skipped.get(result.fate) == 1:
+            log.warning("Probe %s skipped a frame (%s). %s", self.name, result.fate, result.message)
+        return result
+
+    def note_latency(self, latency_s: float) -> None:
+        if self._latency_s:
+            self._latency_s += _LATENCY_SMOOTHING * (latency_s - self._latency_s)
+        else:
+            self._latency_s = latency_s
+
+    def counts(self) -> Counts:
+        skipped = self.pipeline.skipped
+        return Counts(
+            received=self.pipeline.compounded + self._waiting + skipped.total(),
+            compounded=self.pipeline.compounded,
+            waiting=self._waiting,
+            skipped=dict(skipped),
+        )
+
+    def details(self, now: float) -> Details:
+        return Details(
+            source=self.origin,
+            paused=self.pipeline.paused,
+            idle_s=round(now - self._frame_at, 3),
+            volume_bytes=self.pipeline.volume.size_bytes,
+            problems=dict(self.pipeline.problems),
+            warning=self.pipeline.warning,
+            latency_ms=round(1000 * self._latency_s, 2),
+            tools=self._tools.states(now),
+            stylus_mm=self._tools.stylus_tip(now),
+        )
+
+    @property
+    def _lead_s(self) -> float:
+        """How long before their poses the images come."""
+        return max(-self.pipeline.config.lag_s, 0)
+
+    def _next_pose(self) -> Queued | None:
+        """The first pose in the queue, unless a command comes before it."""
+        for queued in self.queue:
+            if isinstance(queued.event, Command):
+                return None
+            if isinstance(queued.event, Pose):
+                return queued
+        return None
+
+    def _shed(self, now: float) -> None:
+        """Turns the oldest frames into drops, in place, so that the stream keeps its order and its count."""
+        # A replay stays within its credit, which bounds its memory, and may wait as long as it takes.
+        always_kept = 1 if self.origin == "live" else 2 * CREDIT
+        while len(self._frames) > always_kept:
+            oldest = self._frames[0]
+            if self.waiting_bytes <= MAX_WAITING_BYTES and not self._is_late(oldest, now):
+                return
+            self._frames.popleft()
+            self.waiting_bytes -= len(oldest.data)
+            oldest.event = _OVERLOAD
+            if not oldest.receipt_owed:  # Only a recording has any use for its pixels.
+                oldest.data = b""
+
+    def _is_late(self, queued: Queued, now: float) -> bool:
+        if self.origin != "live" or self._held:
+            return False
+        return now - max(queued.arrived_at, self._let_go_at) > MAX_WAIT_S + self._lead_s

@@ -1,0 +1,150 @@
+"""A case's probes and senders, and who may feed which.
+
+Operators may feed any probe. Anyone else may feed only the probes that they made, and has limits of their own, so
+that they can neither disturb another's probe nor crowd it out.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from sonostream.engine.config import Config, parse_config
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream import protocol
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.sessions import Session
+from sonostream.stream.status import Origin
+
+OPERATOR = "operator"
+"""The owner of what the server's own account, or any operator's key, has made."""
+MAX_PROBES = 16
+_MAX_SESSIONS = 256
+_ACTIVE_S = 5.0
+
+log = logging.getLogger("sonostream")
+
+StartProbe = Callable[[protocol.Hello, str, Config, float], object]
+"""Makes the probe of a hello, or replaces an empty one. It is also given the owner, the configuration and the time."""
+
+
+class Roster:
+    """Who is in a case. configs: for senders that bring none, by probe. The one under "" serves every other."""
+
+    def __init__(self, configs: Mapping[str, Config], start_probe: StartProbe) -> None:
+        self.probes: dict[str, ProbeQueue] = {}
+        self.sessions: dict[str, Session] = {}
+        self._configs = configs
+        self._start_probe = start_probe
+
+    def admit(self, hello: protocol.Hello, owner: str, route: bytes, now: float) -> Session:
+        """The sender's session, which is made if it is new. Raises SonostreamError if it may not join."""
+        session = self.sessions.get(hello.sender)
+        if session and session.owner not in ("", owner):
+            raise SonostreamError(f"The name {hello.sender} belongs to another sender.")
+        if session is None or session.probe != hello.probe:
+            self._prepare_probe(hello, owner, now)
+            self._make_room_for_session(owner)
+            session = self.sessions[hello.sender] = Session(hello.sender, hello.probe, owner)
+            log.info("A %s sender joined probe %s.", hello.source, hello.probe)
+        session.owner = owner
+        session.route = route
+        session.heard_at = now
+        session.has_left = False
+        session.keeps = hello.keeps
+        session.received_seq = max(session.received_seq, hello.next_seq - 1)
+        return session
+
+    def find(self, name: str | None) -> ProbeQueue:
+        """The named probe, or else the only one with frames."""
+        if not self.probes:
+            raise SonostreamError("No probe has sent anything to this server yet.")
+        choice = f"Choose one with --probe: {', '.join(self.probes)}."
+        if name is not None:
+            if name not in self.probes:
+                raise SonostreamError(f"There is no probe {name}. {choice}")
+            return self.probes[name]
+        probes = list(self.probes.values())
+        compounding = [probe for probe in probes if probe.pipeline.compounded]
+        receiving = [probe for probe in probes if probe.counts().received]
+        operators = [probe for probe in probes if probe.owner == OPERATOR]
+        matches = compounding or receiving or operators or probes
+        if len(matches) > 1:
+            raise SonostreamError(f"Several probes have frames. {choice}")
+        return matches[0]
+
+    def _prepare_probe(self, hello: protocol.Hello, owner: str, now: float) -> None:
+        config = self._config_for(hello)
+        probe = self.probes.get(hello.probe)
+        if probe is None:
+            self._make_room_for_probe(owner)
+        elif owner == OPERATOR and probe.owner not in ("", OPERATOR) and not probe.used and probe.is_idle:
+            self._dismiss_senders(probe)  # Nobody reserves a name by saying hello.
+        elif owner != OPERATOR and probe.owner not in ("", owner):
+            raise SonostreamError(f"Probe {probe.name} belongs to another sender. Choose another name.")
+        elif probe.origin == hello.source and not _differing(config, probe.pipeline.config):
+            probe.owner = probe.owner or owner
+            return
+        else:
+            self._refuse_unless_idle(probe, hello.source, config, now)
+            self._dismiss_senders(probe)
+        self._start_probe(hello, owner, config, now)
+
+    def _config_for(self, hello: protocol.Hello) -> Config:
+        own = self._configs.get(hello.probe) or self._configs.get("") or Config()
+        if hello.config is None:
+            return own
+        config = parse_config(hello.config)
+        clashes = [name for name in _differing(config, own) if name in config.transforms and name in own.transforms]
+        if clashes:
+            names = ", ".join(clashes)
+            raise SonostreamError(f"The sender's calibration conflicts with the server's: {names} differs.")
+        return config
+
+    def _refuse_unless_idle(self, probe: ProbeQueue, origin: Origin, config: Config, now: float) -> None:
+        is_fed = any(now - session.heard_at < _ACTIVE_S for session in self._senders_of(probe))
+        if probe.is_idle and not (probe.pipeline.compounded or is_fed):
+            return
+        if probe.origin != origin:
+            clash = f"holds {probe.origin} frames, and live and replayed frames never mix"
+        else:
+            names = ", ".join(_differing(config, probe.pipeline.config))
+            clash = f"has another calibration or configuration ({names} differs or is missing)"
+        advice = "Name another with --probe, or clear it with `sonostream reset`."
+        raise SonostreamError(f"Probe {probe.name} {clash}. {advice}")
+
+    def _make_room_for_probe(self, owner: str) -> None:
+        own = [probe for probe in self.probes.values() if probe.owner == owner]
+        if len(own) < MAX_PROBES:
+            return
+        unused = [probe for probe in own if not probe.used and probe.is_idle]
+        if not unused:
+            raise SonostreamError(f"The server already has its limit of {MAX_PROBES} probes.")
+        self._dismiss_senders(unused[0])
+        del self.probes[unused[0].name]
+
+    def _make_room_for_session(self, owner: str) -> None:
+        own = [session for session in self.sessions.values() if session.owner == owner]
+        if len(own) >= _MAX_SESSIONS:
+            del self.sessions[min(own, key=lambda session: session.heard_at).sender]
+
+    def _senders_of(self, probe: ProbeQueue) -> list[Session]:
+        return [session for session in self.sessions.values() if session.probe == probe.name]
+
+    def _dismiss_senders(self, probe: ProbeQueue) -> None:
+        for session in self._senders_of(probe):
+            del self.sessions[session.sender]
+
+
+def _differing(one: Config, other: Config) -> list[str]:
+    """The transforms and the settings in which two configurations differ."""
+    names = []
+    for name in one.transforms | other.transforms:
+        first = one.transforms.get(name, np.inf)
+        second = other.transforms.get(name, np.inf)
+        if not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
+            names.append(name)
+    for key in Config.__struct_fields__:
+        if key != "transforms" and getattr(one, key) != getattr(other, key):
+            names.append(key)
+    return names

@@ -1,0 +1,64 @@
+"""A case's 3-D scans, and the answers to fetal queries on them. Each is a file of its own in the case's folder."""
+
+import math
+from collections import deque
+
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream.protocol import Part
+from sonostream.stream.recording.records import QueryAnswered, ScanStored
+from sonostream.stream.status import HeldVolume
+from sonostream.stream.storage.state import ScansState
+
+_LISTED_SCANS = 100
+
+
+def scan_file(number: int) -> str:
+    """The name of the file that holds a packed `ScanStored` and its voxels."""
+    return f"scan-{number:06}.bin"
+
+
+def answer_file(number: int) -> str:
+    """The name of the file that holds a packed `QueryAnswered` and its pictures."""
+    return f"findings-{number:06}.bin"
+
+
+def split_pictures(answer: QueryAnswered, data: Part) -> list[Part]:
+    """The picture of each finding that has a view."""
+    pictures: list[Part] = []
+    start = 0
+    for finding in answer.result.findings.values():
+        if finding.view:
+            end = start + math.prod(finding.view.shape)
+            pictures.append(data[start:end])
+            start = end
+    return pictures
+
+
+class Scans:
+    """The count of scans and answers. Scans are numbered from 1, and any can be asked for."""
+
+    def __init__(self) -> None:
+        self.latest: deque[HeldVolume] = deque(maxlen=_LISTED_SCANS)
+        self.answers = 0
+
+    @property
+    def count(self) -> int:
+        return self.latest[-1].number if self.latest else 0
+
+    def state(self) -> ScansState:
+        return ScansState(list(self.latest), self.answers)
+
+    def restore(self, state: ScansState) -> None:
+        self.latest = deque(state.latest, maxlen=_LISTED_SCANS)
+        self.answers = state.answers
+
+    def add(self, scan: ScanStored) -> None:
+        self.latest.append(HeldVolume(scan.number, scan.shape))
+
+    def find(self, number: int | None) -> int:
+        """This scan's number if it exists, or by default the latest's."""
+        if not self.count:
+            raise SonostreamError("The server holds no volume; send one with `sonostream replay`.")
+        if number and number > self.count:
+            raise SonostreamError(f"There is no volume {number}. The server holds volumes 1 to {self.count}.")
+        return number or self.count

@@ -1,0 +1,139 @@
+"""The requests that change a case. Each is answered once it is on the disk, and nothing is cleared unsaved."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.events import Command
+from sonostream.stream import protocol
+from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.sessions import Answer, Queued
+from sonostream.stream.protocol import Part
+from sonostream.stream.recording.records import Record, ScanStored
+from sonostream.stream.results import volume_from_wire
+from sonostream.stream.server.intake import MAX_UNSAVED_BYTES
+from sonostream.stream.storage import disk
+from sonostream.stream.storage.archive import Archive
+
+AfterEnding = Callable[[list[str], str, float], None]
+"""Is given the files in which the volumes were saved, why saving failed or "", and the time."""
+
+
+def queue_command(case: Case, request: protocol.GiveCommand, answer: Answer, now: float) -> None:
+    """Puts a command behind the frames that came before it."""
+    if request.action == "resume" and (absent := _paused_and_absent(case, request.probe)):
+        case.handover.paused.remove(absent)
+        _answer_once_saved(case, answer, probe=absent)
+        return
+    probe = case.roster.find(request.probe)
+    save_first = request.action == "reset" and (request.save or probe.origin == "live")  # Only a replay can be redone.
+    probe.add(Queued(Command(request.action), now, answer=answer, save_first=save_first))
+
+
+def carry_out_command(case: Case, probe: ProbeQueue, queued: Queued, now: float) -> None:
+    """Takes in a command whose turn has come. A reset first saves the volume, while later frames wait."""
+    answer = queued.answer
+    assert answer is not None
+    if not queued.save_first:
+        case.consume(probe, queued, now)
+        _answer_once_saved(case, answer, probe=probe.name)
+        return
+    probe.hold()
+    export = case.export([probe])
+
+    def reset(now: float) -> None:
+        probe.let_go(now)
+        saved, problem = _outcome(export)
+        if problem:
+            answer(protocol.Failure("refused", f"{problem} It was not reset."))
+            return
+        case.consume(probe, queued, now)
+        _answer_once_saved(case, answer, probe=probe.name, saved=saved)
+
+    case.when(export.done, reset)
+
+
+def load_ct(case: Case, request: protocol.LoadCt, part: Part, answer: Answer) -> None:
+    """Adds a CT to the case, or replaces that bone's."""
+    ct = case.registrations.check(request, part)
+    _check_room(case)
+    case.mark_used()
+    case.happen(Record(ct=ct), part)
+    _answer_once_saved(case, answer)
+
+
+def store_volume(case: Case, request: protocol.PutVolume, part: Part, answer: Answer) -> None:
+    """Adds a 3-D scan that belongs to no probe."""
+    volume_from_wire(request, part)
+    _check_room(case)
+    case.mark_used()
+    scan = ScanStored(case.scans.count + 1, request.shape, request.dtype, request.voxel_to_reference)
+    case.happen(Record(scan=scan), part)
+    case.saver.save_soon(lambda problem: answer(protocol.Stored(scan.number, problem)))
+
+
+def set_recording(case: Case, on: bool, archive: Archive, answer: Answer) -> None:
+    """Starts or stops recording. Neither is done until the file holds the work from before it began."""
+    if on and not case.recorder.is_on:
+        archive.claim_recording()
+        case.start_recording()
+
+    def finish(now: float) -> None:
+        if not on:
+            case.recorder.stop()
+        _answer_once_saved(case, answer)
+
+    case.when(lambda: not case.recorder.is_copying, finish)
+
+
+def end_case(case: Case, after: AfterEnding) -> None:
+    """Finishes what the case has accepted, then saves it and its volumes. `after` decides whether it has ended."""
+    case.change_phase("end")
+    probes = list(case.roster.probes.values())
+
+    def is_drained() -> bool:
+        return all(probe.is_idle for probe in probes) and not case.recorder.is_copying
+
+    def save(now: float) -> None:
+        case.change_phase("drained")
+        case.saver.save_soon(export)
+
+    def export(problem: str) -> None:
+        exported = case.export(probes)
+
+        def finish(now: float) -> None:
+            saved, export_problem = _outcome(exported)
+            after(saved, problem or export_problem, now)
+
+        case.when(exported.done, finish)
+
+    case.when(is_drained, save)
+
+
+def _paused_and_absent(case: Case, name: str | None) -> str | None:
+    """The probe that is meant, if it was paused in the last case and has not joined this one yet."""
+    if name is not None:
+        return name if name in case.handover.paused else None
+    if len(case.handover.paused) == 1 and not case.roster.probes:
+        return next(iter(case.handover.paused))
+    return None
+
+
+def _check_room(case: Case) -> None:
+    if case.saver.attachment_bytes > MAX_UNSAVED_BYTES:
+        raise SonostreamError("The server cannot take any more until its disk has caught up.")
+
+
+def _answer_once_saved(case: Case, answer: Answer, probe: str = "", saved: list[str] | None = None) -> None:
+    def reply(problem: str) -> None:
+        answer(protocol.Done(probe, saved or [], case=case.info.id, problem=problem))
+
+    case.saver.save_soon(reply)
+
+
+def _outcome(export: "Future[list[str]]") -> tuple[list[str], str]:
+    """The files that an export wrote, and why it failed or ""."""
+    if error := export.exception():
+        return [], f"{disk.cause(error)}."
+    return export.result(), ""

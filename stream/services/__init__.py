@@ -1,0 +1,1 @@
+"""The processes and threads that work beside the frames, and their supervisor."""
