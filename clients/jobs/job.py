@@ -1,6 +1,7 @@
 """What every job offers. Jobs import their heavy modules when they run, since a batch plans them elsewhere."""
 
 import dataclasses
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sonostream.stream.formats.files.private import as_private_as
+from sonostream.stream.formats.sweeps.vendors import is_dicom
 
 Bar = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 """A progress bar. It takes a description and a total, and yields the function that advances it."""
@@ -76,10 +78,15 @@ def _flattened(settings: Any) -> Iterator[tuple[str, Any]]:
 
 
 def stamp(path: Path) -> tuple[tuple[str, int, int], ...]:
-    """A value that changes whenever the file does, or a folder's files, or the pixel file beside a header."""
+    """A value that changes whenever the file does, or the pixel file beside a header, or a folder's files.
+
+    Of the folders below a folder, only DICOM files count, since a batch may keep its outputs there.
+    """
     files = [path]
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+        for folder in [file for file in files if file.is_dir()]:
+            files += [file for file in sorted(folder.rglob("*")) if os.access(file, os.R_OK) and is_dicom(file)]
     elif path.suffix.lower() in (".mhd", ".nhdr"):
         files += [path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")]
     return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file())

@@ -17,7 +17,7 @@ from pydicom import uid
 
 from sonostream import Frame, SonostreamError, Volume, write_mesh, write_transform, write_volume
 from sonostream.clients.jobs.detect import Detect
-from sonostream.clients.jobs.job import no_bar
+from sonostream.clients.jobs.job import no_bar, stamp
 from sonostream.engine.errors import OutputError
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.mesh import Mesh
@@ -108,6 +108,18 @@ def test_an_output_is_as_private_as_a_source_folder_or_its_files(tmp_path, folde
         WRITERS["t.tfm"](tmp_path / "new" / "t.tfm")
     assert mode(tmp_path / "new" / "t.tfm") == expected
     assert mode(tmp_path / "new") & 0o044 == expected & 0o044
+
+
+def test_a_private_series_deep_in_an_export_counts_and_so_does_a_change_to_it(tmp_path):
+    series = dicom_files.write_series(tmp_path / "export" / "DICOM" / "SE0", dicom_files.along_z(range(6)))
+    before = stamp(tmp_path / "export")
+    (series / "IM3").chmod(0o600)
+    with as_private_as(tmp_path / "export"):
+        WRITERS["t.tfm"](path := tmp_path / "export" / "out" / "t.tfm")
+    assert mode(path) == 0o600
+    assert stamp(tmp_path / "export") == before
+    (series / "IM3").unlink()
+    assert stamp(tmp_path / "export") != before
 
 
 def test_a_source_that_only_its_folder_protects_stays_private_when_it_leaves_that_folder(tmp_path):

@@ -77,6 +77,17 @@ def test_other_files_are_refused_quietly(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_damaged_string_heap_is_refused_rather_than_looped_in(tmp_path):
+    write_transform(path := tmp_path / "t.h5", POSE)
+    content = bytearray(path.read_bytes())
+    heap = content.index(b"GCOL")
+    content[heap + 16] = 7  # The first string's number.
+    content[heap + 24] = 200  # Its size, which now ends among zeros.
+    path.write_bytes(content)
+    with pytest.raises(SonostreamError, match="damaged"):
+        read_transform(path)
+
+
 def rows(separator):
     return "\n".join(separator.join(f"{value:.6f}" for value in row) for row in POSE)
 
@@ -102,6 +113,9 @@ def test_a_matrix_as_people_save_it(tmp_path, text, encoding):
 def test_a_matrix_that_lacks_a_number_or_is_transposed_is_refused(tmp_path):
     (path := tmp_path / "start.txt").write_text(rows(" ")[:-9])
     with pytest.raises(SonostreamError, match="hold 15, where a matrix has 16"):
+        read_transform(path)
+    path.write_text("1,0,0,5\n0,1,0,(7.5)\n0,0,1,0\n0,0,0,1")
+    with pytest.raises(SonostreamError, match=r"Line 2 holds '\(7.5\)'"):
         read_transform(path)
     np.savetxt(path, POSE.T)
     with pytest.raises(SonostreamError, match="transposed"):
@@ -164,11 +178,19 @@ def test_a_point_list_is_read_in_ras_without_the_points_not_yet_placed(tmp_path)
         ([HEAD, node("Line", "TCD", [(0, 1, 0), (0, 9, 0)])], "give no plane"),
         ([HEAD, CEREBELLUM, node("Plane", "head plane", [(1, 2, 3)])], "'head plane'.*not finished"),
         ([HEAD, CEREBELLUM | {"coordinateSystem": "IJK"}], "LPS or RAS"),
+        ([HEAD, CEREBELLUM | {"controlPoints": [{"positionStatus": "done"}]}], "positionStatus is 'done'"),
+        ([HEAD, node("Line", "TCD", [(1, 2, 3), (4, None, 6)])], "position is not three numbers"),
     ],
 )
 def test_unusable_fetal_markups_name_the_cause(tmp_path, nodes, cause):
     with pytest.raises(SonostreamError, match=cause):
         read_markups([markups_file(tmp_path / "a.mrk.json", *nodes)])
+
+
+def test_a_stray_line_is_not_the_head_because_of_its_files_name(tmp_path):
+    stray = node("Line", "L_1", [(0, 0, 0), (0, 5, 5)])
+    path = markups_file(tmp_path / "head.mrk.json", stray, HEAD, CEREBELLUM | {"type": "line"})
+    assert {key: boxes[0].size for key, boxes in read_markups([path]).items()} == {"head": 80, "cerebellum": 24}
 
 
 def test_slicers_own_markups(data):

@@ -169,6 +169,8 @@ def test_a_tilted_sform_outranks_the_qform_that_cannot_hold_it(tmp_path):
     sheared[1, 2] += 0.5
     path = nifti_file(tmp_path / "v.nii", sheared, sheared, kind=nibabel.Nifti2Image)
     assert_same(read_volume(path), VOXELS, sheared)
+    with pytest.raises(SonostreamError, match="disagree"):
+        read_volume(nifti_file(path, sheared, OBLIQUE @ np.diag([-1, 1, 1, 1])))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+_LOOSE_FILES = 4
 _MAX_STEM_BYTES = 200
 _KEPT_END_BYTES = 80
 
@@ -50,9 +51,8 @@ def as_private_as(*sources: Path | None) -> Iterator[None]:
             continue
         denied |= _denied_by(source)
         if source.is_dir():
-            for file in source.iterdir():
-                if file.is_file() and not file.name.startswith("."):
-                    denied |= _denied_by(file)
+            for path in _content(source):
+                denied |= _denied_by(path)
         sheltered = sheltered or _is_sheltered(source)
     with _withholding(_Privacy(denied=denied, sheltered=sheltered)):
         yield
@@ -108,6 +108,17 @@ def _withholding(more: _Privacy) -> Iterator[None]:
         yield
     finally:
         _privacy.reset(token)
+
+
+def _content(folder: Path) -> Iterator[Path]:
+    """A folder's visible files. Where it has only a few, as a DICOM export's top does, also the folders below."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files = [Path(parent, name) for name in names if not name.startswith(".")]
+        yield Path(parent)
+        yield from filter(Path.exists, files)
+        if len(files) > _LOOSE_FILES:
+            folders.clear()
 
 
 def _denied_by(source: Path) -> int:

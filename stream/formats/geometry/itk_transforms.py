@@ -6,6 +6,7 @@ ASCII, and it writes a cut file to a full disk in silence.
 
 import io
 import re
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -81,10 +82,13 @@ def parse_hdf5(content: bytes) -> list[ItkTransform]:
     """The transforms of a .h5 file."""
     import h5py
 
+    def text(dataset: h5py.Dataset) -> str:
+        return (dataset[0] if dataset.dtype.kind == "S" else _heap_string(content, dataset.id.get_offset())).decode()
+
     def numbers(group: h5py.Group, name: str) -> Array:
         # Older versions of ITK misspelt the names.
         dataset = group.get(f"Transform{name}", group.get(f"Tranform{name}"))
-        if dataset is None or dataset.size > _MOST_PARAMETERS:
+        if dataset is None or dataset.dtype.kind != "f" or dataset.size > _MOST_PARAMETERS:
             return np.empty(0)
         return np.array(dataset, float).ravel()
 
@@ -94,9 +98,28 @@ def parse_hdf5(content: bytes) -> list[ItkTransform]:
             raise NotATransformError("It is an HDF5 file that holds something else.")
         for number in sorted(file["TransformGroup"], key=int):
             group = file["TransformGroup"][number]
-            type_name = group["TransformType"][0].decode()
-            transforms.append(ItkTransform(type_name, numbers(group, "Parameters"), numbers(group, "FixedParameters")))
+            transform = ItkTransform(
+                type_name=text(group["TransformType"]),
+                parameters=numbers(group, "Parameters"),
+                fixed_parameters=numbers(group, "FixedParameters"),
+            )
+            transforms.append(transform)
     return transforms
+
+
+def _heap_string(content: bytes, reference_at: int) -> bytes:
+    """Read an HDF5 string of variable length. The HDF5 library hangs or crashes on a damaged one.
+
+    A reference gives the length, the heap and the entry's number. The heap and each entry have a 16-byte header.
+    """
+    length, heap_at, wanted = struct.unpack_from("<IQI", content, reference_at)
+    position = heap_at + 16
+    while True:
+        number, size = struct.unpack_from("<H6xQ", content, position)
+        position += 16
+        if number == wanted:
+            return content[position : position + length]
+        position += size + -size % 8
 
 
 def parse_matlab(content: bytes) -> list[ItkTransform]:

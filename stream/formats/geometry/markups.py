@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ SUFFIX = ".mrk.json"
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
 _SIGNS_TO_RAS = {"LPS": np.array([-1.0, -1, 1]), "RAS": np.ones(3)}
 _MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
+_STATUSES = ("defined", "undefined", "preview", "missing")
+_KINDS = ("Fiducial", "Line", "Angle", "Curve", "ClosedCurve", "Plane", "ROI")
 _MAX_BYTES = 64 << 20
 _FARTHEST_MM = 1e9
 _SHORTEST_LINE_MM = 0.1
@@ -58,7 +61,11 @@ def read_nodes(path: Path) -> list[Markup]:
             raise SonostreamError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
         if "markups" not in document:
             raise SonostreamError("It is not a 3D Slicer markups file.")
-        return [_node(fields, path.name[: -len(SUFFIX)]) for fields in document["markups"]]
+        file_stem = path.name[: -len(SUFFIX)]
+        nodes = [_node(fields, file_stem) for fields in document["markups"]]
+    # Where lines name themselves, one without a keyword is something else, whatever the file is called.
+    self_named = {node.kind for node in nodes if node.key}
+    return [node if node.kind in self_named else replace(node, key=_key(file_stem)) for node in nodes]
 
 
 def read_points(path: Path) -> Array:
@@ -124,24 +131,45 @@ def _node(fields: dict[str, Any], file_stem: str) -> Markup:
     units = fields.get("coordinateUnits", "mm")
     if isinstance(units, list):  # A coded entry, whose first item is the code.
         units = units[0]
-    signs = _SIGNS_TO_RAS.get(fields.get("coordinateSystem", "LPS").strip().upper())
-    if signs is None or units not in _MM_PER_UNIT:
-        raise SonostreamError("Its coordinateSystem must be LPS or RAS, and its coordinateUnits mm or um.")
-    controls = fields.get("controlPoints", [])
-    placed = [control for control in controls if control.get("positionStatus", "defined") == "defined"]
-    points = np.array([control["position"] for control in placed], float).reshape(len(placed), 3)
-    if not (np.abs(points) < _FARTHEST_MM).all():
-        raise SonostreamError("A point's position is not three numbers.")
-    normal = np.array(fields["normal"], float).reshape(3) * signs if "normal" in fields else None
+    mm_per_unit = _MM_PER_UNIT[_one_of(_MM_PER_UNIT, units, "coordinateUnits")]
+    signs = _SIGNS_TO_RAS[_one_of(_SIGNS_TO_RAS, fields.get("coordinateSystem", "LPS"), "coordinateSystem")]
+    placed = []
+    for control in fields.get("controlPoints", []):
+        if _one_of(_STATUSES, control.get("positionStatus", "defined"), "positionStatus") == "defined":
+            placed.append(control)
+    points = np.array([_three_numbers(control, "position") for control in placed]).reshape(-1, 3)
+    normal = _three_numbers(fields, "normal") * signs if "normal" in fields else None
     name = str(fields.get("name") or "")
     return Markup(
-        kind=str(fields["type"]),
+        kind=_one_of(_KINDS, fields["type"], "type", is_open=True),
         name=name or file_stem,
-        key=key_for(_NAME_ENDING.sub("", name)) or key_for(_NAME_ENDING.sub("", file_stem)),
-        points=points * signs * _MM_PER_UNIT[units],
+        key=_key(name),
+        points=points * signs * mm_per_unit,
         labels=[str(control.get("label", "")) for control in placed],
         normal=normal,
     )
+
+
+def _key(name: str) -> str | None:
+    return key_for(_NAME_ENDING.sub("", name))
+
+
+def _one_of(choices: Iterable[str], value: object, field: str, is_open: bool = False) -> str:
+    """The choice that a value spells, in any case. is_open: whether Slicer's extensions may add others."""
+    for choice in choices:
+        if choice.casefold() == str(value).strip().casefold():
+            return choice
+    if is_open and isinstance(value, str) and value.isascii() and value.isalnum():
+        return value
+    raise SonostreamError(f"Its {field} is {value!r:.40}, but must be {' or '.join(choices)}.")
+
+
+def _three_numbers(fields: dict[str, Any], name: str) -> Array:
+    with suppress(KeyError, TypeError, ValueError):
+        numbers = np.array(fields[name], float).reshape(3)
+        if np.abs(numbers).max() < _FARTHEST_MM:
+            return numbers
+    raise SonostreamError(f"A {name} is not three numbers.")
 
 
 def _ends(line: Markup, path: Path) -> Array:

@@ -1,6 +1,7 @@
 """Meshes and point clouds. A file is LPS unless its header says SPACE=RAS, as in 3D Slicer."""
 
 import io
+import logging
 import re
 from pathlib import Path
 
@@ -23,6 +24,8 @@ _HEADER_BYTES = 4096
 _STL_HEADER_BYTES = 80
 _FARTHEST_MM = 1e9
 _NEIGHBOURS = 6
+
+logging.getLogger("trimesh").setLevel(logging.ERROR)  # It prints tracebacks for faults that it then passes over.
 
 
 def is_mesh_file(path: Path) -> bool:

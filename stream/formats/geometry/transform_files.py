@@ -62,6 +62,7 @@ def _parse(path: Path) -> Matrix:
     except SonostreamError as error:
         raise NotATransformError(f"{error} {_FORMS}") from error
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = "\n".join(text.splitlines())
     if re.search(r"(?m)^\s*Transform\s*:\s*\w+_\d_\d", text):
         return _other_convention(itk.to_matrix(itk.parse_text(text)))
     if text.lstrip().startswith("{"):
@@ -76,7 +77,10 @@ def _from_json(text: str) -> Matrix:
         raise SonostreamError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
     if "ct_to_reference" not in fields:
         raise NotATransformError(f"It has no ct_to_reference. {_FORMS}")
-    return np.array(fields["ct_to_reference"], float).reshape(4, 4)
+    values = np.array(fields["ct_to_reference"], object).ravel()
+    if len(values) != 16 or not all(_NUMBER.fullmatch(str(value)) for value in values):
+        raise SonostreamError("Its ct_to_reference is not four rows of four numbers.")
+    return values.astype(float).reshape(4, 4)
 
 
 def _from_numbers(text: str) -> Matrix:
@@ -85,21 +89,35 @@ def _from_numbers(text: str) -> Matrix:
     A comma is a decimal sign only if taking it as a separator would give the wrong count.
     """
     lines = [line.partition("#")[0] for line in text.splitlines()]
-    counts = []
     for comma in (" ", "."):
-        numbers = [number for line in lines for number in _row(line, comma)]
-        counts.append(len(numbers))
+        numbers = []
+        for line in lines:
+            words = _words(line, comma)
+            if all(map(_NUMBER.fullmatch, words)):
+                numbers += words
         if len(numbers) == 16:
-            return np.reshape(numbers, (4, 4))
-    if not any(counts):
-        raise NotATransformError(_FORMS)
-    raise SonostreamError(f"Its lines of numbers hold {counts[0]}, where a matrix has 16: four rows of four.")
+            return np.array(numbers, float).reshape(4, 4)
+    raise _miscount(lines)
 
 
-def _row(line: str, comma: str) -> list[float]:
-    """A line's numbers, or none if it holds anything else. comma: what a comma between digits stands for."""
+def _words(line: str, comma: str) -> list[str]:
+    """Split a line at its separators and brackets. comma: what a comma between digits stands for."""
     line = re.sub(r"(?<=\d),(?=\d)", comma, line)
-    words = re.sub(r"""[,;|()\[\]"']""", " ", line).split()
-    if not all(_NUMBER.fullmatch(word) for word in words):
-        return []
-    return [float(word) for word in words]
+    if not re.search(r"\([\d.]+\)", line):  # A spreadsheet's way to write a negative number, which must not pass.
+        line = re.sub(r"[()]", " ", line)
+    return re.sub(r"""[,;|\[\]"']""", " ", line).split()
+
+
+def _miscount(lines: list[str]) -> SonostreamError:
+    """Say why these lines are not sixteen numbers."""
+    count = 0
+    for number, line in enumerate(lines, 1):
+        words = _words(line, " ")
+        others = [word for word in words if not _NUMBER.fullmatch(word)]
+        if not others:
+            count += len(words)
+        elif len(words) == 4 and any(map(str.isdigit, line)):
+            return SonostreamError(f"Line {number} holds {others[0][:20]!r}, which is not a plain number.")
+    if not count:
+        return NotATransformError(_FORMS)
+    return SonostreamError(f"Its lines of numbers hold {count}, where a matrix has 16: four rows of four.")

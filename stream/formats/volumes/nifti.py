@@ -19,6 +19,7 @@ from sonostream.stream.formats.volumes.voxel_data import GZIP, VoxelData, is_gzi
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # By the spatial bits of xyzt_units: metres and microns.
 _AGREEMENT_MM = 0.5
+_SQUARE = 1e-4
 _MAX_HEADER_BYTES = 1 << 20
 _NO_EXTENSIONS = bytes(4)
 _LABEL_ENTRY = re.compile(rb'<Label\s[^>]*?Key="(\d+)"[^>]*>\s*(?:<!\[CDATA\[)?([^<\]]+)')
@@ -49,7 +50,8 @@ def write_nifti(file: BinaryIO, volume: Volume, compress: bool) -> None:
     header.set_xyzt_units("mm")
     header.set_slope_inter(1, 0)
     header.set_sform(volume.voxel_to_reference, "scanner")
-    header.set_qform(volume.voxel_to_reference, "unknown" if _is_sheared(volume.voxel_to_reference) else "scanner")
+    is_sheared = _shear(volume.voxel_to_reference) > _SQUARE
+    header.set_qform(volume.voxel_to_reference, "unknown" if is_sheared else "scanner")
     header.set_data_offset(header.single_vox_offset)
     write_voxels(file, volume.voxels, GZIP if compress else None, header.binaryblock + _NO_EXTENSIONS)
 
@@ -112,8 +114,9 @@ def _position(header: Any, size: tuple[int, ...]) -> tuple[Matrix, str]:
     qform = to_mm @ header.get_qform()
     corners = np.array(list(itertools.product(*((0, count - 1) for count in size))))
     apart_mm = np.linalg.norm(transform_points(sform, corners) - transform_points(qform, corners), axis=1)
-    # A qform cannot hold the shear of a tilted gantry, so there only the first voxel can agree.
-    if apart_mm.max() <= _AGREEMENT_MM or (_is_sheared(sform) and apart_mm[0] <= _AGREEMENT_MM):
+    # A qform cannot hold the shear of a tilted gantry, so it may stray from the first voxel on by as much.
+    from_first_mm = np.linalg.norm(corners @ sform[:3, :3].T, axis=1)
+    if apart_mm[0] <= _AGREEMENT_MM and apart_mm.max() <= _AGREEMENT_MM + 1.5 * _shear(sform) * from_first_mm.max():
         return sform, ""
     return sform, (
         f"Its header gives two positions, the sform and the qform, which disagree by up to {apart_mm.max():.3g} mm, "
@@ -122,6 +125,7 @@ def _position(header: Any, size: tuple[int, ...]) -> tuple[Matrix, str]:
     )
 
 
-def _is_sheared(matrix: Matrix) -> bool:
+def _shear(matrix: Matrix) -> float:
+    """The largest cosine between two of the axes."""
     axes = matrix[:3, :3] / np.linalg.norm(matrix[:3, :3], axis=0)
-    return not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4)
+    return float(np.abs(axes.T @ axes - np.eye(3)).max())
