@@ -98,6 +98,7 @@ def test_of_several_series_one_is_chosen_by_any_of_its_files(tmp_path):
     with pytest.raises(SonostreamError, match=r"(?s)2 DICOM series.*CT series 2, 22 slices.*IM0.*other0") as refusal:
         read_ct(tmp_path)
     assert "Secret" not in str(refusal.value)
+    (tmp_path / "other3").write_bytes((tmp_path / "other3").read_bytes()[:-100])
     assert_holds_the_ball(read_volume(tmp_path / "IM13"))
 
 
@@ -168,6 +169,13 @@ def test_enhanced_ultrasound_has_its_own_positions(tmp_path):
     scan = read_scan(save(dataset, tmp_path / "us.dcm"))
     assert scan.spacing_mm == pytest.approx([0.9, 0.75, 0.6])
     assert centre_of(scan, 0) == pytest.approx(BALL_RAS, abs=0.1)
+
+
+def test_an_older_multi_frame_file_may_list_its_depths(tmp_path):
+    pixels = np.array([files.stored(files.ball(corner)) for corner in TWO_STEPS])
+    dataset = files.ct_slice(TWO_STEPS[0], NumberOfFrames=len(pixels), PixelData=pixels.tobytes(), SliceThickness=3)
+    dataset.SliceLocationVector = files.text(depth for _, _, depth in TWO_STEPS)
+    assert_holds_the_ball(read_volume(save(dataset, tmp_path / "ct.dcm")))
 
 
 def test_an_older_ultrasound_file_is_a_volume_only_without_frame_times(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.parsing import parsing
-from sonostream.stream.formats.volumes.dicom_slices import Slice, looks_like_dicom, read_slices
+from sonostream.stream.formats.volumes.dicom_slices import Slice, looks_like_dicom, may_belong_to, read_slices
 
 _MOST_SCOUTS = 4
 _PARALLEL = 5e-4
@@ -40,7 +40,8 @@ def find_stack(path: Path) -> list[Slice]:
     if given.file.frame_count > 1 or given.file.segment_names:
         return _only_stack(slices, path.parent)
     beside = sorted(file for file in path.parent.iterdir() if not file.name.startswith("."))
-    stack = [one for one in _read_all(filter(looks_like_dicom, beside)) if _is_same_stack(one, given)]
+    related = (file for file in beside if looks_like_dicom(file) and may_belong_to(file, given.file.series))
+    stack = [one for one in _read_all(related) if _is_same_stack(one, given)]
     if len(stack) < 2:
         raise SonostreamError("It is a single slice, and no more of its series lie beside it.")
     return stack

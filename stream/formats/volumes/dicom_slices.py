@@ -93,6 +93,13 @@ def is_segmentation(path: Path) -> bool:
         return "SegmentSequence" in pydicom.dcmread(path, stop_before_pixels=True, force=True)
 
 
+def may_belong_to(path: Path, series: str) -> bool:
+    """Whether a DICOM file is of this series, or too damaged to tell."""
+    with parsing("file", path):
+        header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=["SeriesInstanceUID"])
+        return series.startswith(header.get("SeriesInstanceUID") or "")
+
+
 def read_slices(path: Path) -> list[Slice]:
     """The file's grey frames that have a place. A report, a screenshot or a cine loop has none."""
     with path.open("rb") as stream:
@@ -117,10 +124,11 @@ def read_slices(path: Path) -> list[Slice]:
     per_frame = header.get("PerFrameFunctionalGroupsSequence")
     if per_frame and len(per_frame) != file.frame_count:
         raise SonostreamError(f"It declares {file.frame_count:,} frames, but describes {len(per_frame):,}.")
+    depths = _first(_numbers(header, "GridFrameOffsetVector"), _numbers(header, "SliceLocationVector"))
     slices = []
     for frame in range(file.frame_count):
         groups = [per_frame[frame], *shared] if per_frame else shared
-        if placed := _slice(file, frame, _FrameFields(header, groups)):
+        if placed := _slice(file, frame, _FrameFields(header, groups, depths)):
             slices.append(placed)
     if slices and len(slices) < file.frame_count:
         raise SonostreamError("Some of its frames have no position.")
@@ -174,8 +182,10 @@ def _unpacked_bits(slices: list[Slice]) -> Iterator[Array]:
 class _FrameFields:
     """Looks a frame's fields up: in its own functional groups, the shared ones, and then the classic header."""
 
-    def __init__(self, header: pydicom.Dataset, groups: list[pydicom.Dataset]) -> None:
+    def __init__(self, header: pydicom.Dataset, groups: list[pydicom.Dataset], depths: Array | None) -> None:
+        """depths: of every frame, where an older multi-frame file lists them."""
         self.header = header
+        self.depths = depths
         self._groups = groups
 
     def grouped(self, sequence: str, keyword: str) -> Array | None:
@@ -256,15 +266,21 @@ def _slice(file: DicomFile, frame: int, fields: _FrameFields) -> Slice | None:
     has_depth = True
     if corner is None:
         corner = _numbers(header, "ImagePositionPatient")
-        if file.frame_count > 1:  # An older multi-frame file, which gives a step in place of positions.
+        if file.frame_count > 1:  # An older multi-frame file, which gives depths or a step in place of positions.
             if any(header.get(keyword) for keyword in _CINE_FIELDS):
                 return None
             normal = np.cross(directions[1], directions[0])
-            corner = (np.zeros(3) if corner is None else corner) + frame * (step_mm or 1) * normal
-            has_depth = bool(step_mm)
+            depths = fields.depths
+            depth_mm = frame * (step_mm or 1) if depths is None else depths[frame] - depths[0]
+            corner = (np.zeros(3) if corner is None else corner) + depth_mm * normal
+            has_depth = bool(step_mm) or depths is not None
     if corner is None:
         return None
-    pixel_mm = _first(fields.get("PixelMeasuresSequence", "PixelSpacing"), _region_pixel_mm(header))
+    pixel_mm = _first(
+        fields.get("PixelMeasuresSequence", "PixelSpacing"),
+        _numbers(header, "NominalScannedPixelSpacing"),
+        _region_pixel_mm(header),
+    )
     has_pixel_size = pixel_mm is not None and bool((pixel_mm > 0).all())
     placement = Placement(
         corner=corner.reshape(3),
