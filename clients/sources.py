@@ -1,8 +1,9 @@
-"""A recorded sweep as the commands take it: its events and its configuration."""
+"""A recorded sweep as the commands take it: its frames, its poses and its configuration."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -11,7 +12,8 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure, Event
 from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.formats.poses.options import PoseOptions
-from sonostream.stream.formats.poses.posed_sweep import with_poses
+from sonostream.stream.formats.poses.posed_sweep import PosedSweep
+from sonostream.stream.formats.sweeps import pixel_size
 from sonostream.stream.formats.sweeps.opening import open_sweep
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
@@ -30,37 +32,82 @@ class Reading:
     until: str | None = None
 
 
-class Source:
-    """config: the user's, completed by what the file says. model: the one that a recording was made with.
+class OpenedSweep:
+    """A sweep, opened as the user asked.
 
+    config: the user's, completed by what the file says.
     configured: whether the user or a recording gave one. Otherwise a server's own may serve.
+    recording: the sweep itself, if it is one of the server's own, before any poses were put in place of its own.
+    contradiction: where the file and the calibration disagree. Unless `strict` is false, that is an error.
     """
 
-    def __init__(self, path: Path, reading: Reading | None = None) -> None:
+    def __init__(self, path: Path, reading: Reading | None = None, strict: bool = True) -> None:
         reading = reading or Reading()
-        recorded = path.suffix.lower() == ".mcap"
-        if not recorded and (reading.probe or reading.until):
-            raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
-        if reading.pose_options.lag_s and not (reading.poses or recorded):
-            raise SonostreamError("--lag applies to poses that were recorded apart from the images. Give --poses.")
-        self.sweep: Sweep = RecordedSweep(path, reading.probe, reading.until) if recorded else open_sweep(path)
-        self.model = self.sweep.model if isinstance(self.sweep, RecordedSweep) else "default"
-        changes = {
-            "lag_s": reading.pose_options.lag_s,
-            "spacing_mm": reading.spacing_mm,
-            "pixel_mm": reading.pixel_mm and (reading.pixel_mm,) * 2,
-        }
-        changes = {key: value for key, value in changes.items() if value is not None}
+        self.sweep = _open(path, reading)
+        self.recording = self.sweep if isinstance(self.sweep, RecordedSweep) else None
         given = read_config(reading.config) if reading.config else Config()
-        stated = Config() if recorded and reading.config else self.sweep.config
-        self.config = parse_config(msgspec.to_builtins(stated) | msgspec.to_builtins(given) | changes)
-        self.configured = bool(reading.config or recorded or changes)
         if self.sweep.images_per_frame > 1 and not given.clip_px:
             raise SonostreamError(f"{path} shows several images side by side. Choose one with clip_px in a --config.")
+        if pixel_size.is_for_stored_pixels(given, self.sweep.stored_aspect):
+            self.sweep.keep_stored_pixels()
+
+        stated = Config() if self.recording and reading.config else self.sweep.config
+        changes = _changes(reading, self.sweep.pixel_aspect)
+        self.config = parse_config(msgspec.to_builtins(stated) | msgspec.to_builtins(given) | changes)
+        self.configured = bool(reading.config or self.recording or changes)
+        self.contradiction = ""
+        self._scale_warning = ""
+        if not self.recording and reading.pixel_mm is None:
+            self._compare_pixel_sizes(stated)
+        if self.contradiction and strict:
+            raise SonostreamError(f"Cannot use {path}. {self.contradiction}")
         if reading.poses:
-            self.sweep = with_poses(self.sweep, reading.poses, self.config, reading.pose_options)
+            self.sweep = PosedSweep(self.sweep, reading.poses, self.config, reading.pose_options)
+
+    @property
+    def model(self) -> str:
+        """The bone model that a recording was made with, or else the shipped one."""
+        return self.recording.model if self.recording else "default"
+
+    @property
+    def warning(self) -> str:
+        """What the user should be told of the files. It is complete once the frames have been read."""
+        return " ".join(filter(None, [self.sweep.warning, self._scale_warning]))
 
     def events(self) -> Iterator[Event]:
-        if isinstance(self.sweep, RecordedSweep):
-            return (Configure(self.config) if isinstance(event, Configure) else event for event in self.sweep.events())
-        return iter(self.sweep)
+        """What a pipeline should be given: the frames, and for a recording everything else that happened."""
+        if not isinstance(self.sweep, RecordedSweep):
+            return iter(self.sweep)
+        return (Configure(self.config) if isinstance(event, Configure) else event for event in self.sweep.events())
+
+    def _compare_pixel_sizes(self, stated: Config) -> None:
+        self.config = pixel_size.with_nearest_depth(self.config, stated.pixel_mm)
+        try:
+            self._scale_warning = pixel_size.check_pixel_size(stated.pixel_mm, self.config)
+        except pixel_size.PixelSizeError as error:
+            self.contradiction = f"{error} If the file is wrong, give the true size with --pixel-mm."
+
+
+Source = OpenedSweep
+
+
+def _open(path: Path, reading: Reading) -> Sweep:
+    if path.suffix.lower() == ".mcap":
+        return RecordedSweep(path, reading.probe, reading.until)
+    if reading.probe or reading.until:
+        raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
+    if reading.pose_options.lag_s and not reading.poses:
+        raise SonostreamError("--lag applies to poses that were recorded apart from the images. Give --poses.")
+    return open_sweep(path, as_frames=reading.poses is not None)
+
+
+def _changes(reading: Reading, pixel_aspect: float) -> dict[str, Any]:
+    """The fields of a configuration that options take the place of."""
+    changes: dict[str, Any] = {}
+    if reading.pose_options.lag_s is not None:
+        changes["lag_s"] = reading.pose_options.lag_s
+    if reading.spacing_mm is not None:
+        changes["spacing_mm"] = reading.spacing_mm
+    if reading.pixel_mm is not None:
+        changes["pixel_mm"] = (reading.pixel_mm * pixel_aspect, reading.pixel_mm)
+    return changes

@@ -1,7 +1,7 @@
 """The commands that work on files, with no server."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ from sonostream.clients.cli.options import (
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
-    from sonostream.clients.batch.places import Place
+    from sonostream.clients.batch.paths import InputPaths
 
 _MANY = "Several, or @LIST.txt, make a batch."
 
@@ -51,9 +51,13 @@ def bone(
     from sonostream.clients.jobs.sweeps import MapBone
     from sonostream.clients.sources import Reading
 
-    def job(place: "Place") -> MapBone:
-        reading = Reading(place.given(config), place.given(poses.path), poses.options, pixel_mm=pixel_mm)
-        return MapBone(place.input, reading, place.output(output, ".mha"), place.model(model), cues)
+    def job(paths: "InputPaths") -> MapBone:
+        reading = Reading(
+            config=paths.given(config), poses=paths.given(poses.path), pose_options=poses.options, pixel_mm=pixel_mm
+        )
+        return MapBone(
+            input=paths.input, reading=reading, output=paths.output(output, ".mha"), model=paths.model(model), cues=cues
+        )
 
     batch.run(inputs, output, job, as_json)
 
@@ -67,6 +71,11 @@ def reconstruct(
     spacing: SpacingOption = None,
     surface: SurfaceOption = None,
     points: PointsOption = None,
+    region: Annotated[
+        tuple[float, float, float, float, float, float] | None,
+        typer.Option(metavar="R A S R A S", help="Save only what lies between these two corners."),
+    ] = None,
+    pixel_mm: PixelOption = None,
     probe: ProbeOption = None,
     until: UntilOption = None,
     model: Annotated[
@@ -91,17 +100,27 @@ def reconstruct(
     if ct_transform and not ct_prior:
         raise SonostreamError("--ct-transform needs --ct-prior.")
 
-    def job(place: "Place") -> Reconstruct:
+    def job(paths: "InputPaths") -> Reconstruct:
+        reading = Reading(
+            config=paths.given(config),
+            poses=paths.given(poses.path),
+            pose_options=poses.options,
+            spacing_mm=spacing,
+            pixel_mm=pixel_mm,
+            probe=probe,
+            until=until,
+        )
         return Reconstruct(
-            place.input,
-            Reading(place.given(config), place.given(poses.path), poses.options, spacing, None, probe, until),
-            place.output(output, ".nrrd"),
-            channel,
-            place.extra(surface),
-            place.extra(points),
-            model and place.model(model),
-            place.given(ct_prior),
-            place.given(ct_transform),
+            input=paths.input,
+            reading=reading,
+            output=paths.output(output, ".nrrd"),
+            channel=channel,
+            surface=paths.extra(surface),
+            points=paths.extra(points),
+            model=paths.model(model) if model else None,
+            ct_prior=paths.given(ct_prior),
+            ct_transform=paths.given(ct_transform),
+            region_mm=region,
         )
 
     batch.run(inputs, output, job, as_json)
@@ -112,37 +131,31 @@ def convert(
     sweep: SweepArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .mha, .mhd or .nrrd sequence, such as a.igs.mha.")],
     config: ConfigOption = None,
+    pixel_mm: PixelOption = None,
     probe: ProbeOption = None,
     until: UntilOption = None,
     *,
     poses: Poses,
 ) -> None:
     """Write any sweep as a PLUS sequence. Its configuration, if it has one, goes beside it as TOML."""
-    from sonostream.clients.sources import Reading, Source
-    from sonostream.engine.config import Config
-    from sonostream.stream.formats.configurations.config_file import write_config
-    from sonostream.stream.formats.files.outputs import keep_inputs
-    from sonostream.stream.formats.sequences.writer import SequenceWriter
+    from sonostream.clients.jobs.sweeps import Convert
+    from sonostream.clients.sources import Reading
 
-    keep_inputs(output, sweep, poses.path)
-    source, written = Source(sweep, Reading(config, *poses, probe=probe, until=until)), [output]
-    with SequenceWriter(output) as writer:
-        for frame in terminal.tracked(source.sweep, "Converting", len(source.sweep)):
-            writer.write(frame)
-    beside = output.with_name(f"{output.name}.toml")
-    if (source.configured or source.config != Config()) and not (config and config.resolve() == beside.resolve()):
-        write_config(beside, source.config)
-        written.append(beside)
-    terminal.note(source.sweep.warning)
-    print("Saved", ", ".join(map(str, written)))
+    reading = Reading(
+        config=config, poses=poses.path, pose_options=poses.options, pixel_mm=pixel_mm, probe=probe, until=until
+    )
+    job = Convert(input=sweep, reading=reading, output=output)
+    terminal.show(job.run(terminal.progress_bar), as_json=False)
 
 
 @grouped(poses=pose_options)
 def info(
     path: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A sweep, volume, mesh, pose table, configuration or model.")
+        Path,
+        typer.Argument(metavar="FILE", help="A sweep, picture, volume, mesh, pose table, configuration or model."),
     ],
     config: ConfigOption = None,
+    pixel_mm: PixelOption = None,
     probe: ProbeOption = None,
     as_json: JsonOption = False,
     *,
@@ -152,14 +165,32 @@ def info(
     from sonostream.clients.file_facts import facts_of
     from sonostream.clients.sources import Reading
 
-    facts = facts_of(path, Reading(config, *poses, probe=probe))
+    reading = Reading(config=config, poses=poses.path, pose_options=poses.options, pixel_mm=pixel_mm, probe=probe)
+    facts = facts_of(path, reading)
     if as_json:
         terminal.print_json(facts)
         return
     missing = facts.pop("missing", [])
     for name, value in facts.items():
-        if value not in (None, "", {}):
-            shown = " x ".join(map(str, value)) if isinstance(value, list | tuple) else value
-            print(f"{name:15} {descriptions.fields(value) if isinstance(value, dict) else shown}")
+        if value not in (None, "", {}, []):
+            print(f"{name:15} {_region_text(value) if name == 'region' else _fact_text(value)}")
     for problem in missing:
         print(f"{'missing':15} {problem}")
+
+
+def _fact_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return descriptions.fields(value)
+    if isinstance(value, list | tuple):
+        separator = ", " if isinstance(value[0], str) else " x "
+        return separator.join(map(str, value))
+    return str(value)
+
+
+def _region_text(region: dict[str, Any]) -> str:
+    columns = [x for x, _ in region["outline_px"]]
+    rows = [y for _, y in region["outline_px"]]
+    return (
+        f"{region['geometry']}, columns {min(columns):.0f} to {max(columns):.0f}, "
+        f"rows {min(rows):.0f} to {max(rows):.0f}"
+    )

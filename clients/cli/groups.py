@@ -15,32 +15,42 @@ Command = Callable[..., None]
 
 
 def grouped(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Each named parameter of the command becomes its group's parameters, and is given the group's result."""
+    """Give a command the options of each group, and hand it what the group makes of them.
+
+    `@grouped(poses=pose_options)` replaces the command's parameter `poses` by the parameters of `pose_options`.
+    """
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**given: Any) -> None:
-            built = {name: groups[name](**{key: given.pop(key) for key in own}) for name, own in members.items()}
+            built = {}
+            for name, group in groups.items():
+                arguments = {key: given.pop(key) for key in members[name]}
+                built[name] = group(**arguments)
             command(**given, **built)
 
-        kept = [own for own in inspect.signature(command).parameters.values() if own.name not in groups]
-        parameters = [*kept, *(own for group in members.values() for own in group.values())]
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.name not in groups]
+        for group_parameters in members.values():
+            parameters.extend(group_parameters.values())
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {own.name: own.annotation for own in parameters}
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate
 
 
 class Poses(NamedTuple):
+    """The file of `--poses`, and how to read it."""
+
     path: Path | None
     options: PoseOptions
 
 
 def pose_options(
     poses: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Poses saved apart: a CSV table, or a PLUS sequence.")
+        Path | None, typer.Option(metavar="FILE", help="Poses saved apart: a table, or a PLUS or Slicer sequence.")
     ] = None,
     lag: LagOption = None,
     units: Annotated[
@@ -58,5 +68,24 @@ def pose_options(
     first_frame_time: Annotated[
         float | None, typer.Option(metavar="TIME", help="The first frame's time, on the table's clock.")
     ] = None,
+    probe_tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of the table's tools is the probe.")
+    ] = None,
+    reference_tool: Annotated[
+        str | None, typer.Option(metavar="NAME|none", help="Which of its tools is the marker on the patient.")
+    ] = None,
 ) -> Poses:
-    return Poses(poses, PoseOptions(units, euler, quaternion, columns, pair, fps, first_frame_time, lag))
+    """The options for poses that were saved apart from the frames."""
+    options = PoseOptions(
+        units=units,
+        euler=euler,
+        quaternion=quaternion,
+        columns=columns,
+        pair=pair,
+        fps=fps,
+        first_frame_time=first_frame_time,
+        lag_s=lag,
+        probe_tool=probe_tool,
+        reference_tool=reference_tool,
+    )
+    return Poses(path=poses, options=options)

@@ -1,25 +1,37 @@
-"""The jobs on a sweep: its bone maps, and its volume."""
+"""The jobs on a sweep: its bone maps, its volume, and its copy as a PLUS sequence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sonostream.clients import descriptions
 from sonostream.clients.jobs.job import Bar, Job, Outcome
-from sonostream.clients.sources import Reading, Source
+from sonostream.clients.sources import OpenedSweep, Reading
+from sonostream.engine.arrays import Array
+from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.events import Frame
-from sonostream.engine.volume.dense import Channel, Volume
+from sonostream.engine.volume.dense import Channel
+from sonostream.stream.formats.configurations.config_file import write_config
 from sonostream.stream.formats.files.outputs import keep_inputs
+from sonostream.stream.formats.sequences.writer import SequenceWriter
+from sonostream.stream.formats.sweeps.opening import FrameWriter, create_sweep
+from sonostream.stream.formats.sweeps.sweep import Sweep
 
 if TYPE_CHECKING:
     from sonostream.engine.bone.models import BoneModel
     from sonostream.engine.pipeline import Pipeline, Prior
 
+# PlusServer drops a frame whose time is not above zero. A shift this small keeps a tracker's file on the same clock.
+_EARLIEST_TIME_S = 0.001
+
 
 def warm_model(name: str | Path, bar: Bar, cancelled: Callable[[], bool] = lambda: False) -> "BoneModel":
+    """Load a bone model and compile the kernels that it needs."""
     from sonostream.engine.bone.models import load_model
     from sonostream.engine.warmup import warm_up_steps
 
@@ -33,12 +45,10 @@ def warm_model(name: str | Path, bar: Bar, cancelled: Callable[[], bool] = lambd
     return model
 
 
-def _about(model: "BoneModel") -> dict[str, Any]:
-    return {"model": model.name, "model_sha256": model.digest}
-
-
 @dataclass(frozen=True)
 class MapBone(Job):
+    """Makes each frame's bone map. cues: also each cue's own map, in files beside the output."""
+
     reading: Reading
     output: Path
     model: str | Path = "default"
@@ -47,48 +57,86 @@ class MapBone(Job):
     def writes(self) -> list[Path]:
         return [self.output]
 
-    def run(self, bar: Bar) -> Outcome:
-        import numpy as np
-
+    def work(self, bar: Bar) -> Outcome:
+        keep_inputs(self.output, *self.reads())
+        source = _open_readable(self.input, self.reading)
         from sonostream.engine.picture.locator import Locator
-        from sonostream.stream.formats.sweeps.opening import FrameWriter, create_sweep
 
-        keep_inputs(self.output, *self.reads(), self.input)
-        source = Source(self.input, self.reading)
-        sweep, locator, count, mapped, problem = source.sweep, Locator(source.config), 0, 0, None
+        locator = Locator(source.config)
+        mapped = 0
+        problem = None
         with ExitStack() as stack:
-            maps = stack.enter_context(create_sweep(self.output, sweep))
-            cue_maps: dict[str, FrameWriter] = {}
-            model, advance = warm_model(self.model, bar), stack.enter_context(bar("Mapping", len(sweep)))
-            for count, frame in enumerate(sweep, 1):
+            files = _MapFiles(self.output, source.sweep, self.reads(), stack)
+            model = warm_model(self.model, bar)
+            advance = stack.enter_context(bar("Mapping", len(source.sweep)))
+            for frame in source.sweep:
                 advance()
-                blank = replace(frame, pixels=np.zeros(frame.pixels.shape[:2], np.uint8), image_valid=False)
                 try:
                     located = locator.locate(frame)
                 except UnusableFrameError as error:
-                    problem = error
-                    for writer in (maps, *cue_maps.values()):
-                        writer.write(blank)
+                    problem = error.detached()
+                    files.write_blank(frame)
                     continue
-                result, mapped = model.map(located.grey, located.grid), mapped + 1
-                maps.write(replace(frame, pixels=result.as_picture(result.probability)))
-                for name, cells in (result.cues() | {"visibility": result.visibility} if self.cues else {}).items():
-                    if name not in cue_maps:
-                        path = self.output.with_stem(f"{self.output.stem}-{name}")
-                        cue_maps[name] = stack.enter_context(create_sweep(path, sweep))
-                        for _ in range(count - 1):
-                            cue_maps[name].write(blank)
-                    cue_maps[name].write(replace(frame, pixels=result.as_picture(cells)))
+                result = model.map(located.grey, located.grid)
+                cells = {"": result.probability}
+                if self.cues:
+                    cells |= result.cues() | {"visibility": result.visibility}
+                files.write(frame, {name: result.as_picture(own) for name, own in cells.items()})
+                mapped += 1
             if problem and not mapped:
                 raise descriptions.unmappable(problem)
-        note = f"{sweep.warning} {f'{count - mapped} frames have empty maps. {problem}' if problem else ''}".strip()
-        counts = {"frames": count, "mapped": mapped}
-        return Outcome(counts, f"Saved {self.output}", counts | _about(model), note, count >= len(sweep))
+
+        notes = [source.warning]
+        if problem:
+            notes.append(f"{files.count - mapped} frames have empty maps. {problem}")
+        counts = {"frames": files.count, "mapped": mapped}
+        return Outcome(
+            result=counts,
+            text=f"Saved {self.output}",
+            columns=counts | _model_columns(model),
+            note=_joined(notes),
+            whole=files.count >= len(source.sweep),
+        )
+
+
+class _MapFiles:
+    """The file of a sweep's maps, under the empty name, and one file for each cue that comes."""
+
+    def __init__(self, output: Path, sweep: Sweep, inputs: list[Path], stack: ExitStack) -> None:
+        self._output = output
+        self._sweep = sweep
+        self._inputs = inputs
+        self._stack = stack
+        self._writers: dict[str, FrameWriter] = {"": stack.enter_context(create_sweep(output, sweep))}
+        self.count = 0
+
+    def write(self, frame: Frame, maps: dict[str, Array]) -> None:
+        for name, pixels in maps.items():
+            if name not in self._writers:
+                self._add_cue(name, frame)
+            self._writers[name].write(replace(frame, pixels=pixels))
+        self.count += 1
+
+    def write_blank(self, frame: Frame) -> None:
+        for writer in self._writers.values():
+            writer.write(_blank(frame))
+        self.count += 1
+
+    def _add_cue(self, name: str, frame: Frame) -> None:
+        path = self._output.with_stem(f"{self._output.stem}-{name}")
+        keep_inputs(path, *self._inputs)
+        self._writers[name] = self._stack.enter_context(create_sweep(path, self._sweep))
+        for _ in range(self.count):
+            self._writers[name].write(_blank(frame))
 
 
 @dataclass(frozen=True)
 class Reconstruct(Job):
-    """model: by default a recording's own, or the shipped one."""
+    """Compounds a sweep into a volume.
+
+    model: by default a recording's own, or the shipped one.
+    region_mm: R, A and S of two opposite corners. Only what lies between them is saved.
+    """
 
     reading: Reading
     output: Path
@@ -98,47 +146,66 @@ class Reconstruct(Job):
     model: str | Path | None = None
     ct_prior: Path | None = None
     ct_transform: Path | None = None
+    region_mm: tuple[float, ...] | None = None
 
     def writes(self) -> list[Path]:
         return [path for path in (self.output, self.surface, self.points) if path]
 
-    def run(self, bar: Bar) -> Outcome:
+    def work(self, bar: Bar) -> Outcome:
+        source = _open_readable(self.input, self.reading)
         from sonostream.clients.outputs import Outputs
-        from sonostream.engine.pipeline import Pipeline
         from sonostream.stream.protocol import Counts
 
-        outputs = Outputs(self.output, self.channel, self.surface, self.points, inputs=(self.input, *self.reads()))
-        source = Source(self.input, self.reading)
+        outputs = Outputs(
+            self.output,
+            channel=self.channel,
+            surface=self.surface,
+            points=self.points,
+            inputs=(self.input, *self.reads()),
+            region_mm=self.region_mm,
+        )
         model = warm_model(self.model or source.model, bar)
+        prior = self._prior(first_pass=lambda: self._compound(source, model, None, bar))
+        pipeline = self._compound(source, model, prior, bar)
+        saved = outputs.save(pipeline.volume.channel)
 
-        def compounded(prior: "Prior | None") -> "Pipeline":
-            pipeline = Pipeline(source.config, model, prior)
-            with bar("Reconstructing", len(source.sweep)) as advance:
-                for event in source.events():
-                    pipeline.handle(event)
-                    if isinstance(event, Frame):
-                        advance()
-            descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
-            return pipeline
-
-        pipeline = compounded(self._prior(lambda: compounded(None).volume.snapshot()))
         skipped = pipeline.skipped
-        counts = Counts(pipeline.compounded + skipped.total(), pipeline.compounded, 0, dict(skipped))
-        summary = descriptions.fates(pipeline.compounded, skipped, pipeline.problems)
-        columns = {"frames": counts.received, "compounded": counts.compounded, "skipped": skipped.total()}
+        received = pipeline.compounded + skipped.total()
+        notes = [source.warning, pipeline.warning]
+        if skipped:
+            notes.append(descriptions.fates(pipeline.compounded, skipped, pipeline.problems))
+        columns = {
+            "frames": received,
+            "compounded": pipeline.compounded,
+            "skipped": skipped.total(),
+            "spacing_mm": source.config.spacing_mm,
+        }
         return Outcome(
-            counts,
-            f"{pipeline.compounded} frames compounded.\n{outputs.write(pipeline.volume.snapshot)}",
-            columns | {"spacing_mm": source.config.spacing_mm} | _about(model),
-            f"{source.sweep.warning}\n{summary if skipped else ''}".strip(),
-            counts.received >= len(source.sweep),
+            result=Counts(received=received, compounded=pipeline.compounded, waiting=0, skipped=dict(skipped)),
+            text=f"{pipeline.compounded} frames compounded.\n{saved}",
+            columns=columns | _model_columns(model),
+            note=_joined(notes),
+            whole=received >= len(source.sweep),
         )
 
-    def _prior(self, first_pass: Callable[[], Volume]) -> "Prior | None":
+    def _compound(self, source: OpenedSweep, model: "BoneModel", prior: "Prior | None", bar: Bar) -> "Pipeline":
+        from sonostream.engine.pipeline import Pipeline
+
+        pipeline = Pipeline(source.config, model, prior)
+        with bar("Reconstructing", len(source.sweep)) as advance:
+            for event in source.events():
+                pipeline.handle(event)
+                if isinstance(event, Frame):
+                    advance()
+        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+        if verdict := pipeline.verdict():
+            raise SonostreamError(verdict)
+        return pipeline
+
+    def _prior(self, first_pass: Callable[[], "Pipeline"]) -> "Prior | None":
+        """The CT as a cue. Without its transform, a first pass is registered to it."""
         if not self.ct_prior:
             return None
-        import numpy as np
-
         from sonostream.engine.registration.prior import CtPrior
         from sonostream.engine.registration.register import register
         from sonostream.engine.registration.target import Target
@@ -148,8 +215,64 @@ class Reconstruct(Job):
         target = Target(read_ct(self.ct_prior))
         if self.ct_transform:
             return CtPrior(target, read_transform(self.ct_transform))
-        result = register(first_pass(), target)
+        result = register(first_pass().volume.channel(), target)
         if not result.trusted:
             doubts = " ".join(result.doubts)
             raise SonostreamError(f"The CT cannot serve as a prior: its registration is not trusted. {doubts}")
         return CtPrior(target, np.array(result.ct_to_reference))
+
+
+@dataclass(frozen=True)
+class Convert(Job):
+    """Writes a sweep as a PLUS sequence, and its configuration beside it."""
+
+    reading: Reading
+    output: Path
+
+    def writes(self) -> list[Path]:
+        return [self.output]
+
+    def work(self, bar: Bar) -> Outcome:
+        keep_inputs(self.output, *filter(None, [self.input, self.reading.poses]))
+        source = OpenedSweep(self.input, self.reading)
+        with SequenceWriter(self.output) as writer, bar("Converting", len(source.sweep)) as advance:
+            for frame in _after_time_zero(source.sweep):
+                writer.write(frame)
+                advance()
+        written = [self.output]
+        beside = self.output.with_name(f"{self.output.name}.toml")
+        is_own_config = self.reading.config is not None and self.reading.config.resolve() == beside.resolve()
+        if (source.configured or source.config != Config()) and not is_own_config:
+            write_config(beside, source.config)
+            written.append(beside)
+        names = [str(path) for path in written]
+        return Outcome(result={"saved": names}, text=f"Saved {', '.join(names)}", note=source.warning)
+
+
+def _open_readable(path: Path, reading: Reading) -> OpenedSweep:
+    """Open a sweep and read its first frame, so that a damaged file is refused before the slow start."""
+    source = OpenedSweep(path, reading)
+    if not source.recording:
+        next(iter(source.sweep), None)
+    return source
+
+
+def _after_time_zero(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """The frames, all shifted in time by the same amount if the first is not after zero."""
+    shift_s = None
+    for frame in frames:
+        if shift_s is None:
+            shift_s = 0.0 if frame.time_s > 0 else _EARLIEST_TIME_S - frame.time_s
+        yield replace(frame, time_s=frame.time_s + shift_s)
+
+
+def _blank(frame: Frame) -> Frame:
+    return replace(frame, pixels=np.zeros(frame.pixels.shape[:2], np.uint8), image_valid=False)
+
+
+def _model_columns(model: "BoneModel") -> dict[str, Any]:
+    return {"model": model.name, "model_sha256": model.digest}
+
+
+def _joined(notes: list[str]) -> str:
+    return "\n".join(filter(None, notes))

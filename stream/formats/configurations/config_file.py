@@ -1,4 +1,4 @@
-"""Configuration files: our TOML, or a PLUS device-set XML."""
+"""Configuration files: Sonostream's TOML, or a PLUS device-set XML."""
 
 import tomllib
 from pathlib import Path
@@ -9,7 +9,7 @@ import tomli_w
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.configurations import plus_xml
-from sonostream.stream.formats.files.outputs import check_output, replacing
+from sonostream.stream.formats.files.outputs import check_output, write_files
 from sonostream.stream.formats.files.text import read_text
 
 SUFFIXES = (".toml", ".xml")
@@ -17,18 +17,31 @@ MAX_BYTES = 4 << 20
 
 
 def read_config(path: str | Path) -> Config:
+    """Read a `.toml` or `.xml` configuration. docs/configuration.md describes both."""
     path = Path(path)
     try:
-        if path.suffix.lower() not in SUFFIXES:
-            raise SonostreamError("The name must end in .toml or .xml.")
-        text = read_text(path, MAX_BYTES)
-        return parse_config(plus_xml.config_fields(text) if path.suffix.lower() == ".xml" else tomllib.loads(text))
-    except (SonostreamError, OSError, tomllib.TOMLDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise SonostreamError(f"Cannot read the configuration {path}. {cause}") from error
+        return _read(path)
+    except OSError as error:
+        raise SonostreamError(f"Cannot read the configuration {path}. {error.strerror}.") from error
+    except SonostreamError as error:
+        raise SonostreamError(f"Cannot read the configuration {path}. {error}") from error
 
 
 def write_config(path: Path, config: Config) -> None:
+    """Write a configuration as TOML, leaving out what has its default value."""
     check_output(path, [".toml"])
-    with replacing(path) as draft:
-        draft.write_text(tomli_w.dumps(msgspec.to_builtins(config)), encoding="utf-8")
+    write_files({path: tomli_w.dumps(msgspec.to_builtins(config)).encode()})
+
+
+def _read(path: Path) -> Config:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise SonostreamError("A configuration is Sonostream's .toml, or a PLUS device-set .xml.")
+    text = read_text(path, MAX_BYTES)
+    if suffix == ".xml":
+        return parse_config(plus_xml.config_fields(text))
+    try:
+        fields = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SonostreamError(f"It is not valid TOML: {error}.") from error
+    return parse_config(fields)

@@ -1,101 +1,159 @@
-"""What Sonostream needs from a PLUS device-set file. `Device` elements are PLUS's own and are not read."""
+"""What Sonostream needs from a PLUS device-set file. `Device` elements are PLUS's own and are not read.
+
+PLUS writes 0 or -1 for a size that is not set, so no size counts unless it is above zero.
+"""
 
 import math
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.picture.pixels import MAX_SIDE_PX
 
 _MEAN_DISTANCE_IN_SIGMAS = 1.6  # PLUS reports a calibration's error as a mean 3-D distance.
+_LARGEST_ERROR_MM = 5.0
+_USUAL_FAN_RADIUS_PX = 500.0
 
 
 def config_fields(content: str) -> dict[str, Any]:
-    """The fields of a `Config`."""
+    """The fields of a `Config`, from the file's text."""
+    root = parse_root(content)
+    fields: dict[str, Any] = {}
+    reconstruction = root.find(".//VolumeReconstruction")
+    if reconstruction is not None:
+        fields["image_frame"] = reconstruction.get("ImageCoordinateFrame", "").strip() or None
+        fields["reference_frame"] = reconstruction.get("ReferenceCoordinateFrame", "").strip() or None
+        spacing_mm = _sizes(reconstruction, "OutputSpacing", 3)
+        fields["spacing_mm"] = min(spacing_mm) if spacing_mm else None
+        fields["clip_px"] = _clip_px(reconstruction)
+        fields["fan"] = _fan(reconstruction)
+    conversion = root.find(".//ScanConversion")
+    if conversion is not None:
+        fields["probe"] = _probe(conversion)
+        fields["pixel_mm"] = _sizes(conversion, "OutputImageSpacingMmPerPixel", 2)
+    transforms = root.findall(".//CoordinateDefinitions/Transform")
+    transforms = [element for element in transforms if element.get("Status", "OK").strip().upper() == "OK"]
+    fields["transforms"] = _matrices(transforms)
+    fields["calibration_error_mm"] = _calibration_error_mm(transforms, fields.get("image_frame") or "Image")
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def parse_root(content: str) -> Element:
+    """The `PlusConfiguration` element of a file's text."""
+    if "<!ENTITY" in content:
+        raise SonostreamError("It defines XML entities, which a PLUS device-set file does not.")
     try:
         root = ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise SonostreamError(f"It is not valid XML: {error}.") from error
     if root.tag != "PlusConfiguration":
-        raise SonostreamError(f"Its root element is {root.tag}, not PlusConfiguration.")
-    fields: dict[str, Any] = {}
-    if (reconstruction := root.find(".//VolumeReconstruction")) is not None:
-        fields |= _reconstruction(reconstruction)
-    if (conversion := root.find(".//ScanConversion")) is not None:
-        fields |= {"probe": _probe(conversion), "pixel_mm": _numbers(conversion, "OutputImageSpacingMmPerPixel", 2)}
-    fields["transforms"] = {}
-    for transform in root.iterfind(".//CoordinateDefinitions/Transform"):
-        start, end, matrix = transform.get("From"), transform.get("To"), _numbers(transform, "Matrix", 16)
-        if not (start and end and matrix):
+        raise SonostreamError(f"Its root element is {root.tag}, not the PlusConfiguration of a PLUS device-set file.")
+    return root
+
+
+def _matrices(transforms: list[Element]) -> dict[str, list[list[float]]]:
+    matrices: dict[str, list[list[float]]] = {}
+    for element in transforms:
+        start = element.get("From", "").strip()
+        end = element.get("To", "").strip()
+        numbers = _numbers(element, "Matrix", 16)
+        if not (start and end and numbers):
             raise SonostreamError("A Transform needs From, To and Matrix.")
         name = f"{start}To{end[0].upper()}{end[1:]}"
-        if name in fields["transforms"]:
-            raise SonostreamError(f"It defines {name} twice.")
-        if transform.get("Status", "OK").upper() == "OK":
-            fields["transforms"][name] = [matrix[row : row + 4] for row in range(0, 16, 4)]
-            if start == fields.get("image_frame", "Image") and (error_mm := _numbers(transform, "Error", 1)):
-                fields["calibration_error_mm"] = min(max(error_mm[0], 0) / _MEAN_DISTANCE_IN_SIGMAS, 5)
-    return {key: value for key, value in fields.items() if value is not None}
+        rows = [numbers[first : first + 4] for first in range(0, 16, 4)]
+        if matrices.setdefault(name, rows) != rows:
+            raise SonostreamError(f"It defines {name} twice, with different matrices.")
+    return matrices
 
 
-def _numbers(element: Element, name: str, count: int) -> list[float] | None:
-    if not (text := element.get(name, "").strip()):
-        return None
-    try:
-        numbers = [float(word) for word in text.split()]
-    except ValueError:
-        numbers = []
-    # Some files give two-element attributes a third, for the slice axis.
-    if len(numbers) not in (count, 3 if count == 2 else count) or not all(map(math.isfinite, numbers)):
-        shown = " ".join(text.split())[:200]
-        raise SonostreamError(f'{element.tag} has {name}="{shown}"; it needs {count} numbers, with decimal points.')
-    return numbers[:count]
+def _calibration_error_mm(transforms: list[Element], image_frame: str) -> float | None:
+    error_mm = None
+    for element in transforms:
+        if element.get("From") == image_frame:
+            with suppress(ValueError):  # A failed calibration leaves such words as -1.#IND.
+                mean_mm = float(element.get("Error", "").replace(",", "."))
+                if mean_mm > 0:
+                    error_mm = min(mean_mm / _MEAN_DISTANCE_IN_SIGMAS, _LARGEST_ERROR_MM)
+    return error_mm
 
 
-def _number(element: Element, name: str, default: float) -> float:
-    return (_numbers(element, name, 1) or [default])[0]
-
-
-def _reconstruction(element: Element) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "image_frame": element.get("ImageCoordinateFrame") or "Image",
-        "reference_frame": element.get("ReferenceCoordinateFrame") or "Reference",
-    }
-    if spacing := _numbers(element, "OutputSpacing", 3):
-        fields["spacing_mm"] = min(spacing)
+def _clip_px(element: Element) -> list[int] | None:
     size = _numbers(element, "ClipRectangleSize", 2)
-    if size and any(size):
-        origin = _numbers(element, "ClipRectangleOrigin", 2) or [0, 0]
-        # PLUS keeps the pixel at origin + size too.
-        fields["clip_px"] = [round(x) for x in (*origin, size[0] + 1, size[1] + 1)]
-    angles = _numbers(element, "FanAnglesDeg", 2) or _numbers(element, "FanAngles", 2)
-    if angles and any(angles):
-        far = _number(element, "FanRadiusStopPixel", _number(element, "FanDepth", 500))
-        fields["fan"] = {
-            "apex_px": _numbers(element, "FanOriginPixel", 2) or _numbers(element, "FanOrigin", 2) or [0, 0],
-            "radius_px": [_number(element, "FanRadiusStartPixel", 0), far],
-            "angles_deg": sorted(angles),
-        }
-    return fields
+    if not size or max(size) <= 0:
+        return None
+    origin = _numbers(element, "ClipRectangleOrigin", 2) or [0, 0]
+    starts = []
+    lengths = []
+    for start, length in zip(origin, size, strict=True):
+        starts.append(max(round(start), 0))
+        if length > 0:
+            lengths.append(round(length) + 1)  # PLUS keeps the pixel at origin + size too.
+        else:
+            lengths.append(MAX_SIDE_PX)
+    return starts + lengths
+
+
+def _fan(element: Element) -> dict[str, Any] | None:
+    angles_deg = _numbers(element, "FanAnglesDeg", 2) or _numbers(element, "FanAngles", 2)
+    if not angles_deg or angles_deg[0] == angles_deg[1]:
+        return None
+    near_px = _size(element, "FanRadiusStartPixel") or 0
+    far_px = _size(element, "FanRadiusStopPixel") or _size(element, "FanDepth") or _USUAL_FAN_RADIUS_PX
+    return {
+        "apex_px": _numbers(element, "FanOriginPixel", 2) or _numbers(element, "FanOrigin", 2) or [0, 0],
+        "radius_px": [near_px, far_px],
+        "angles_deg": sorted(angles_deg),
+    }
 
 
 def _probe(element: Element) -> dict[str, Any] | None:
-    geometry = element.get("TransducerGeometry", "").lower()
-    size = _numbers(element, "OutputImageSizePixel", 2)
+    geometry = element.get("TransducerGeometry", "").strip().lower()
+    if geometry not in ("linear", "curvilinear"):
+        return None
+    size_px = _sizes(element, "OutputImageSizePixel", 2)
     probe: dict[str, Any] = {
         "geometry": geometry,
         "face_px": _numbers(element, "TransducerCenterPixel", 2),
-        "image_size_px": size and [round(x) for x in size],
+        "image_size_px": [round(side) for side in size_px] if size_px else None,
     }
     if geometry == "linear":
-        depth_mm, width_mm = _number(element, "ImagingDepthMm", 0), _number(element, "TransducerWidthMm", 0)
-        return probe | {"depth_mm": depth_mm or None, "width_mm": width_mm or None}
-    if geometry == "curvilinear":
-        near, far = _number(element, "RadiusStartMm", 0), _number(element, "RadiusStopMm", 0)
-        angles = sorted(_number(element, name, 0) for name in ("ThetaStartDeg", "ThetaStopDeg"))
-        return probe | {
-            "radius_mm": near,
-            "depth_mm": (far and far - near) or None,
-            "angles_deg": angles if any(angles) else None,
-        }
-    return None
+        probe["depth_mm"] = _size(element, "ImagingDepthMm")
+        probe["width_mm"] = _size(element, "TransducerWidthMm")
+        return probe
+    near_mm = _size(element, "RadiusStartMm") or 0
+    far_mm = _size(element, "RadiusStopMm")
+    angles_deg = sorted((_numbers(element, name, 1) or [0])[0] for name in ("ThetaStartDeg", "ThetaStopDeg"))
+    probe["radius_mm"] = near_mm
+    probe["depth_mm"] = far_mm - near_mm if far_mm else None
+    probe["angles_deg"] = angles_deg if angles_deg[0] < angles_deg[1] else None
+    return probe
+
+
+def _numbers(element: Element, name: str, count: int) -> list[float] | None:
+    """An attribute's numbers, or None if it is absent or empty."""
+    words = element.get(name, "").split()
+    if not words:
+        return None
+    try:
+        numbers = [float(word) for word in words]
+    except ValueError:
+        numbers = []
+    if count == 2 and len(numbers) == 3:
+        numbers.pop()  # Some files give a third, for the slice axis.
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        shown = " ".join(words)[:200]
+        raise SonostreamError(f'{element.tag} has {name}="{shown}"; it needs {count} numbers, with decimal points.')
+    return numbers
+
+
+def _sizes(element: Element, name: str, count: int) -> list[float] | None:
+    """An attribute's sizes, or None if they are not set."""
+    numbers = _numbers(element, name, count)
+    return numbers if numbers and max(numbers) > 0 else None
+
+
+def _size(element: Element, name: str) -> float | None:
+    sizes = _sizes(element, name, 1)
+    return sizes[0] if sizes else None

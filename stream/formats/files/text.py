@@ -6,13 +6,15 @@ from sonostream.engine.errors import SonostreamError
 
 
 def read_text(path: Path, max_bytes: int) -> str:
+    """Read a file in UTF-8, UTF-16 or Windows-1252. Errors say "It is ...", for the caller to name the file."""
     from charset_normalizer import from_path
 
     if path.stat().st_size > max_bytes:
         raise SonostreamError(f"It is over {max_bytes >> 20} MiB.")
-    text = from_path(path, threshold=100, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    match = from_path(path, threshold=100, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
         raise SonostreamError("It is not text. Save it as UTF-8.")
-    if not str(text).strip():
+    text = str(match)
+    if not text.strip():
         raise SonostreamError("It is empty.")
-    return str(text)
+    return text

@@ -1,1 +1,1 @@
-"""Poses that were saved apart from their frames, and how they pair."""
+"""Poses that were saved apart from their frames: reading their tables, and pairing them with the frames."""

@@ -1,114 +1,215 @@
-"""What a pose table's columns mean, from their names."""
+"""Which of a table's columns hold which tool's pose, from their names."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.poses.options import UNITS
+from sonostream.stream.formats.poses.column_names import parse_name
 
 Form = Literal["matrix", "quaternion", "numbered quaternion", "Euler angles", "numbered angles"]
 
-_SPELLINGS = {
-    "mm": "millimet(er|re)s?",
-    "cm": "centimet(er|re)s?",
-    "m": "met(er|re)s?",
-    "in": "inch(es)?",
-    "deg": "degrees?|grad|°",
-    "rad": "radians?",
-    "s": "secs?|seconds?",
-    "ms": "msecs?|millis(econds?)?",
-    "us": "[µμ]s|usecs?|micros(econds?)?",
-    "ns": "nsecs?|nanos(econds?)?",
-}
-# A name in lower case, without its unit and punctuation, and the role that it gives.
-_ROLES = [
-    (r"(?:pose|probe|transform)?(?:t|p|pos|position|trans|translation)?([xyz])", r"\1"),
-    (r"(?:pose|probe|transform)?(?:q|quat|quaternion|orientation)([wxyz0-4])", r"q\1"),
-    (r"(?:pose|probe|transform)?(?:r|rot|rotation|e|euler|a|angle)([wxyz])", r"r\1"),
-    (r"(?:euler|angle|a)([123])", r"a\1"),
-    (r"(?:m|t|r|a|h|mat|matrix|pose|transform)(\d\d?)", r"m\1"),
-    (r"(?:file|image|img|picture)(?:name|file|path)?|path|frame(?:file|name|path)", "file"),
-    (r"frame(?:number|no|index|idx|id)?", "frame"),
-    (r"t|ts|time|timestamps?|stamp", "time"),
-    (r"(?:is)?(?:valid|tracked|visible)", "valid"),
-    (r"(?:tracking|tool|transform)?(?:status|state)", "status"),
-    *{"w": "qw", "roll": "rx", "pitch": "ry", "yaw": "rz", "alpha": "a1", "beta": "a2", "gamma": "a3"}.items(),
-]
+MAX_COLUMNS = 5000
+_STATE_ROLES = ("valid", "hidden", "status")
+_ROW_ROLES = ("file", "frame", "time", "capture time", "tool", "label")
+_POSITIONS = (["x", "y", "z"], ["p0", "p1", "p2"], ["p1", "p2", "p3"])
+# Columns such as x_std describe a tool's pose, and are not another tool's.
+_NOT_A_TOOL = re.compile(r"\b(std|stdev|sd|sigma|err|error|var|variance|cov|v|vel|velocity|speed|acc|twist|delta|d)\b")
+_PORT = re.compile(r"port\W*\w*\d", re.IGNORECASE)
 
 
-def _grid(first: int, rows: int, columns: int) -> list[str]:
-    return [f"m{first + row}{first + column}" for row in range(rows) for column in range(columns)]
+def _entries(first: int, row: int, columns: int) -> list[str]:
+    return [f"m{first + row}{first + column}" for column in range(columns)]
 
 
-_XYZ = ["x", "y", "z"]
-_FLAT = [[f"m{first + n:0{width}}" for n in range(count)] for count in (16, 12) for first in (0, 1) for width in (1, 2)]
-# In the order of preference. A matrix is row by row; any other form begins with the position.
-_FORMS: list[tuple[Form, list[str]]] = [
-    *(("matrix", _grid(first, rows, 4)) for rows in (4, 3) for first in (0, 1)),
-    *(("matrix", names) for names in _FLAT),
-    *(
-        ("matrix", [name for row in range(3) for name in (*_grid(first, 3, 3)[3 * row : 3 * row + 3], _XYZ[row])])
-        for first in (0, 1)
-    ),
-    *(
-        ("quaternion", [*_XYZ, *names.split()])
-        for names in ("qw qx qy qz", "q0 qx qy qz", "rw rx ry rz", "qw rx ry rz")
-    ),
-    *(("numbered quaternion", [*_XYZ, *names.split()]) for names in ("q0 q1 q2 q3", "q1 q2 q3 q4")),
-    ("Euler angles", [*_XYZ, "rx", "ry", "rz"]),
-    ("numbered angles", [*_XYZ, "a1", "a2", "a3"]),
-]
+def _forms() -> list[tuple[Form, list[str]]]:
+    """The roles of each form, in the order of preference. A matrix is row by row; the rest begin with the position."""
+    forms: list[tuple[Form, list[str]]] = []
+    for rows in (4, 3):
+        for first in (0, 1):
+            forms.append(("matrix", [role for row in range(rows) for role in _entries(first, row, 4)]))
+    for count in (16, 12):
+        for first in (0, 1):
+            forms.append(("matrix", [f"m{first + index}" for index in range(count)]))
+            forms.append(("matrix", [f"m{first + index:02}" for index in range(count)]))
+    for position in _POSITIONS:
+        for first in (0, 1):
+            forms.append(("matrix", [role for row in range(3) for role in (*_entries(first, row, 3), position[row])]))
+        for roles in ("qw qx qy qz", "q0 qx qy qz", "rw rx ry rz", "qw rx ry rz"):
+            forms.append(("quaternion", position + roles.split()))
+        for roles in ("q0 q1 q2 q3", "q1 q2 q3 q4"):
+            forms.append(("numbered quaternion", position + roles.split()))
+        forms.append(("Euler angles", [*position, "rx", "ry", "rz"]))
+        forms.append(("numbered angles", [*position, "a1", "a2", "a3"]))
+    return forms
+
+
+_FORMS = _forms()
+
+
+@dataclass(frozen=True)
+class ToolColumns:
+    """The columns of one tool's pose.
+
+    name: as the header gives it. It is empty for a table's only tool, and a number for one of several without names.
+    pose: the columns of the form's numbers. state: by role, those that say whether it was tracked.
+    """
+
+    name: str
+    form: Form
+    pose: list[int]
+    state: dict[str, int]
+
+    @property
+    def position(self) -> list[int]:
+        return self.pose[3:12:4] if self.form == "matrix" else self.pose[:3]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """pose: the columns of the form's numbers. others: those of `file`, `frame`, `time`, `valid` and `status`."""
+    """A table's columns.
+
+    of_row: by role, the columns that describe a whole row: `file`, `frame`, `time`, `tool` and `label`.
+    nanoseconds: the column that holds the time's fraction, where it is split in two as ROS does.
+    partial_tools: by name, the columns of tools that have a position but no whole pose.
+    """
 
     names: list[str]
-    form: Form
-    pose: list[int]
-    others: dict[str, int]
     units: list[str | None]
+    tools: list[ToolColumns]
+    of_row: dict[str, int]
+    nanoseconds: int | None = None
+    partial_tools: dict[str, list[int]] = field(default_factory=dict)
+
+    def shown(self, indices: Sequence[int]) -> str:
+        """These columns' names, for a message."""
+        return ", ".join(self.names[index] for index in indices)
 
 
-def unit_in(word: str) -> str | None:
-    word = word.lower().strip("()[] ")
-    return next((unit for unit, others in _SPELLINGS.items() if re.fullmatch(f"{unit}|{others}", word)), None)
+@dataclass
+class _Group:
+    """Columns whose names have the same tool, or that stand together where the header repeats its names."""
+
+    tool: str
+    by_role: dict[str, list[int]] = field(default_factory=dict)
+    title: str = ""
+
+    def form(self) -> tuple[Form, list[str]] | None:
+        if len(self.by_role) < 6 or _NOT_A_TOOL.search(self.tool):
+            return None
+        return next((entry for entry in _FORMS if self.by_role.keys() >= set(entry[1])), None)
 
 
-def _role_and_unit(name: str) -> tuple[str | None, str | None]:
-    words = re.findall(r"[^\W_]+|°", re.sub(r"(?<=[a-z])(?=[A-Z][a-z]+$)", " ", name[:80]).lower())
-    unit = unit_in(words[-1]) if len(words) > 1 else None
-    stem = "".join(words[:-1] if unit else words).removesuffix("in" if unit else "")
-    roles = (match.expand(role) for pattern, role in _ROLES if (match := re.fullmatch(pattern, stem)))
-    return next(roles, None), unit
+def find_columns(names: Sequence[str], above: Sequence[str] = ()) -> Columns | None:
+    """Interpret a header. None if its names hold no whole pose.
 
-
-def find_columns(names: Sequence[str]) -> Columns | None:
-    """None if these names do not hold a whole pose."""
-    if not 6 <= len(names) <= 1000:
+    above: the row before the header, which may name the tools.
+    """
+    if not 6 <= len(names) <= MAX_COLUMNS:
         return None
-    roles, units = zip(*map(_role_and_unit, names), strict=True)
-    for form, wanted in _FORMS:
-        if set(wanted) <= set(roles):
-            others = [role for role in ("file", "frame", "time", "valid", "status") if role in roles]
-            for role in (*wanted, *others):
-                if len(twins := [name for name, own in zip(names, roles, strict=True) if own == role]) > 1:
-                    raise SonostreamError(
-                        f"Its columns {' and '.join(twins)} mean the same. Name the ones to use with --columns."
-                    )
-            pose = [roles.index(role) for role in wanted]
-            return Columns(list(names), form, pose, {role: roles.index(role) for role in others}, list(units))
-    return None
+    groups = _grouped(names)
+    if not any(group.form() for group in groups):
+        groups = _grouped(names, ignored_tool="probe")  # As in probe_x, probe_y, probe_z, qw, qx, qy, qz.
+    whole = [group for group in groups if group.form()]
+    if not whole:
+        return None
+    _check_repeats(names, groups, whole)
+    shared = [group for group in groups if not group.tool and not group.form() and "x" not in group.by_role]
+    tools = []
+    for number, group in enumerate(whole, 1):
+        name = group.tool or group.title
+        if not name and len(whole) > 1:
+            name = _title_above(above, group) or str(number)
+        tools.append(_tool_columns(names, name, group, shared))
+    of_row, nanoseconds = _row_columns(names, [group for group in groups if not group.tool] + whole)
+    return Columns(
+        names=list(names),
+        units=[parse_name(name).unit for name in names],
+        tools=tools,
+        of_row=of_row,
+        nanoseconds=nanoseconds,
+        partial_tools={
+            group.tool: sorted(index for indices in group.by_role.values() for index in indices)
+            for group in groups
+            if group.tool and not group.form() and group.by_role.keys() >= {"x", "y", "z"}
+        },
+    )
 
 
-def stated_unit(columns: Columns, indices: Sequence[int], quantity: str) -> str | None:
-    """The one unit in these columns' names."""
-    known = next(names for kind, names in UNITS.items() if kind == quantity)
-    stated = {unit for index in indices if (unit := columns.units[index])}
-    if len(stated) > 1 or stated - known.keys():
-        shown = ", ".join(columns.names[index] for index in indices)
-        raise SonostreamError(f"Its columns {shown} must share one unit of {quantity}.")
-    return next(iter(stated), None)
+def _grouped(names: Sequence[str], ignored_tool: str = "") -> list[_Group]:
+    groups: list[_Group] = []
+    current: dict[str, _Group] = {}
+    for index, name in enumerate(names):
+        role, tool, _ = parse_name(name)
+        if _PORT.match(name) and role in (None, "tool"):  # NDI begins each tool's columns with its port.
+            current[""] = _Group("", title=name.partition(":")[0].strip())
+            groups.append(current[""])
+            continue
+        if role is None:
+            continue
+        if tool == ignored_tool:
+            tool = ""
+        group = current.get(tool)
+        if group is None or any(names[other].lower() == name.lower() for other in group.by_role.get(role, [])):
+            group = _Group(tool)
+            current[tool] = group
+            groups.append(group)
+        group.by_role.setdefault(role, []).append(index)
+    return groups
+
+
+def _check_repeats(names: Sequence[str], groups: list[_Group], whole: list[_Group]) -> None:
+    """Refuse repeated names where a stray marker's position could be taken for a tool's."""
+    for tool in {group.tool for group in whole}:
+        placed = [group for group in groups if group.tool == tool and "x" in group.by_role]
+        orders = {
+            tuple(role for role in group.by_role if role in ("x", "qx", "rx")) for group in placed if group.form()
+        }
+        if len(orders) > 1 or (placed and not placed[0].form() and orders):
+            name = names[placed[0].by_role["x"][0]]
+            raise SonostreamError(f"Several columns are called {name}. Name the ones to use with --columns.")
+
+
+def _only(names: Sequence[str], indices: list[int]) -> int:
+    if len(indices) > 1:
+        twins = " and ".join(names[index] for index in indices)
+        raise SonostreamError(f"Its columns {twins} mean the same. Name the ones to use with --columns.")
+    return indices[0]
+
+
+def _tool_columns(names: Sequence[str], name: str, group: _Group, shared: list[_Group]) -> ToolColumns:
+    entry = group.form()
+    assert entry
+    form, roles = entry
+    state = {}
+    for role in _STATE_ROLES:
+        owners = [own for own in (group, *shared) if role in own.by_role]
+        if owners:
+            state[role] = _only(names, owners[0].by_role[role])
+    return ToolColumns(name=name, form=form, pose=[_only(names, group.by_role[role]) for role in roles], state=state)
+
+
+def _row_columns(names: Sequence[str], groups: list[_Group]) -> tuple[dict[str, int], int | None]:
+    found: dict[str, list[int]] = {}
+    for group in groups:
+        for role in _ROW_ROLES:
+            if role in group.by_role:
+                found.setdefault(role, group.by_role[role])
+    if "capture time" in found:  # ROS also gives the time when each message was saved.
+        found["time"] = found.pop("capture time")
+    nanoseconds = None
+    if [parse_name(names[index]).unit for index in found.get("time", [])] == ["s", "ns"]:
+        seconds, nanoseconds = found["time"]
+        found["time"] = [seconds]
+    of_row = {}
+    for role, indices in found.items():
+        of_row[role] = indices[0] if role in ("tool", "label") else _only(names, indices)
+    return of_row, nanoseconds
+
+
+def _title_above(above: Sequence[str], group: _Group) -> str:
+    """The one name that stands over a tool's columns, as Vicon and many spreadsheets put it."""
+    own = [indices[0] for role, indices in group.by_role.items() if role not in (*_ROW_ROLES, *_STATE_ROLES)]
+    titles = {above[index] for index in own if index < len(above)} - {""}
+    return titles.pop() if len(titles) == 1 else ""

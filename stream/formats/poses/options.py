@@ -1,25 +1,21 @@
 """What the user says of a pose table, where the table itself cannot."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.poses.units import UNITS, Quantity
 
-Quantity = Literal["length", "angle", "time"]
 Pairing = Literal["file", "time", "order"]
 
-UNITS: dict[Quantity, dict[str, float]] = {
-    "length": {"mm": 1, "cm": 10, "m": 1000, "in": 25.4},
-    "angle": {"deg": 1, "rad": 57.29577951308232},
-    "time": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
-}
-"""In millimetres, degrees and seconds."""
+_EULER = re.compile(r"rotvec|(?!.*(.)\1)([xyz]{3}|[XYZ]{3})")
 
 
 @dataclass(frozen=True)
 class PoseOptions:
-    """Each is the command line's option of the same name. See docs/recordings.md."""
+    """How to read a pose table. Each field is the command line's option of the same name; see docs/recordings.md."""
 
     units: str = ""
     euler: str | None = None
@@ -29,13 +25,16 @@ class PoseOptions:
     fps: float | None = None
     first_frame_time: float | None = None
     lag_s: float | None = None
+    probe_tool: str | None = None
+    reference_tool: str | None = None
 
     def __post_init__(self) -> None:
-        counts = [len(self._units() & names.keys()) for names in UNITS.values()]
-        if max(counts) > 1 or sum(counts) != len(self._units()):
+        given = self._given_units()
+        counts = [len(given & names.keys()) for names in UNITS.values()]
+        if max(counts) > 1 or sum(counts) != len(given):
             choices = "; ".join(", ".join(names) for names in UNITS.values())
             raise SonostreamError(f"--units is {self.units}. Give at most one of each kind: {choices}.")
-        if self.euler and not re.fullmatch(r"rotvec|(?!.*(.)\1)([xyz]{3}|[XYZ]{3})", self.euler):
+        if self.euler and not _EULER.fullmatch(self.euler):
             raise SonostreamError(
                 f"--euler is {self.euler}. Give three axes in the order applied, such as xyz for fixed axes or ZYX "
                 "for moving ones, or rotvec."
@@ -44,9 +43,12 @@ class PoseOptions:
             raise SonostreamError(f"--quaternion is {self.quaternion}; give wxyz or xyzw.")
         if self.fps is not None and not 0.1 <= self.fps <= 10_000:
             raise SonostreamError(f"--fps is {self.fps:g}; give 0.1 to 10000.")
+        if not math.isfinite(self.first_frame_time or 0):
+            raise SonostreamError(f"--first-frame-time is {self.first_frame_time}; give a time on the table's clock.")
 
     def unit(self, quantity: Quantity) -> str | None:
-        return next(iter(self._units() & UNITS[quantity].keys()), None)
+        """The unit that was given for lengths, angles or times."""
+        return next(iter(self._given_units() & UNITS[quantity].keys()), None)
 
-    def _units(self) -> set[str]:
+    def _given_units(self) -> set[str]:
         return set(self.units.lower().replace(",", " ").split())

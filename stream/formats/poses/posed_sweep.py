@@ -12,126 +12,220 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.tracking.pairing import PoseHistory, interleaved
-from sonostream.engine.tracking.transforms import chains_from
+from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.formats.poses import matching, table
-from sonostream.stream.formats.poses.options import PoseOptions
+from sonostream.stream.formats.poses.options import Pairing, PoseOptions
+from sonostream.stream.formats.poses.table import PoseTable
 from sonostream.stream.formats.sequences.reader import SequenceFile
-from sonostream.stream.formats.sweeps.opening import open_sweep
+from sonostream.stream.formats.sweeps.opening import SEQUENCES, open_sweep
 from sonostream.stream.formats.sweeps.picture_folder import PictureFolder
+from sonostream.stream.formats.sweeps.pixel_size import check_pixel_size
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
+
+WHAT_IS_READ = (
+    f"a table as text ({', '.join(table.SUFFIXES)}), a PLUS or 3D Slicer sequence ({', '.join(SEQUENCES)}) "
+    "or a recording (.mcap)"
+)
+_ADVICE = {
+    (".xlsx", ".xls", ".ods"): "It is a spreadsheet. Save it as CSV.",
+    (".mat",): "In MATLAB, save it as CSV with writematrix or writetable.",
+    (".npy", ".npz"): "Save it with numpy.savetxt, a pose to a line.",
+    (".bag", ".db3"): "Save the pose's topic as CSV, as `rostopic echo -p` does.",
+    (".tak", ".c3d"): "Export the rigid bodies as CSV.",
+    (".tp",): "CustusX keeps this file's times elsewhere. Give its .fp file, which has a pose for each frame.",
+}
 
 
 def with_poses(
     sweep: Sweep, poses: str | Path, config: Config | None = None, options: PoseOptions | None = None
 ) -> "PosedSweep":
-    """poses: a table, a PLUS sequence or a recording. config: gives the reference frame's name, and the lag."""
-    return PosedSweep(sweep, Path(poses), config or Config(), options or PoseOptions())
+    """Give a sweep's frames the poses in another file.
+
+    poses: a table, a sequence or a recording.
+    config: gives the reference frame's name and the lag. Its calibration must agree with the sweep's pixel size.
+    """
+    config = config or Config()
+    check_pixel_size(sweep.config.pixel_mm, config)
+    return PosedSweep(sweep, Path(poses), config, options or PoseOptions())
+
+
+def open_poses(path: Path, options: PoseOptions) -> PoseTable | SequenceFile | RecordedSweep:
+    """Open any file that holds poses."""
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise SonostreamError(f"There is no file {path}.")
+    if suffix in table.SUFFIXES:
+        return PoseTable(path, options)
+    if suffix in (*SEQUENCES, ".mcap") and isinstance(track := open_sweep(path), SequenceFile | RecordedSweep):
+        return track
+    advice = next((advice for suffixes, advice in _ADVICE.items() if suffix in suffixes), "")
+    raise SonostreamError(f"Cannot read the poses in {path}. Poses are {WHAT_IS_READ}. {advice}".strip())
 
 
 class PosedSweep(Sweep):
-    """pairing: `file`, `time` or `order`."""
+    """A sweep with poses from elsewhere, in place of its own. pairing: how they were matched with its frames."""
 
     def __init__(self, sweep: Sweep, path: Path, config: Config, options: PoseOptions) -> None:
-        self._sweep, self.kind, self.orientation, self.config = sweep, sweep.kind, sweep.orientation, sweep.config
+        self._sweep = sweep
+        self.kind = sweep.kind
+        self.orientation = sweep.orientation
+        self.config = sweep.config
+        self._graph = TransformGraph(config)
+        is_linked = self._graph.joins("Reference", config.reference_frame)
+        self._name = f"ProbeTo{'Reference' if is_linked else config.reference_frame}"
+        self._notes: list[str] = []
         self._rows: Array | None = None
+        """Each frame's row of a table, unless the poses are interpolated."""
         self._times_s: Array | None = None
-        self._note, self.pairing = "", "time"
-        linked = "Reference" in chains_from(config.reference_frame, tuple(config.transforms))
-        self._name = f"ProbeTo{'Reference' if linked else config.reference_frame}"
-        self._track: table.PoseTable | SequenceFile | RecordedSweep
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise SonostreamError(f"{path} is a spreadsheet. Save it as CSV.")
-        if path.suffix.lower() in table.SUFFIXES:
-            self._track = table.PoseTable(path, options)
-            self._pair(self._track, options)
-        elif isinstance(track := open_sweep(path), SequenceFile | RecordedSweep):
-            self._track = track
-            if not isinstance(sweep, SequenceFile | RecordedSweep):
-                raise SonostreamError(f"Only another sequence can share the clock of {path}. Give a CSV table.")
+        """Each frame's time on the poses' clock, where that is known."""
+        self._clock: matching.PoseClock | None = None
+        self.pairing: Pairing
+        self._track = open_poses(path, options)
+        if isinstance(self._track, PoseTable):
+            self._pair_with_table(self._track, options)
         else:
-            raise SonostreamError(f"{path} holds no poses.")
-        # Rows that name their frames are paired already, so a configuration's lag is not applied to them again.
-        lag_s = options.lag_s if options.lag_s is not None else config.lag_s if self.pairing == "time" else 0
+            self._pair_with_sequence(path, options)
+
+        lag_s = options.lag_s
+        if lag_s is None:
+            # Poses that name their frames are paired already, so a configuration's lag is not applied again.
+            lag_s = config.lag_s if self.pairing == "time" else 0.0
         self._config = msgspec.structs.replace(config, lag_s=lag_s)
-        if lag_s and isinstance(self._track, table.PoseTable) and self._rows is not None:
-            times_s = np.append(matching.table_times_s(self._track), -np.inf)
-            self._times_s, self._rows = times_s[self._rows], None
+        self._interpolates = self.pairing == "time" or lag_s != 0
+        if self._interpolates and self._times_s is None:
+            if isinstance(self._track, PoseTable):
+                matching.table_clock(self._track)
+            raise SonostreamError(f"{path} has no times, which --lag needs.")
+        if self.pairing == "time" and options.first_frame_time is None:
+            assert self._clock and self._times_s is not None
+            matching.check_not_shifted(self._clock, self._times_s, lag_s)
+        self._update_warning()
 
     def __len__(self) -> int:
         return len(self._sweep)
 
     def __iter__(self) -> Iterator[Frame]:
-        frames = self._timed()
-        if self._rows is None:
-            history = PoseHistory(self._config)
-            for event in interleaved(frames, self.poses(), self._config.lag_s):
-                if isinstance(event, Pose):
-                    history.add(event)
-                else:
-                    transforms, statuses = history.for_frame(event)
-                    yield replace(event, transforms=transforms, statuses=statuses)
-        else:
-            for frame, row in zip(frames, self._rows, strict=False):
-                pose = self._pose(row, 0.0)
-                kept = {name: matrix for name, matrix in frame.transforms.items() if name == "ImageToProbe"}
-                yield replace(frame, transforms={**kept, **pose.transforms}, statuses=pose.statuses)
-        self.warning = f"{self._sweep.warning} {self._note}".strip()
+        yield from self._interpolated() if self._interpolates else self._one_each()
+        self._update_warning()
 
     def times_s(self) -> Array | None:
-        return self._sweep.times_s() if self._times_s is None else self._times_s[np.isfinite(self._times_s)]
+        if self._times_s is None:
+            return self._sweep.times_s()
+        known_s = self._times_s[np.isfinite(self._times_s)]
+        return known_s if len(known_s) else None
 
     def poses(self) -> Iterator[Pose]:
-        """In the order of their times."""
-        if not isinstance(self._track, table.PoseTable):
+        """Every pose, in the order of their times."""
+        if not isinstance(self._track, PoseTable):
             return self._track.poses()
-        times_s = matching.table_times_s(self._track)
+        times_s = matching.table_clock(self._track).times_s
         rows = np.argsort(times_s, kind="stable")[: np.isfinite(times_s).sum()]
-        return (self._pose(row, float(times_s[row])) for row in rows)
+        return (self._table_pose(row, float(times_s[row])) for row in rows)
 
-    def _pose(self, row: int, time_s: float) -> Pose:
-        assert isinstance(self._track, table.PoseTable)
+    def _interpolated(self) -> Iterator[Frame]:
+        history = PoseHistory(self._config)
+        for event in interleaved(self._timed_frames(), self.poses(), self._config.lag_s):
+            if isinstance(event, Pose):
+                history.add(event)
+            else:
+                transforms, statuses = history.for_frame(event)
+                yield replace(event, transforms=transforms, statuses=statuses)
+
+    def _one_each(self) -> Iterator[Frame]:
+        poses = self.poses() if self._rows is None else (self._table_pose(row) for row in self._rows)
+        for frame, pose in zip(self._timed_frames(), poses, strict=False):
+            transforms = {**self._graph.calibrations(frame.transforms), **pose.transforms}
+            yield replace(frame, transforms=transforms, statuses=pose.statuses)
+
+    def _table_pose(self, row: int, time_s: float = 0.0) -> Pose:
+        assert isinstance(self._track, PoseTable)
         if row == matching.NO_ROW:
             return Pose({self._name: np.eye(4)}, time_s, {self._name: "NO_ROW_FOR_THIS_FILE"})
         return Pose({self._name: self._track.matrices[row]}, time_s, {self._name: self._track.statuses[row]})
 
-    def _timed(self) -> Iterator[Frame]:
+    def _timed_frames(self) -> Iterator[Frame]:
         """The frames, on the poses' clock."""
+        if self._times_s is None:
+            yield from self._sweep
+            return
         time_s = 0.0
-        for index, frame in enumerate(self._sweep):
-            if self._times_s is not None and np.isfinite(self._times_s[index]):
-                time_s = float(self._times_s[index])
-            elif self._times_s is not None and self._rows is None:
+        for frame, own_s in zip(self._sweep, self._times_s, strict=False):
+            if np.isfinite(own_s):
+                time_s = float(own_s)
+            elif self._interpolates:
                 frame = replace(frame, image_valid=False)  # With no time, it would take its neighbour's pose.
-            yield frame if self._times_s is None else replace(frame, time_s=time_s)
+            yield replace(frame, time_s=time_s)
 
-    def _pair(self, poses: table.PoseTable, options: PoseOptions) -> None:
-        sweep, count = self._sweep, len(self._sweep)
-        folder = sweep if isinstance(sweep, PictureFolder) else None
-        own_s = sweep.times_s()
-        by_name = bool(folder and poses.files)
-        # A video's clock is only nominal, so one row for each frame says more. A sequence's clock is real.
-        same_clock = isinstance(sweep, SequenceFile | RecordedSweep) and _overlap(own_s, poses)
-        timed = options.fps or options.first_frame_time is not None
-        by_time = poses.times is not None and (len(poses) != count or same_clock or timed)
-        self.pairing = options.pair or ("file" if by_name else "time" if by_time else "order")
+    def _update_warning(self) -> None:
+        self.warning = " ".join(filter(None, [self._sweep.warning, *self._notes]))
+
+    def _pair_with_table(self, poses: PoseTable, options: PoseOptions) -> None:
+        folder = self._sweep if isinstance(self._sweep, PictureFolder) else None
+        clock = matching.table_clock(poses) if poses.time_unit_s else None
+        self._clock = clock
+        self._notes.append(poses.note)
+        if options.pair:
+            self.pairing = options.pair
+        elif folder and poses.files:
+            self.pairing = "file"
+        elif poses.times is None:
+            self.pairing = "order"
+        else:
+            # A video's clock is only nominal, so one row for each frame says more. A sequence's clock is real.
+            shares_clock = clock is not None and self._has_real_clock() and clock.covers(self._sweep.times_s())
+            by_time = len(poses) != len(self) or shares_clock or _is_timed_by_user(options)
+            self.pairing = "time" if by_time else "order"
+
         if self.pairing == "time":
-            self._times_s = matching.frame_times_s(poses, own_s, folder.names if folder else None, count, options)
+            clock = matching.table_clock(poses)
+            poses.refuse_alternating(np.argsort(clock.times_s, kind="stable"))
+            self._times_s = self._frame_times_s(clock, options)
             return
         if self.pairing == "order":
-            self._rows = matching.rows_in_order(poses, count, sort=not options.pair)
-        elif folder and by_name:
+            matching.check_one_each(poses.path, len(poses), len(self))
+            self._rows = np.arange(len(poses)) if options.pair else matching.sorted_rows(poses)
+        elif folder and poses.files:
             self._rows = matching.rows_by_file(poses, folder.path, folder.names)
             if unused := len(poses) - np.count_nonzero(self._rows != matching.NO_ROW):
-                self._note = f"{unused} rows of {poses.path} match no picture."
+                self._notes.append(f"{unused} rows of {poses.path} match no picture.")
         else:
             raise SonostreamError("--pair file needs a folder of pictures, and a table with a file column.")
-        if poses.times is not None and poses.time_unit_s:
-            self._times_s = np.append(matching.table_times_s(poses), np.nan)[self._rows]
+        if clock:
+            self._times_s = np.where(self._rows == matching.NO_ROW, np.nan, clock.times_s[self._rows])
+
+    def _pair_with_sequence(self, path: Path, options: PoseOptions) -> None:
+        times_s = []
+        has_transforms = False
+        for pose in self.poses():
+            times_s.append(pose.time_s)
+            has_transforms = has_transforms or bool(pose.transforms)
+        if not has_transforms:
+            raise SonostreamError(f"{path} holds no poses.")
+        clock = matching.PoseClock(path, np.array(times_s))
+        self._clock = clock
+        has_clock = np.ptp(clock.times_s) > 0
+        own_s = self._sweep.times_s()
+        frames_have_clock = self._has_real_clock() and own_s is not None and (len(own_s) == 1 or np.ptp(own_s) > 0)
+        by_time = has_clock and (frames_have_clock or len(times_s) != len(self) or _is_timed_by_user(options))
+        self.pairing = options.pair or ("time" if by_time else "order")
+        if self.pairing == "file":
+            raise SonostreamError("--pair file needs a folder of pictures, and a table with a file column.")
+        if self.pairing == "order":
+            matching.check_one_each(path, len(times_s), len(self))
+            self._times_s = clock.times_s if has_clock else None
+        elif frames_have_clock and clock.covers(own_s) and not _is_timed_by_user(options):
+            self._times_s = own_s
+        else:
+            self._times_s = self._frame_times_s(clock, options)
+
+    def _has_real_clock(self) -> bool:
+        return isinstance(self._sweep, SequenceFile | RecordedSweep)
+
+    def _frame_times_s(self, clock: matching.PoseClock, options: PoseOptions) -> Array:
+        names = self._sweep.names if isinstance(self._sweep, PictureFolder) else None
+        return matching.frame_times_s(clock, self._sweep.times_s(), names, len(self), options)
 
 
-def _overlap(frames_s: Array | None, poses: table.PoseTable) -> bool:
-    if frames_s is None or poses.times is None or not poses.time_unit_s or not (np.diff(frames_s) > 0).all():
-        return False
-    poses_s = matching.table_times_s(poses)
-    return bool(np.mean((frames_s >= np.nanmin(poses_s)) & (frames_s <= np.nanmax(poses_s))) > 0.5)
+def _is_timed_by_user(options: PoseOptions) -> bool:
+    return bool(options.fps) or options.first_frame_time is not None

@@ -1,11 +1,8 @@
-"""A table of the probe's poses: as matrices, quaternions or Euler angles."""
+"""A table of the probe's poses: as matrices, quaternions or Euler angles, alone or among other tools'."""
 
 import csv
-import math
-from array import array
-from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
+import itertools
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,154 +10,245 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.text import read_text
-from sonostream.stream.formats.poses.cells import Cells, Row
-from sonostream.stream.formats.poses.columns import stated_unit
-from sonostream.stream.formats.poses.options import UNITS, PoseOptions, Quantity
+from sonostream.stream.formats.poses import matrices, tools
+from sonostream.stream.formats.poses.columns import ToolColumns
+from sonostream.stream.formats.poses.layout import find_layout
+from sonostream.stream.formats.poses.options import PoseOptions
+from sonostream.stream.formats.poses.values import TableValues
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (".csv", ".tsv", ".txt", ".tum", ".dat", ".log", ".fp")
 MAX_BYTES = 256 << 20
-_TRACKED = {"", "1", "OK", "TRUE", "YES", "VALID", "TRACKED", "TRACKING", "VISIBLE", "ENABLED", "WAHR", "VRAI"}
-_LONGEST_STEP_S = 1.0
+_LARGEST_VALUE = 1e9  # NDI writes -3.7e28 for a hidden tool.
+# How many usual steps from the origin a tool may be, just before or after a true pose at the origin.
+_REACH_STEPS = 2.0
+_REACH_STEPS_IF_TRACKED = 30.0
+
+
+@dataclass(frozen=True)
+class _Tool:
+    """Where one tool's poses are. place: the same in words."""
+
+    columns: ToolColumns
+    rows: Array
+    place: str
+
+
+@dataclass(frozen=True)
+class _Poses:
+    """One tool's (n, 4, 4) matrices, and each one's status. A matrix that is not OK is the identity."""
+
+    matrices: Array
+    statuses: Array
 
 
 class PoseTable:
-    """One entry for each row.
+    """The probe's poses in a text file, with one entry for each of its rows.
 
-    matrices: (n, 4, 4), in millimetres. statuses: `OK`, or why the row has no pose.
-    files, numbers, times: None without that column. Times are in the table's own unit.
-    time_unit_s: None where the times are too far apart for seconds, and nothing says what they are.
+    matrices: (n, 4, 4), in millimetres, relative to the reference marker if the table has one.
+    statuses: `OK`, or why the row has no pose. lines: where each row is in the file.
+    files, numbers, times: each row's picture, frame number and time. None without that column.
+    time_unit_s: seconds in the times' unit. None if they are too far apart for seconds, and nothing says what they are.
+    tools: the names of all the table's tools. note: what was made of them, for the user.
     """
 
     def __init__(self, path: Path, options: PoseOptions | None = None) -> None:
-        self.path, self._options = path, options or PoseOptions()
+        self.path = path
+        self._options = options or PoseOptions()
+        names = self._options.columns.split(",") if self._options.columns else None
         try:
-            names = self._options.columns
-            self._read(Cells(read_text(path, MAX_BYTES), names.split(",") if names else None))
+            layout = find_layout(read_text(path, MAX_BYTES), names, path.suffix.lower())
+            self._read(TableValues(layout, self._options))
         except (SonostreamError, csv.Error) as error:
             raise SonostreamError(f"Cannot read the poses in {path}. {error}") from error
 
     def __len__(self) -> int:
         return len(self.matrices)
 
-    def _read(self, cells: Cells) -> None:
-        self._columns = columns = cells.columns
-        self.form, others = columns.form, columns.others
-        numbers, times, self.lines = array("d"), array("d"), array("q")
-        words: dict[str, list[str]] = {role: [] for role in others if role != "time"}
-        for row in cells:
-            self.lines.append(row[0])
-            numbers.extend(cells.number(row, column) for column in columns.pose)
-            if "time" in others:
-                times.append(self._time(cells, row, others["time"]))
-            for role, own in words.items():
-                own.append(row[1][others[role]])
-        values = np.array(numbers).reshape(len(self.lines), len(columns.pose))
-        # Trackers write zeros, or -3.7e28, for a hidden marker.
-        known = (np.abs(values) < 1e9).all(axis=1) & values.any(axis=1)
-        self.statuses = [
-            status if status != "OK" or whole else "MISSING"
-            for status, whole in zip(self._statuses(words), known, strict=True)
-        ]
-        usable = np.array([status == "OK" for status in self.statuses], bool)
-        if not usable.any():
+    def refuse_alternating(self, rows: Array) -> None:
+        """Refuse poses that, taken in this order, jump back and forth as those of several tools would."""
+        tracked = [row for row in rows if self.statuses[row] == "OK"]
+        count = tools.count_alternating(self.matrices[tracked, :3, 3])
+        if count > 1:
             raise SonostreamError(
-                f"It holds no valid pose.{f' The first is {self.statuses[0]}.' if len(known) else ''}"
+                f"The poses jump between {count} places in turn, so the table seems to hold several tools. Call the "
+                "column that tells them apart tool, in the header or with --columns."
             )
-        self.matrices = np.tile(np.eye(4), (len(values), 1, 1))
-        self.matrices[usable] = self._matrices(values[usable])
-        for index in np.flatnonzero(np.isnan(self.matrices[:, 0, 0])):
-            self.matrices[index], self.statuses[index] = np.eye(4), "NOT_A_UNIT_QUATERNION"
 
-        counted = "frame" in words and all(word.isdecimal() and len(word) < 19 for word in words["frame"])
-        self.numbers = np.array(words["frame"], np.int64) if counted else None
-        self.files = words.get("file") or (None if counted else words.get("frame"))
-        self.times = np.array(times) if np.isfinite(times).any() else None
-        self.time_unit_s = None if self.times is None else self._time_unit_s(self.times)
+    def _read(self, values: TableValues) -> None:
+        if not len(values.lines):
+            raise SonostreamError("It holds no valid pose.")
+        times = values.times()
+        numbers, files = _frames(values)
+        order = times if times is not None else numbers
+        found = _find_tools(values, order)
+        choice = tools.choose_tools({name: tool.place for name, tool in found.items()}, self._options)
+        probe = found[choice.probe]
+        poses, unit_mm = self._poses(values, probe, order)
+        self.note = ""
+        if choice.reference is not None:
+            reference = found[choice.reference]
+            marker, _ = self._poses(values, reference, order, usual_unit_mm=unit_mm)
+            poses = _relative(poses, marker, _simultaneous(probe, reference, order))
+            self.note = f"The poses are taken relative to the marker {choice.reference} ({reference.place})."
+        elif not self._options.reference_tool:
+            _refuse_partial_reference(values)
 
-    @staticmethod
-    def _time(cells: Cells, row: Row, column: int) -> float:
-        if ":" in (text := row[1][column]):
-            with suppress(ValueError):
-                moment = datetime.fromisoformat(text if "-" in text[:5] else f"1970-01-01 {text:0>8}")
-                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        return cells.number(row, column)
+        rows = probe.rows
+        self.tools = [name for name in found if name]
+        self.form = probe.columns.form
+        self.matrices = poses.matrices
+        self.statuses: list[str] = poses.statuses.tolist()
+        self.lines = values.lines[rows]
+        self.numbers = None if numbers is None else numbers[rows]
+        self.files = None if files is None else [files[row] for row in rows]
+        self.times = None if times is None or np.isnan(times[rows]).all() else times[rows]
+        self.time_unit_s = None if self.times is None else values.time_unit_s(self.times)
+        if self.files is None:
+            self.refuse_alternating(np.arange(len(self)))
 
-    def _statuses(self, words: dict[str, list[str]]) -> list[str]:
-        status = [word.upper() for word in words.get("status", [""] * len(self.lines))]
-        if all(word.lstrip("-").isdecimal() for word in status):
-            if len(set(status)) > 1:
-                raise SonostreamError(
-                    "Its status column holds numbers, and 0 can mean either good or bad. If 1 means tracked, "
-                    "name that column valid, in the header or with --columns."
-                )
-            status = [""] * len(status)
-        valid = [word.upper() for word in words.get("valid", status)]
-        return [
-            "OK" if {word, flag} <= _TRACKED else "INVALID" if word in _TRACKED else "_".join(word.split())[:40]
-            for word, flag in zip(status, valid, strict=True)
-        ]
+    def _poses(
+        self, values: TableValues, tool: _Tool, order: Array | None, usual_unit_mm: float | None = None
+    ) -> tuple[_Poses, float]:
+        """One tool's poses in millimetres, and the unit of length that they had."""
+        columns = tool.columns
+        numbers = values.numbers(columns.pose)[tool.rows]
+        stated = np.array(values.statuses(columns), object)[tool.rows]
+        statuses = np.where(stated == "", "OK", stated)
+        has_values = (np.abs(numbers) < _LARGEST_VALUE).all(axis=1)
+        if "angles" not in columns.form:
+            has_values &= numbers.any(axis=1)
+        statuses[(statuses == "OK") & ~has_values] = "MISSING"
+        usable = np.flatnonzero(statuses == "OK")
+        if not len(usable):
+            raise SonostreamError(f"It holds no valid pose in {tool.place}. The first is {statuses[0]}.")
+        if order is not None:
+            usable = usable[np.argsort(order[tool.rows][usable], kind="stable")]
 
-    def _unit(self, indices: Sequence[int], quantity: Quantity) -> float | None:
-        stated, given = stated_unit(self._columns, indices, quantity), self._options.unit(quantity)
-        if stated and given and stated != given:
-            raise SonostreamError(f"Its header says {stated}, but --units says {given}.")
-        return UNITS[quantity].get(stated or given or "")
+        poses = np.tile(np.eye(4), (len(numbers), 1, 1))
+        unit_deg = self._unit_deg(values, columns, numbers[usable]) if "angles" in columns.form else 1.0
+        rotation_names = values.columns.shown(columns.pose[3:])
+        poses[usable] = matrices.to_matrices(numbers[usable], columns.form, self._options, unit_deg, rotation_names)
+        statuses[np.isnan(poses[:, 0, 0])] = "NOT_A_UNIT_QUATERNION"
+        usable = usable[statuses[usable] == "OK"]
+        reach_steps = _REACH_STEPS_IF_TRACKED if (stated == "OK").any() else _REACH_STEPS
+        statuses[usable[matrices.find_placeholders(poses[usable], reach_steps)]] = "MISSING"
+        poses[statuses != "OK"] = np.eye(4)
 
-    def _time_unit_s(self, times: Array) -> float | None:
-        steps = np.diff(np.unique(times[np.isfinite(times)]))
-        plausible = not len(steps) or np.median(steps) < _LONGEST_STEP_S
-        return self._unit([self._columns.others["time"]], "time") or (1.0 if plausible else None)
+        unit_mm = values.unit(columns.position, "length") or usual_unit_mm
+        if unit_mm is None:
+            unit_mm = _unstated_unit_mm(poses[statuses == "OK", :3, 3], values.columns.names[columns.position[0]])
+        poses[:, :3, 3] *= unit_mm
+        return _Poses(poses, statuses), unit_mm
 
-    def _matrices(self, values: Array) -> Array:
-        matrices = np.tile(np.eye(4), (len(values), 1, 1))
-        if self.form == "matrix":
-            matrices[:, : values.shape[1] // 4] = values.reshape(len(values), -1, 4)
-            if not matrices[:, :3, 3].any() and matrices[:, 3, :3].any():
-                matrices = matrices.transpose(0, 2, 1).copy()  # Stored column by column.
-        else:
-            matrices[:, :3, 3], matrices[:, :3, :3] = values[:, :3], self._rotations(values[:, 3:])
-        positions = matrices[:, :3, 3]
-        unit_mm = self._unit(self._columns.pose[3:12:4] if self.form == "matrix" else self._columns.pose[:3], "length")
-        if unit_mm is None and 0 < np.median(np.abs(positions).max(axis=1)) < 10 and _span(positions) < 2:
-            raise SonostreamError(
-                f"Its positions span only {_span(positions):.3g}, so they may be metres. Give --units m, or --units mm."
-            )
-        positions *= unit_mm or 1
-        return matrices
-
-    def _rotations(self, values: Array) -> Array:
-        from scipy.spatial.transform import Rotation
-
-        options, shown = self._options, ", ".join(self._columns.names[n] for n in self._columns.pose[3:])
-        if "quaternion" in self.form:
-            if self.form == "numbered quaternion" and not options.quaternion:
-                raise SonostreamError(f"Which of {shown} is w? Give --quaternion wxyz, or --quaternion xyzw.")
-            unit = np.abs(np.linalg.norm(values, axis=1) - 1) < 0.02
-            if not unit.any():
-                raise SonostreamError(f"Its columns {shown} are not quaternions of length 1.")
-            scalar_first = self.form == "quaternion" or options.quaternion == "wxyz"
-            rotations = np.full((len(values), 3, 3), math.nan)
-            rotations[unit] = Rotation.from_quat(np.roll(values[unit], -scalar_first, axis=1)).as_matrix()
-            return rotations
-        if not options.euler:
-            raise SonostreamError(
-                f"Its angles {shown} need a convention. Give --euler with the axes in the order applied: xyz for fixed "
-                "axes, which is the usual roll, pitch and yaw; capitals such as XYZ for moving axes; or rotvec."
-            )
-        unit_deg = self._unit(self._columns.pose[3:], "angle")
-        if unit_deg is None and 0 < np.abs(values).max() <= 4 * np.pi:
+    def _unit_deg(self, values: TableValues, columns: ToolColumns, numbers: Array) -> float:
+        unit_deg = values.unit(columns.pose[3:], "angle")
+        if unit_deg is None and self._options.euler and 0 < np.abs(numbers[:, 3:]).max() <= 4 * np.pi:
             raise SonostreamError("Its angles could be degrees or radians. Give --units deg, or --units rad.")
-        degrees = values * (unit_deg or 1)
-        if options.euler == "rotvec":
-            return np.asarray(Rotation.from_rotvec(degrees, degrees=True).as_matrix())
-        if self.form == "Euler angles":
-            if len(set(options.euler)) < 3:
-                raise SonostreamError(
-                    f"--euler {options.euler} repeats an axis. Name the angles a1, a2 and a3, with --columns."
-                )
-            degrees = degrees[:, ["xyz".index(axis) for axis in options.euler.lower()]]
-        return np.asarray(Rotation.from_euler(options.euler, degrees, degrees=True).as_matrix())
+        return unit_deg or 1.0
 
 
-def _span(positions: Array) -> float:
-    return float(np.ptp(np.percentile(positions, [2, 98], axis=0), axis=0).max())
+def _unstated_unit_mm(positions: Array, column_name: str) -> float:
+    if not matrices.may_be_metres(positions):
+        return 1.0
+    if column_name.lower().startswith("field."):  # This is `rostopic echo`, and ROS works in metres.
+        return 1000.0
+    raise SonostreamError(
+        f"Its positions span only {matrices.span(positions):.3g}, so they may be metres. Give --units m, or --units mm."
+    )
+
+
+def _frames(values: TableValues) -> tuple[Array | None, list[str] | None]:
+    """Each row's frame number and its picture's name. A column called frame may hold either, or ROS's frame_id."""
+    files = values.words("file")
+    words = values.words("frame")
+    if words is None or (len(words) > 1 and len(set(words)) == 1):
+        return None, files
+    digits = [word.removesuffix(".0") for word in words]
+    if all(word.isdecimal() and len(word) < 19 for word in digits):
+        return np.array([int(word) for word in digits]), files
+    names_pictures = len(set(words)) > tools.MAX_TOOLS or len(set(words)) >= len(words) / 2
+    return None, files or (words if names_pictures else None)
+
+
+def _find_tools(values: TableValues, order: Array | None) -> dict[str, _Tool]:
+    """The tools by name. They have columns of their own, or rows of their own that a column names."""
+    columns = values.columns
+    every_row = np.arange(len(values.lines))
+    if len(columns.tools) == 1 and (role := _role_that_names_tools(values, order)):
+        names = np.array(values.words(role), object)
+        title = columns.names[columns.of_row[role]]
+        return {
+            name: _Tool(columns.tools[0], every_row[names == name], f"the rows with that {title}")
+            for name in dict.fromkeys(names)
+            if name
+        }
+    found = {}
+    for number, tool in enumerate(columns.tools, 1):
+        first, last = min(tool.pose), max(tool.pose)
+        place = f"columns {first + 1} to {last + 1}, {columns.names[first]} to {columns.names[last]}"
+        name = f"{tool.name} {number}" if tool.name in found else tool.name
+        found[name] = _Tool(tool, every_row, place)
+    return found
+
+
+def _role_that_names_tools(values: TableValues, order: Array | None) -> str | None:
+    for role in ("tool", "label"):
+        words = values.words(role) or []
+        count = len(set(words) - {""})
+        if not 1 < count <= tools.MAX_TOOLS:
+            continue
+        if role == "tool":
+            return role
+        # A column such as `name` or `id` may be anything. It names tools only if its values take turns.
+        if order is not None:
+            words = [words[row] for row in np.argsort(order, kind="stable")]
+        changes = sum(before != after for before, after in itertools.pairwise(words))
+        if count <= len(words) / 2 and changes >= max(0.4 * len(words), count + 1):
+            return role
+    return None
+
+
+def _simultaneous(probe: _Tool, reference: _Tool, order: Array | None) -> Array:
+    """For each of the probe's poses, the index of the reference's at that moment, or -1."""
+    if reference.columns is not probe.columns or (order is None and len(probe.rows) == len(reference.rows)):
+        return np.arange(len(probe.rows))
+    if order is None:
+        raise SonostreamError(
+            f"It has {len(probe.rows)} rows of the probe and {len(reference.rows)} of the reference, and no time or "
+            "frame column to pair them by."
+        )
+    wanted = order[probe.rows].astype(float)
+    held = order[reference.rows].astype(float)
+    by_time = np.argsort(held)[: np.isfinite(held).sum()]
+    if not len(by_time):
+        return np.full(len(wanted), -1)
+    times = held[by_time]
+    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+    usual_step = np.median(np.diff(times)) if len(times) > 1 else 0
+    return np.where(np.abs(times[nearest] - wanted) <= 0.6 * usual_step, by_time[nearest], -1)
+
+
+def _relative(probe: _Poses, reference: _Poses, indices: Array) -> _Poses:
+    """The probe's poses in the reference marker's frame. Both must be tracked."""
+    marker = reference.matrices[indices]
+    marker_statuses = np.where(indices < 0, "MISSING", reference.statuses[indices])
+    is_singular = np.abs(np.linalg.det(marker)) < 1e-6
+    marker_statuses[is_singular] = "NOT_RIGID"
+    marker[is_singular] = np.eye(4)
+    statuses = probe.statuses.copy()
+    lacks_marker = (statuses == "OK") & (marker_statuses != "OK")
+    statuses[lacks_marker] = [f"REFERENCE_{status}" for status in marker_statuses[lacks_marker]]
+    if not (statuses == "OK").any():
+        raise SonostreamError("The probe and the reference are never tracked at the same moment.")
+    poses = np.linalg.solve(marker, probe.matrices)
+    poses[statuses != "OK"] = np.eye(4)
+    return _Poses(poses, statuses)
+
+
+def _refuse_partial_reference(values: TableValues) -> None:
+    for name, indices in values.columns.partial_tools.items():
+        if tools.is_reference(name):
+            raise SonostreamError(
+                f"Its columns {values.columns.shown(indices)} seem to be a reference marker's, but are no whole pose. "
+                "Name them with --columns, or give --reference-tool none to ignore them."
+            )

@@ -1,1 +1,1 @@
-"""PLUS sequence files."""
+"""Sequences of frames in MetaImage and NRRD files, as PLUS, 3D Slicer and IBIS write them."""

@@ -1,169 +1,167 @@
-"""The header of a PLUS sequence, in MetaImage or NRRD syntax."""
+"""What a sequence's header says of its frames, and where their pixels are."""
 
-import codecs
 import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
+from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.sequences.axes import Axes, find_axes, index_times_s
+from sonostream.stream.formats.sequences.fields import HeaderFields, read_fields
 
-MAX_HEADER_BYTES = 512 << 20
-MAX_FRAMES = 10_000_000
-_MAX_LINE = 1 << 20
-_FRAME_FIELD = re.compile(rb"Seq_Frame(\d{1,9})_([^\s=:]+)\s*:?=(.*)", re.DOTALL)
-_FIELD = re.compile(r"([^=:]+)(?::=|:|=)(.*)")
-_TYPES = {
+_TYPE_NAMES = {
     "u1": ("met_uchar", "uint8", "uchar", "unsigned char", "uint8_t"),
     "u2": ("met_ushort", "uint16", "ushort", "unsigned short", "unsigned short int", "uint16_t"),
     "i2": ("met_short", "int16", "short", "signed short", "short int", "signed short int", "int16_t"),
 }
-_LISTS = ("list", "time")
-_SPACE = ("domain", "space")
 
 
 @dataclass(frozen=True)
-class Header:
-    """frame_shape: (rows, columns) or (rows, columns, channels); empty if the file holds poses only.
+class SequenceHeader:
+    """A sequence's header, interpreted.
 
-    frame_fields: each frame's `Name=value` lines, kept as bytes since long recordings have very many.
+    frame_shape: (rows, columns) or (rows, columns, channels); empty if the file holds poses only.
+    first_number: the number in the first frame's field names.
+    index_times_s: the frames' times, where 3D Slicer gave them apart from the frames' fields.
     """
 
-    count: int
+    fields: HeaderFields
+    axes: Axes
     frame_shape: tuple[int, ...]
     dtype: np.dtype
     orientation: str
     compressed: bool
     data_path: Path
     data_offset: int
-    frame_fields: dict[int, bytearray]
+    first_number: int
+    index_times_s: Array | None
 
-    def fields(self, index: int) -> dict[str, str]:
-        lines = self.frame_fields.get(index, b"").decode(errors="replace").split("\n")
-        return {name: value.strip() for name, _, value in (line.partition("=") for line in lines if line)}
+    def frame_fields(self, index: int) -> dict[str, str]:
+        """The fields of the frame at this place in the file, counted from zero."""
+        fields = self.fields.of_frame(self.first_number + index)
+        if self.index_times_s is not None:
+            fields.setdefault("Timestamp", repr(float(self.index_times_s[index])))
+        return fields
 
-
-def _parsed(path: Path) -> tuple[bool, dict[str, str], dict[int, bytearray], int]:
-    with path.open("rb") as file:
-        if file.read(3) != codecs.BOM_UTF8:
-            file.seek(0)
-        nrrd = file.peek(4).startswith(b"NRRD")
-        return nrrd, *_read_fields(file, nrrd), file.tell()
-
-
-def is_sweep(path: Path) -> bool:
-    """False for a file of 3-D volumes. Whatever cannot be read is left for the sweep reader to explain."""
-    try:
-        _, fields, frame_fields, _ = _parsed(path)
-    except SonostreamError:
-        return True
-    sizes, kinds = fields.get("sizes", fields.get("dimsize", "")).split(), fields.get("kinds", "").lower().split()
-    if len(sizes) == 3 and not frame_fields and set(fields.get("elementspacing", "1").split()) != {"1"}:
-        return False  # Older PLUS versions call their reconstructions' third axis a list.
-    if len(kinds) != len(sizes):
-        return len(sizes) < 3 or (len(sizes) == 3 and bool(frame_fields))
-    return sum(kind in _SPACE and size != "1" for kind, size in zip(kinds, sizes, strict=True)) < 3
+    @property
+    def pixel_mm(self) -> tuple[float, float] | None:
+        """The pixel size that the file states. PLUS ignores it, so in a file with poses it means nothing."""
+        sizes = self.axes.spacing_mm[:2]
+        if self.fields.per_frame or len(sizes) < 2 or not all(0 < size < 0.999 for size in sizes):
+            return None
+        return round(sizes[0], 9), round(sizes[1], 9)
 
 
-def read_header(path: Path) -> Header:
-    nrrd, fields, frame_fields, offset = _parsed(path)
-    image_type = fields.get("ultrasoundimagetype", "")
+def read_header(path: Path) -> SequenceHeader:
+    """Read and check the header of a .mha, .mhd, .nrrd or .nhdr file."""
+    fields = read_fields(path)
+    image_type = fields.text("UltrasoundImageType")
     if image_type.upper().startswith("RF"):
         raise SonostreamError(f"It holds RF data ({image_type}), not B-mode. Scan-convert it with PLUS first.")
-    count, frame_shape = _layout(fields, nrrd)
-
-    encoding = fields.get("encoding", "raw").lower() if _flag(fields, "binarydata", True) else "text"
-    if encoding not in ("raw", "gz", "gzip"):
-        raise SonostreamError(f"Its encoding is {encoding}; only raw and gzip are read.")
-    if any(fields.get(key, "0") != "0" for key in ("headersize", "byteskip", "lineskip")):
-        raise SonostreamError("Its data follows a skipped block (HeaderSize, byte skip or line skip).")
-    data_file = fields.get("elementdatafile", fields.get("datafile", "LOCAL"))
-    local = data_file.upper() == "LOCAL"
-    return Header(
-        count,
-        frame_shape,
-        _pixel_type(fields) if frame_shape else np.dtype(np.uint8),
-        _orientation(fields),
-        encoding != "raw" or _flag(fields, "compresseddata"),
-        path if local else path.parent / data_file,
-        offset if local else 0,
-        frame_fields,
+    axes = find_axes(fields)
+    frame_shape = _frame_shape(axes)
+    data_file = _data_file(fields)
+    return SequenceHeader(
+        fields=fields,
+        axes=axes,
+        frame_shape=frame_shape,
+        dtype=_pixel_type(fields) if frame_shape else np.dtype(np.uint8),
+        orientation=_orientation(fields),
+        compressed=_is_compressed(fields) if frame_shape else False,
+        data_path=path.parent / data_file if data_file else path,
+        data_offset=0 if data_file else fields.end,
+        first_number=_first_number(fields, axes.frames),
+        index_times_s=index_times_s(fields, axes),
     )
 
 
-def _read_fields(file: BinaryIO, nrrd: bool) -> tuple[dict[str, str], dict[int, bytearray]]:
-    """General fields come back with their names in lower case and without spaces."""
-    fields: dict[str, str] = {}
-    frame_fields: dict[int, bytearray] = {}
-    size = 0
-    while raw := file.readline(_MAX_LINE):
-        size += len(raw)
-        if size > MAX_HEADER_BYTES or len(fields) > 10_000:
-            raise SonostreamError(f"Its header is over {MAX_HEADER_BYTES >> 20} MiB or 10,000 general fields.")
-        line = raw.strip()
-        if per_frame := _FRAME_FIELD.match(line):
-            frame_fields.setdefault(int(per_frame[1]), bytearray()).extend(b"%s=%s\n" % per_frame.group(2, 3))
-        elif not line and nrrd:
-            break
-        elif line and not line.startswith((b"#", b"NRRD")):
-            general = _FIELD.match(line.decode(errors="replace"))
-            if general is None or not general[1].replace("\t", " ").isprintable():
-                raise SonostreamError(f"It is not a MetaImage or NRRD file: its header holds {line[:40]!r}.")
-            fields["".join(general[1].lower().split())] = general[2].strip()
-            if "elementdatafile" in fields:
-                break
-    if not nrrd and "elementdatafile" not in fields:
-        raise SonostreamError("Its header is cut off before ElementDataFile." if size else "It is empty.")
-    return fields, frame_fields
+def is_sweep(path: Path) -> bool:
+    """Whether a file holds 2-D frames or poses, and not one or more volumes.
+
+    Whatever cannot be read counts as a sweep, so that the sweep's reader explains it.
+    """
+    try:
+        fields = read_fields(path)
+        axes = find_axes(fields)
+    except SonostreamError:
+        return True
+    if axes.has_volume_frames:
+        return False
+    if axes.frames == 1 or len(axes.image_size) != 2 or axes.frame_axis == 0:
+        return True
+    if axes.is_stack:
+        return len(fields.per_frame) > 1  # ITK keeps a sequence's fields, but calls every axis one of space.
+    # Older versions of PLUS call a reconstructed volume's third axis a list.
+    return bool(fields.per_frame) or (bool(fields.text("kinds")) and not axes.has_slice_spacing)
 
 
-def _flag(fields: dict[str, str], key: str, default: bool = False) -> bool:
-    return fields[key].lower().startswith(("t", "1")) if key in fields else default
+def is_single_picture(path: Path) -> bool:
+    """Whether a file holds one 2-D image and no poses."""
+    try:
+        fields = read_fields(path)
+        axes = find_axes(fields)
+    except SonostreamError:
+        return False
+    return axes.frames == 1 and not axes.has_volume_frames and not fields.per_frame
 
 
-def _numbers(fields: dict[str, str], name: str, default: str = "") -> list[int]:
-    text = fields.get(name.lower(), default)
-    if not re.fullmatch(r"[0-9]{1,12}(\s+[0-9]{1,12})*", text):
-        raise SonostreamError(f"Its {name} is {text[:60] or 'missing'}; whole numbers are needed.")
-    return [int(word) for word in text.split()]
+def _frame_shape(axes: Axes) -> tuple[int, ...]:
+    if math.prod(axes.image_size) <= 1:
+        return ()
+    if len(axes.image_size) < 2 or axes.has_volume_frames:
+        size = " x ".join(map(str, axes.image_size))
+        raise SonostreamError(f"It holds images of {size}, not a sweep of 2-D frames.")
+    columns, rows = axes.image_size[:2]
+    if axes.channels == 1:
+        return rows, columns
+    return rows, columns, axes.channels
 
 
-def _layout(fields: dict[str, str], nrrd: bool) -> tuple[int, tuple[int, ...]]:
-    name = "sizes" if nrrd else "DimSize"
-    if not nrrd and "dimsize" not in fields:
-        return 0, ()
-    sizes, kinds = _numbers(fields, name), fields.get("kinds", "").lower().split()
-    channels = _numbers(fields, "ElementNumberOfChannels", "1")[0]
-    if len(kinds) != len(sizes):
-        kinds = ["domain"] * len(sizes) if len(sizes) < 3 else ["domain"] * (len(sizes) - 1) + ["list"]
-    if kinds[0] in _LISTS:
-        raise SonostreamError("It is a 3D Slicer .seq.nrrd, which has no poses. Save it as .igs.mha or .seq.mha.")
-    if kinds[0] not in _SPACE:
-        channels, sizes, kinds = sizes[0], sizes[1:], kinds[1:]
-    count = sizes.pop() if kinds and kinds[-1] in _LISTS else 1
-    if count > MAX_FRAMES:
-        raise SonostreamError(f"It claims {count:,} frames; the limit is {MAX_FRAMES:,}.")
-    if math.prod(sizes) <= 1:
-        return count, ()
-    if len(sizes) < 2 or math.prod(sizes[2:]) > 1:
-        raise SonostreamError(f"It holds images of {' x '.join(map(str, sizes))}, not a sweep of 2-D frames.")
-    return count, (sizes[1], sizes[0]) if channels == 1 else (sizes[1], sizes[0], channels)
+def _first_number(fields: HeaderFields, frames: int) -> int:
+    """Zero, unless every frame has fields and they start later, as in MATLAB's files and trimmed ones."""
+    first = min(fields.per_frame, default=0)
+    if len(fields.per_frame) == frames and max(fields.per_frame, default=0) == first + frames - 1:
+        return first
+    return 0
 
 
-def _pixel_type(fields: dict[str, str]) -> np.dtype:
-    name = fields.get("elementtype", fields.get("type", "missing"))
-    code = next((code for code, names in _TYPES.items() if name.lower().removesuffix("_array") in names), None)
-    if code is None:
-        raise SonostreamError(f"Its pixel type is {name}; B-mode frames have 8-bit or 16-bit pixels.")
-    big = _flag(fields, "binarydatabyteordermsb") or _flag(fields, "elementbyteordermsb")
-    return np.dtype((">" if big or fields.get("endian") == "big" else "<") + code)
+def _data_file(fields: HeaderFields) -> str:
+    """The name of the file that holds the pixels. It is empty if they follow the header."""
+    if any(fields.text(name, default="0") != "0" for name in ("HeaderSize", "byte skip", "line skip")):
+        raise SonostreamError("Its data follows a skipped block (HeaderSize, byte skip or line skip).")
+    name = fields.text("ElementDataFile", "data file", default="LOCAL")
+    words = name.split()
+    if words[:1] == ["LIST"] or ("%" in name and len(words) > 3):
+        raise SonostreamError("Its frames are each in a file of their own. Save them as one .mha or .nrrd file.")
+    if "\0" in name or len(name) > 255:
+        raise SonostreamError(f"The name of its pixel file is damaged: {name[:40]!r}.")
+    return "" if name.upper() == "LOCAL" else name
 
 
-def _orientation(fields: dict[str, str]) -> str:
-    letters = fields.get("ultrasoundimageorientation", "").upper()[:2]
+def _is_compressed(fields: HeaderFields) -> bool:
+    encoding = fields.text("encoding", default="raw").lower()
+    if not fields.flag("BinaryData", default=True):
+        encoding = "text"
+    if encoding not in ("raw", "gz", "gzip"):
+        raise SonostreamError(f"Its encoding is {encoding}; only raw and gzip are read.")
+    return encoding != "raw" or fields.flag("CompressedData")
+
+
+def _pixel_type(fields: HeaderFields) -> np.dtype:
+    name = fields.text("ElementType", "type", default="missing")
+    big_endian = (
+        fields.flag("BinaryDataByteOrderMSB") or fields.flag("ElementByteOrderMSB") or fields.text("endian") == "big"
+    )
+    for code, names in _TYPE_NAMES.items():
+        if name.lower().removesuffix("_array") in names:
+            return np.dtype(code).newbyteorder(">" if big_endian else "<")
+    raise SonostreamError(f"Its pixel type is {name}; B-mode frames have 8-bit or 16-bit pixels.")
+
+
+def _orientation(fields: HeaderFields) -> str:
+    letters = fields.text("UltrasoundImageOrientation").upper()[:2]
     if letters in ("", "??", "XX"):
         return "MF"
     if letters not in ("MF", "UF", "MN", "UN"):

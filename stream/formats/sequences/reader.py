@@ -1,5 +1,6 @@
-"""Streams the frames of a PLUS sequence (.mha, .mhd, .nrrd, .nhdr), one in memory at a time."""
+"""Streams the frames of a sequence (.mha, .mhd, .nrrd, .nhdr), one in memory at a time."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,108 +10,179 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream.formats.sequences.header import read_header
-from sonostream.stream.formats.sweeps.sweep import Sweep
+from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep, check_frame_count, cut_off_warning
 
+MAX_INTERLEAVED_BYTES = 4 << 30
 _READ_BYTES = 1 << 16
 _ZLIB_OR_GZIP = 32 + zlib_ng.MAX_WBITS
+_TIME_FIELDS = ("Timestamp", "UnfilteredTimestamp")
 
 
 def reorient(pixels: Array, orientation: str) -> Array:
-    """Between a stored orientation and MF, either way. Matrices always refer to the MF image."""
-    return pixels[:: -1 if orientation[1] == "N" else 1, :: -1 if orientation[0] == "U" else 1]
+    """Flip pixels between a stored orientation and MF, either way. Matrices always refer to the MF image."""
+    if orientation[0] == "U":
+        pixels = pixels[:, ::-1]
+    if orientation[1] == "N":
+        pixels = pixels[::-1]
+    return pixels
 
 
 class SequenceFile(Sweep):
-    """Iterating gives MF frames. Afterwards `warning` says if the file was cut off."""
-
-    kind = "PLUS sequence"
+    """A PLUS sequence, a 3D Slicer sequence or a stack of pictures. It may hold poses and no images."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
             self._header = read_header(path)
-            if self._header.frame_shape:
-                check_layout(self._header.frame_shape, self._header.dtype.name)
-                if not self._header.data_path.is_file():
-                    raise SonostreamError(f"Its pixel file {self._header.data_path} is missing.")
+            self._check()
         except SonostreamError as error:
             raise SonostreamError(f"Cannot read {path}. {error}") from error
-        self.orientation = self._header.orientation
-        self.has_images = bool(self._header.frame_shape and self._header.count)
+        header = self._header
+        self.orientation = header.orientation
+        self.config = Config(pixel_mm=header.pixel_mm)
+        self.has_images = bool(header.frame_shape and len(self))
+        self.may_be_volume = header.axes.is_stack and header.axes.has_slice_spacing and len(header.fields.per_frame) < 2
+        """Whether the header gives the frames a distance from each other, as a volume's slices have."""
+        if header.index_times_s is not None:
+            self.kind = "3D Slicer sequence"
+        elif header.axes.is_stack and not header.fields.per_frame:
+            self.kind = "stack of pictures"
+        else:
+            self.kind = "PLUS sequence"
 
     def __len__(self) -> int:
-        return self._header.count
+        return self._header.axes.frames
 
-    def times_s(self) -> Array:
-        return np.array([pose_from_fields(self._header.fields(index)).time_s for index in range(len(self))])
+    def times_s(self) -> Array | None:
+        every_frame = (self._header.frame_fields(index) for index in range(len(self)))
+        times_s = np.array([_time_s(fields) for fields in every_frame])
+        return times_s if times_s.any() else None
 
     def poses(self) -> Iterator[Pose]:
         """Every frame's transforms, without reading a pixel."""
-        return (pose_from_fields(self._header.fields(index)) for index in sorted(self._header.frame_fields))
+        return (pose_from_fields(self._header.frame_fields(index)) for index in range(len(self)))
 
     def __iter__(self) -> Iterator[Frame]:
-        header = self._header
         if not self.has_images:
             raise SonostreamError(f"{self.path} holds no images, only tracker poses.")
-        size, whole = math.prod(header.frame_shape) * header.dtype.itemsize, 0
+        images = self._interleaved_images() if self._header.axes.frame_axis == 0 else self._images()
+        whole = 0
+        for image in images:
+            yield self._frame(whole, image)
+            whole += 1
+        if whole == 0:
+            raise SonostreamError(f"{self.path} is cut off before the end of its first frame.")
+        self.warning = cut_off_warning(self.path, whole, len(self))
+
+    def _check(self) -> None:
+        header = self._header
+        if header.frame_shape:
+            check_layout(header.frame_shape, header.dtype.name)
+            if not header.data_path.is_file():
+                raise SonostreamError(f"Its pixel file {header.data_path} is missing.")
+        check_frame_count(len(self), self._count_held)
+
+    def _count_held(self, enough: int) -> int:
+        described = len(self._header.fields.per_frame)
+        if described >= enough or not self._header.frame_shape:
+            return described
+        return sum(1 for _ in itertools.islice(self._images(), enough))
+
+    def _frame(self, index: int, image: Array) -> Frame:
+        fields = self._header.frame_fields(index)
+        pose = pose_from_fields(fields)
+        is_timed = bool(self._header.fields.per_frame) or self._header.index_times_s is not None
+        status = fields.get("ImageStatus", fields.get("Status", "OK"))
+        return Frame(
+            pixels=reorient(image.astype(image.dtype.name, copy=False), self.orientation),
+            transforms=pose.transforms,
+            time_s=pose.time_s if is_timed else index / USUAL_FPS,
+            statuses=pose.statuses,
+            image_valid=status.upper() == "OK",
+        )
+
+    def _images(self) -> Iterator[Array]:
+        """The stored pixels, a frame's worth at a time, as far as they are whole."""
+        header = self._header
+        size = math.prod(header.frame_shape) * header.dtype.itemsize
         with header.data_path.open("rb") as file:
             file.seek(header.data_offset)
             blocks = self._inflated(file, size) if header.compressed else iter(lambda: file.read(size), b"")
-            for block in blocks:
-                if whole == header.count:
-                    raise SonostreamError(f"{self.path} holds more pixels than its header's sizes account for.")
-                if len(block) < size:
-                    break
-                pixels = np.frombuffer(block, header.dtype).reshape(header.frame_shape)
-                pixels = reorient(pixels.astype(header.dtype.name, copy=False), self.orientation)
-                fields = header.fields(whole)
-                pose, status = pose_from_fields(fields), fields.get("ImageStatus", fields.get("Status", "OK"))
-                yield Frame(pixels, pose.transforms, pose.time_s, pose.statuses, status.upper() == "OK")
-                whole += 1
-                if whole == header.count and not header.compressed and not file.read(3).strip():
-                    break  # An editor may have added a line ending.
-        if whole == 0:
-            raise SonostreamError(f"{self.path} is cut off before the end of its first frame.")
-        if whole < header.count:
-            self.warning = f"{self.path} is cut off: only {whole} of its {header.count} frames are whole."
+            for index, block in enumerate(blocks):
+                if index == len(self):
+                    is_line_ending = not header.compressed and len(block) < 3 and not block.strip()
+                    if not is_line_ending:  # An editor may have added one.
+                        raise SonostreamError(f"{self.path} holds more pixels than its header's sizes account for.")
+                elif len(block) == size:
+                    yield np.frombuffer(block, header.dtype).reshape(header.frame_shape)
+
+    def _interleaved_images(self) -> Iterator[Array]:
+        """The frames of an older 3D Slicer sequence. It stores each pixel's values together, so it is held whole."""
+        header = self._header
+        size = len(self) * math.prod(header.frame_shape) * header.dtype.itemsize
+        if size > MAX_INTERLEAVED_BYTES:
+            raise SonostreamError(
+                f"{self.path} has its frames interleaved, and declares over {MAX_INTERLEAVED_BYTES >> 30} GiB of them."
+            )
+        if sum(block.nbytes for block in self._images()) < size:
+            raise SonostreamError(f"{self.path} is cut off. Its frames are interleaved, so none is whole.")
+        stored = np.empty((len(self), *header.frame_shape), header.dtype)
+        for index, block in enumerate(self._images()):
+            stored[index] = block
+        interleaved = stored.reshape(*header.frame_shape, len(self))
+        for index in range(len(self)):
+            yield interleaved[..., index].copy()
 
     def _inflated(self, file: BinaryIO, size: int) -> Iterator[bytes]:
-        """Blocks of `size`. Reading to the stream's end checks its checksum."""
+        """Blocks of `size` bytes; the last may be short. Reading to the stream's end checks its checksum."""
         stream = zlib_ng.decompressobj(_ZLIB_OR_GZIP)
         pieces: list[bytes] = []
         missing = size
         while not stream.eof:
             packed = stream.unconsumed_tail or file.read(_READ_BYTES)
             try:
-                pieces.append(stream.decompress(packed, missing))
+                piece = stream.decompress(packed, missing)
             except zlib_ng.error as error:  # type: ignore[misc]
                 raise SonostreamError(f"The compressed pixels of {self.path} are damaged ({error}).") from error
-            if not (packed or pieces[-1]):
+            if not (packed or piece):
                 break
-            missing -= len(pieces[-1])
+            pieces.append(piece)
+            missing -= len(piece)
             if not missing:
                 yield b"".join(pieces)
-                pieces, missing = [], size
+                pieces = []
+                missing = size
         if missing < size:
             yield b"".join(pieces)
 
 
 def pose_from_fields(fields: dict[str, str]) -> Pose:
-    transforms, statuses = {}, {}
+    """The transforms, statuses and time in one frame's PLUS fields. A transform without a status is OK."""
+    transforms = {}
+    statuses = {}
     for field, text in fields.items():
-        if field.endswith("Transform"):
-            name = field.removesuffix("Transform")
+        if not field.endswith("Transform"):
+            continue
+        name = field.removesuffix("Transform")
+        try:
+            transforms[name] = np.array(text.split(), np.float64).reshape(4, 4)
             statuses[name] = fields.get(f"{field}Status", "").upper() or "OK"
-            try:
-                transforms[name] = np.array(text.split(), np.float64).reshape(4, 4)
-            except ValueError:
-                transforms[name], statuses[name] = np.eye(4), "NOT_16_NUMBERS"
+        except ValueError:
+            transforms[name] = np.eye(4)
+            statuses[name] = "NOT_16_NUMBERS"
+    return Pose(transforms=transforms, time_s=_time_s(fields), statuses=statuses)
+
+
+def _time_s(fields: dict[str, str]) -> float:
+    """A frame's time, or zero if it has none."""
+    text = next((fields[name] for name in _TIME_FIELDS if name in fields), "0")
     try:
-        time_s = float(fields.get("Timestamp", fields.get("UnfilteredTimestamp", "0")))
+        time_s = float(text)
     except ValueError:
-        time_s = 0.0
-    return Pose(transforms, time_s if math.isfinite(time_s) else 0.0, statuses)
+        return 0.0
+    return time_s if math.isfinite(time_s) else 0.0

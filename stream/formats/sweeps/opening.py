@@ -8,28 +8,46 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.formats.files.outputs import check_output
 from sonostream.stream.formats.sequences import writer as sequence_writer
-from sonostream.stream.formats.sequences.header import is_sweep
+from sonostream.stream.formats.sequences.header import is_single_picture, is_sweep
 from sonostream.stream.formats.sequences.reader import SequenceFile
 from sonostream.stream.formats.sweeps import pictures
-from sonostream.stream.formats.sweeps.picture_folder import PictureFolder, picture_names
+from sonostream.stream.formats.sweeps.picture_folder import PictureFolder, file_names, picture_names
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.formats.sweeps.vendors import is_dicom, refuse_private
 from sonostream.stream.recording.playback import RecordedSweep
 
 SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
-_VIDEOS = (".mp4", ".avi", ".mov", ".m4v", ".mkv")
+_VIDEOS = (".mp4", ".avi", ".mov", ".m4v", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".ts")
+_NIFTI = (".nii", ".nii.gz")
 SUFFIXES = (*SEQUENCES, ".mcap", ".dcm", *_VIDEOS, *pictures.SUFFIXES)
+WHAT_IS_READ = (
+    f"a PLUS or 3D Slicer sequence ({', '.join(SEQUENCES)}), a recording (.mcap), a DICOM cine, "
+    f"a video ({', '.join(_VIDEOS)}), a picture ({', '.join(pictures.SUFFIXES)}) or a folder of pictures"
+)
 
 
-def open_sweep(path: str | Path) -> Sweep:
+def open_sweep(path: str | Path, as_frames: bool = False) -> Sweep:
+    """Open recorded frames in any format that is read.
+
+    as_frames: take a volume's slices for frames, as when a stack of pictures comes with a table of poses.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if not path.exists():
         raise SonostreamError(f"There is no file {path}.")
     if path.is_dir():
-        return PictureFolder(path)
+        return _open_folder(path)
     if suffix in SEQUENCES:
-        return SequenceFile(path)
+        sequence = SequenceFile(path)
+        if sequence.may_be_volume and not as_frames:
+            raise _volume_error(path)
+        return sequence
+    if path.name.lower().endswith(_NIFTI):
+        from sonostream.stream.formats.sweeps.nifti_stack import NiftiStack
+
+        if not as_frames:
+            raise _volume_error(path)
+        return NiftiStack(path)
     if suffix == ".mcap":
         return RecordedSweep(path)
     if suffix in pictures.SUFFIXES:
@@ -43,31 +61,74 @@ def open_sweep(path: str | Path) -> Sweep:
 
         return DicomCine(path)
     refuse_private(path)
-    raise SonostreamError(f"Cannot read {path}: a sweep is a folder of pictures, or ends in {', '.join(SUFFIXES)}.")
+    raise SonostreamError(f"Cannot read {path}: its type is not one that is read. A sweep is {WHAT_IS_READ}.")
 
 
 def holds_volumes(path: Path) -> bool:
-    """Whether this is something for `read_scans`, rather than a sweep."""
+    """Whether a file or folder is for the readers of volumes, since it is no sweep."""
     if not path.exists():
         return False
     if path.is_dir():
-        others = (own for own in path.iterdir() if own.name.lower().endswith((*SEQUENCES, ".nii", ".gz", ".dcm")))
-        return not picture_names(path) or sum(1 for _ in others) >= len(picture_names(path))
+        return not _frame_names(path)
     if path.suffix.lower() in SEQUENCES:
         return not is_sweep(path)
     if is_dicom(path):
-        from sonostream.stream.formats.sweeps.dicom import DicomCine
+        from sonostream.stream.formats.sweeps.dicom import holds_slices
 
-        return DicomCine(path).is_volume
+        return holds_slices(path)
     return path.suffix.lower() not in SUFFIXES
 
 
+def _volume_error(path: Path) -> SonostreamError:
+    return SonostreamError(
+        f"{path} holds a volume, not a sweep of 2-D frames. If its slices are frames, give their poses (--poses)."
+    )
+
+
+def _frame_names(folder: Path) -> list[str]:
+    """The files that are a folder's frames. There are none if it holds volumes, perhaps with previews."""
+    picture_files = picture_names(folder)
+    if len(picture_files) > len(file_names(folder, (*SEQUENCES, *_NIFTI, ".dcm"))):
+        return picture_files
+    # CustusX saves a MetaImage file for each frame, and one for the mask.
+    images = [name for name in file_names(folder, SEQUENCES) if ".mask." not in name]
+    if images and is_single_picture(folder / images[0]):
+        return [name for name in images if Path(name).suffix == Path(images[0]).suffix]
+    dicom_files = [name for name in file_names(folder) if name.upper() != "DICOMDIR" and is_dicom(folder / name)]
+    if dicom_files:
+        from sonostream.stream.formats.sweeps.dicom import is_frame
+
+        if is_frame(folder / dicom_files[0]) and is_frame(folder / dicom_files[len(dicom_files) // 2]):
+            return dicom_files
+    return []
+
+
+def _open_folder(folder: Path) -> PictureFolder:
+    names = _frame_names(folder) or picture_names(folder)
+    if not names:
+        inner = next((own for own in sorted(folder.iterdir()) if own.is_dir() and picture_names(own)), None)
+        advice = f"Did you mean {inner}?" if inner else "Give a sequence, a DICOM cine or a video as a file."
+        raise SonostreamError(
+            f"{folder} holds no PNG, JPEG, TIFF or BMP picture, nor single frames as DICOM or MetaImage. {advice}"
+        )
+    if is_dicom(folder / names[0]):
+        from sonostream.stream.formats.sweeps.dicom import in_recorded_order
+
+        names = in_recorded_order(folder, names)
+    return PictureFolder(folder, names, open_sweep)
+
+
 class FrameWriter(Protocol):
+    """Takes a sweep's frames, in order."""
+
     def write(self, frame: Frame) -> None: ...
 
 
 def create_sweep(path: Path, like: Sweep) -> AbstractContextManager[FrameWriter]:
-    """A file for one frame per frame of `like`, stored the same way round."""
-    if check_output(path, sequence_writer.SUFFIXES + (".png",) * (len(like) == 1)) == ".png":
+    """Create a file for one frame per frame of `like`, stored the same way round."""
+    suffixes = list(sequence_writer.SUFFIXES)
+    if len(like) == 1:
+        suffixes.append(".png")
+    if check_output(path, suffixes) == ".png":
         return nullcontext(pictures.PictureWriter(path))
     return sequence_writer.SequenceWriter(path, orientation=like.orientation)

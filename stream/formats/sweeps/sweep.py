@@ -1,29 +1,37 @@
 """What every reader of recorded frames offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 
 USUAL_FPS = 30.0
 """For frames that have no times."""
+MAX_FRAMES = 10_000_000
+_MOST_DECLARED_PER_HELD = 100
 
 
 class Sweep(ABC):
-    """Frames, read one at a time. It can be iterated again."""
+    """Recorded frames, read one at a time. A sweep can be iterated again."""
 
     kind: str
-    """The format, for people."""
+    """The format's name, for people."""
     orientation = "MF"
-    """How the pixels are stored. Frames always come as MF."""
+    """How the pixels are stored, in PLUS's letters. Frames always come as MF."""
     config = Config()
     """What the file itself says, such as the pixel size."""
+    pixel_aspect = 1.0
+    """A pixel's width over its height, in the frames as they come, where the file gives that but no size."""
+    stored_aspect = 1.0
+    """The same for the stored pixels of a video, whose frames come stretched until their pixels are square."""
     images_per_frame = 1
-    """More where a scanner's screen was split."""
+    """More than one where a scanner's screen was split."""
     warning = ""
-    """After iterating: what the user should be told, such as that the file was cut off."""
+    """What the user should be told, such as that the file was cut off. It is complete after iterating."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -32,5 +40,29 @@ class Sweep(ABC):
     def __iter__(self) -> Iterator[Frame]: ...
 
     def times_s(self) -> Array | None:
-        """Every frame's time, if the file has them."""
+        """Every frame's time, or None if the file has none."""
         return None
+
+    def keep_stored_pixels(self) -> None:
+        """Give the frames unstretched, since a calibration was made for them as they are stored."""
+        self.pixel_aspect = self.stored_aspect
+
+
+def check_frame_count(declared: int, count_held: Callable[[int], int]) -> None:
+    """Refuse a header whose number of frames is out of all proportion to the file.
+
+    A file that is merely cut off passes, and gives its whole frames. `count_held(enough)` counts the frames that
+    the file holds, and may stop at `enough`.
+    """
+    if declared > MAX_FRAMES:
+        raise SonostreamError(f"It declares {declared:,} frames; the limit is {MAX_FRAMES:,}.")
+    enough = declared // _MOST_DECLARED_PER_HELD
+    if enough and (held := count_held(enough)) < enough:
+        raise SonostreamError(f"It declares {declared:,} frames but holds {held:,}. It is damaged or cut off.")
+
+
+def cut_off_warning(path: Path, whole: int, declared: int) -> str:
+    """What to say of a file that gave `whole` frames. It is empty if none is missing."""
+    if whole >= declared:
+        return ""
+    return f"{path} is cut off: only {whole} of its {declared} frames are whole."

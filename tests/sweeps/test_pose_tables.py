@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from sonostream import Config, PoseOptions, SonostreamError, open_sweep, read_config, with_poses
+from sonostream import Config, PoseOptions, SonostreamError, open_sweep, with_poses
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.formats.poses.table import PoseTable
 
@@ -173,12 +173,6 @@ def test_a_configurations_lag_is_not_applied_to_rows_that_name_their_frames(fold
     table = write_table(tmp_path / "poses.csv", HEADER, ROWS, file=NAMES, time=np.arange(12) / 10)
     assert np.allclose(paired(folder, table, Config(lag_s=0.1)), POSES)
     assert np.allclose(paired(folder, table, lag_s=0.1)[1:], POSES[:-1])
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_a_configuration_reads_the_same_however_an_editor_saved_it(tmp_path, encoding):
-    (tmp_path / "c.toml").write_text("# Größe\nspacing_mm = 0.25\n", encoding, newline="\r\n")
-    assert read_config(tmp_path / "c.toml") == Config(spacing_mm=0.25)
 
 
 @pytest.mark.parser

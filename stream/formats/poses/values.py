@@ -1,0 +1,148 @@
+"""A pose table's cells as arrays: its numbers, times, words and units."""
+
+import itertools
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.poses.cells import Row, find_decimal_mark, parse_number
+from sonostream.stream.formats.poses.columns import ToolColumns
+from sonostream.stream.formats.poses.layout import Layout
+from sonostream.stream.formats.poses.options import PoseOptions
+from sonostream.stream.formats.poses.units import UNITS, Quantity
+
+_TRUE = {"1", "1.0", "1,0", "TRUE", "YES", "WAHR", "VRAI"}
+_FALSE = {"0", "0.0", "0,0", "FALSE", "NO", "FALSCH", "FAUX"}
+_TRACKED = {*_TRUE, "OK", "GOOD", "VALID", "TRACKED", "TRACKING", "VISIBLE", "ENABLED"}
+_LONGEST_STEP_S = 1.0
+_SHORTEST_STEP_S = 1e-4
+_UNIX_TIMES_S = (1e9, 4e9)
+_SAMPLE_ROWS = 2000
+
+
+class TableValues:
+    """Reads a table's columns. Each result has one entry for every row."""
+
+    def __init__(self, layout: Layout, options: PoseOptions) -> None:
+        self.columns = layout.columns
+        self._layout = layout
+        self._options = options
+        numeric = [index for tool in self.columns.tools for index in tool.pose]
+        if "time" in self.columns.of_row:
+            numeric.append(self.columns.of_row["time"])
+        sample = itertools.islice(layout.rows(), _SAMPLE_ROWS)
+        texts = (row.cells[index] for row in sample for index in numeric)
+        self._decimal_mark = find_decimal_mark(text for text in texts if ":" not in text)
+
+        worded = {index for role, index in self.columns.of_row.items() if role != "time"}
+        worded.update(index for tool in self.columns.tools for index in tool.state.values())
+        self._words: dict[int, list[str]] = {index: [] for index in worded}
+        lines = array("q")
+        for row in layout.rows():
+            lines.append(row.line)
+            for index, words in self._words.items():
+                words.append(row.cells[index])
+        self.lines = np.array(lines)
+
+    def words(self, role: str) -> list[str] | None:
+        """The texts of the `file`, `frame`, `tool` or `label` column, if there is one."""
+        return self._words[self.columns.of_row[role]] if role in self.columns.of_row else None
+
+    def numbers(self, indices: Sequence[int]) -> Array:
+        """(rows, columns). A cell without a value is NaN."""
+        values = array("d")
+        for row in self._layout.rows():
+            values.extend(self._number(row, index) for index in indices)
+        return np.array(values).reshape(-1, len(indices))
+
+    def times(self) -> Array | None:
+        """The times, in the table's own unit. Dates become seconds."""
+        index = self.columns.of_row.get("time")
+        if index is None:
+            return None
+        times = np.array([self._time(row, index) for row in self._layout.rows()])
+        if self.columns.nanoseconds is not None:
+            fractions_s = self.numbers([self.columns.nanoseconds])[:, 0] / 1e9
+            if not ((times % 1 > 0).any() or (fractions_s >= 1).any()):  # Otherwise each is the whole time.
+                times = times + fractions_s
+        times[np.isinf(times)] = np.nan
+        return times if np.isfinite(times).any() else None
+
+    def time_unit_s(self, times: Array) -> float | None:
+        """Seconds in the times' unit. None if they are too far apart for seconds, and nothing says what they are."""
+        if unit_s := self.unit([self.columns.of_row["time"]], "time"):
+            return unit_s
+        distinct = np.unique(times[np.isfinite(times)])
+        step = float(np.median(np.diff(distinct))) if len(distinct) > 1 else 0.0
+        if step < _LONGEST_STEP_S:
+            return 1.0
+        earliest_s, latest_s = _UNIX_TIMES_S
+        for unit_s in UNITS["time"].values():
+            if earliest_s < distinct[0] * unit_s < latest_s and _SHORTEST_STEP_S < step * unit_s < _LONGEST_STEP_S:
+                return unit_s
+        return None
+
+    def statuses(self, tool: ToolColumns) -> list[str]:
+        """The table's word on a tool in each row: `OK`, why it has no pose, or an empty text if it says nothing."""
+        state = {role: [word.upper() for word in self._words[index]] for role, index in tool.state.items()}
+        nothing = [""] * len(self.lines)
+        words = state.get("status", nothing)
+        codes = set(words) - {""}
+        if all(code.lstrip("-").removesuffix(".0").isdecimal() for code in codes):
+            if len(codes) > 1:
+                raise SonostreamError(
+                    "Its status column holds numbers, and 0 can mean either good or bad. If 1 means tracked, "
+                    "name that column valid, in the header or with --columns. If 0 does, name it missing."
+                )
+            words = nothing
+        return list(map(_status, words, state.get("valid", nothing), state.get("hidden", nothing)))
+
+    def unit(self, indices: Sequence[int], quantity: Quantity) -> float | None:
+        """The unit of these columns in millimetres, degrees or seconds, if the table or the user gives it."""
+        known = UNITS[quantity]
+        stated = {unit for index in indices if (unit := self.columns.units[index])}
+        stated = stated or set(self._layout.title_units & known.keys())
+        if len(stated) > 1 or stated - known.keys():
+            raise SonostreamError(f"Its columns {self.columns.shown(indices)} must share one unit of {quantity}.")
+        given = self._options.unit(quantity)
+        unit = stated.pop() if stated else given
+        if given and unit != given:
+            raise SonostreamError(f"Its header says {unit}, but --units says {given}.")
+        return known[unit] if unit else None
+
+    def _number(self, row: Row, index: int) -> float:
+        text = row.cells[index]
+        try:
+            return parse_number(text, self._decimal_mark)
+        except ValueError:
+            mark = "comma" if self._decimal_mark == "," else "point"
+            raise SonostreamError(
+                f"Line {row.line} has {text[:40]!r} for {self.columns.names[index]}, which is not a number with a "
+                f"decimal {mark} like the others."
+            ) from None
+
+    def _time(self, row: Row, index: int) -> float:
+        text = row.cells[index]
+        if ":" in text:
+            if "-" not in text[:5]:
+                hours, _, rest = text.partition(":")
+                text = f"1970-01-01 {hours:0>2}:{rest}" if ":" in rest else f"1970-01-01 00:{hours:0>2}:{rest}"
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(text)
+                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return self._number(row, index)
+
+
+def _status(word: str, valid: str, hidden: str) -> str:
+    if word and word not in _TRACKED:
+        return "_".join(word.split())[:40]
+    if valid and valid not in _TRACKED:
+        return "INVALID"
+    if hidden and hidden not in _FALSE:
+        return "MISSING"
+    return "OK" if word or valid or hidden else ""
