@@ -42,7 +42,8 @@ def _volume_or_geometry(path: Path) -> Facts:
     from sonostream.stream.formats.geometry.transform_files import NotATransformError
     from sonostream.stream.formats.volumes import facts
 
-    if not (path.is_dir() or is_dicom(path) or path.name.lower().endswith(facts.SUFFIXES)):
+    is_known = path.is_dir() or path.name.lower().endswith(facts.SUFFIXES)
+    if not (is_known or is_dicom(path) or _is_itk_transform(path)):
         refuse_private(path)
         raise _unknown_type(path)
     try:

@@ -188,9 +188,6 @@ def _fact_text(value: Any) -> str:
 
 
 def _region_text(region: dict[str, Any]) -> str:
-    columns = [x for x, _ in region["outline_px"]]
-    rows = [y for _, y in region["outline_px"]]
-    return (
-        f"{region['geometry']}, columns {min(columns):.0f} to {max(columns):.0f}, "
-        f"rows {min(rows):.0f} to {max(rows):.0f}"
-    )
+    columns = [round(x) for x, _ in region["outline_px"]]
+    rows = [round(y) for _, y in region["outline_px"]]
+    return f"{region['geometry']}, columns {min(columns)} to {max(columns)}, rows {min(rows)} to {max(rows)}"

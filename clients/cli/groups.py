@@ -11,17 +11,17 @@ import typer
 from sonostream.clients.cli.options import LagOption
 from sonostream.stream.formats.poses.options import Pairing, PoseOptions
 
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 
 
-def grouped(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+def grouped(**groups: Callable[..., Any]) -> Callable[[CommandFunction], CommandFunction]:
     """Give a command the options of each group, and hand it what the group makes of them.
 
     `@grouped(poses=pose_options)` replaces the command's parameter `poses` by the parameters of `pose_options`.
     """
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         @functools.wraps(command)
         def run(**given: Any) -> None:
             built = {}

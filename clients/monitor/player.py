@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sonostream.clients.descriptions import error_text
 from sonostream.clients.monitor.tasks import require_case
-from sonostream.clients.sources import Reading, Source
+from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.events import Frame
 from sonostream.stream.control import Control
 from sonostream.stream.sender import Sender
@@ -28,7 +28,7 @@ class Player:
     """
 
     def __init__(self, path: Path, reading: Reading, server: str | None, case_id: str) -> None:
-        self._source = Source(path, reading)
+        self._source = OpenedSweep(path, reading)
         self._server = server
         self.case_id = case_id
         self.name = path.name

@@ -10,7 +10,7 @@ from PIL import Image
 from pydicom import encaps, uid
 
 from sonostream import SonostreamError, open_sweep, read_volume
-from sonostream.clients.sources import Source
+from sonostream.clients.sources import OpenedSweep
 from sonostream.stream.formats.sweeps.opening import holds_volumes
 from sonostream.stream.formats.sweeps.pictures import natural_order
 
@@ -184,7 +184,7 @@ def test_a_cines_regions_give_the_pixel_size_and_the_imaged_area(cli, tmp_path):
     dataset.SequenceOfUltrasoundRegions.append(region((0, 30, 39, 229), 0.2))
     dataset.save_as(path)
     with pytest.raises(SonostreamError, match="side by side"):
-        Source(path)
+        OpenedSweep(path)
 
 
 def test_pictures_and_a_table_work_wherever_a_sweep_does(cli, recording, frames, reconstructed, address, tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.poses.cells import Row, find_decimal_mark, is_no_value, is_number, parse_number
+from sonostream.stream.formats.poses.cells import TableRow, find_decimal_mark, is_no_value, is_number, parse_number
 from sonostream.stream.formats.sweeps import pictures
 
 _BRACKETS = str.maketrans("[]();", "     ")
@@ -33,17 +33,17 @@ def names_for_line(rows: Sequence[list[str]]) -> list[str] | None:
     return None
 
 
-def read_blocks(lines: list[str]) -> tuple[list[str], list[Row]] | None:
+def read_blocks(lines: list[str]) -> tuple[list[str], list[TableRow]] | None:
     """Names, and a row for each block. None if the lines are no such blocks.
 
     A line before each block, such as a time or a file's name, becomes the row's first cell.
     """
-    matrix_rows: list[Row] = []
+    matrix_rows: list[TableRow] = []
     labels: dict[int, str] = {}
     for number, line in enumerate(lines, 1):
         cells = _split(line)
         if len(cells) == 4 and all(map(_is_value, cells)):
-            matrix_rows.append(Row(number, cells))
+            matrix_rows.append(TableRow(number, cells))
         elif len(cells) > 1 and all(map(is_number, cells)):
             if matrix_rows:
                 raise SonostreamError(f"Line {number} has {len(cells)} numbers, where a matrix's row has 4.")
@@ -64,7 +64,7 @@ def read_blocks(lines: list[str]) -> tuple[list[str], list[Row]] | None:
     texts = [labels.get(index * height, "") for index in range(len(blocks))]
     if not all(texts):
         return matrix_names(4 * height), blocks
-    rows = [Row(block.line, [text, *block.cells]) for text, block in zip(texts, blocks, strict=True)]
+    rows = [TableRow(block.line, [text, *block.cells]) for text, block in zip(texts, blocks, strict=True)]
     return [_label_role(texts), *matrix_names(4 * height)], rows
 
 
@@ -80,12 +80,12 @@ def _is_value(text: str) -> bool:
     return is_number(text) or (bool(text) and is_no_value(text))
 
 
-def _joined(rows: list[Row], height: int) -> Iterator[Row]:
+def _joined(rows: list[TableRow], height: int) -> Iterator[TableRow]:
     for start in range(0, len(rows) - height + 1, height):
-        yield Row(rows[start].line, [cell for row in rows[start : start + height] for cell in row.cells])
+        yield TableRow(rows[start].line, [cell for row in rows[start : start + height] for cell in row.cells])
 
 
-def _are_blocks(rows: list[Row], height: int) -> bool:
+def _are_blocks(rows: list[TableRow], height: int) -> bool:
     return any(_is_matrix(block.cells) for block in _joined(rows[: 200 * height], height))
 
 

@@ -13,14 +13,14 @@ _GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d?\d?[.,]\d{3}")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A line's number in the file, and its cells."""
 
     line: int
     cells: list[str]
 
 
-def split_rows(lines: list[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
+def split_rows(lines: list[str], delimiter: str, first_line: int = 1) -> Iterator[TableRow]:
     """The rows from `first_line` on that are not empty. Cells are stripped of spaces."""
     source: Iterable[str] = lines[first_line - 1 :]
     if delimiter == " ":
@@ -29,7 +29,7 @@ def split_rows(lines: list[str], delimiter: str, first_line: int = 1) -> Iterato
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            yield Row(first_line - 1 + reader.line_num, cells)
+            yield TableRow(first_line - 1 + reader.line_num, cells)
 
 
 def trimmed(cells: list[str]) -> list[str]:

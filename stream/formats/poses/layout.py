@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.poses import bare_matrices
-from sonostream.stream.formats.poses.cells import DELIMITERS, Row, is_no_value, is_number, split_rows, trimmed
+from sonostream.stream.formats.poses.cells import DELIMITERS, TableRow, is_no_value, is_number, split_rows, trimmed
 from sonostream.stream.formats.poses.columns import Columns, find_columns
 from sonostream.stream.formats.poses.motive import motive_names
 from sonostream.stream.formats.poses.units import unit_in
@@ -26,7 +26,7 @@ class Layout:
     """
 
     columns: Columns
-    rows: Callable[[], Iterator[Row]]
+    rows: Callable[[], Iterator[TableRow]]
     title_units: frozenset[str]
 
 
@@ -79,7 +79,7 @@ def _earliest_start(lines: list[str], names: list[str] | None) -> _Start | None:
     return min(starts, key=lambda start: start.line, default=None)
 
 
-def _start_of_numbers(rows: list[Row], delimiter: str, columns: Columns) -> _Start | None:
+def _start_of_numbers(rows: list[TableRow], delimiter: str, columns: Columns) -> _Start | None:
     """The first row with values where the user's names put a pose."""
     pose = [index for tool in columns.tools for index in tool.pose]
     for line, cells in rows:
@@ -91,7 +91,7 @@ def _start_of_numbers(rows: list[Row], delimiter: str, columns: Columns) -> _Sta
     return None
 
 
-def _start_after_header(rows: list[Row], delimiter: str) -> _Start | None:
+def _start_after_header(rows: list[TableRow], delimiter: str) -> _Start | None:
     has_unknown_header = False
     for index, (line, cells) in enumerate(rows):
         names = trimmed(cells)
@@ -126,15 +126,15 @@ def _title_units(lines: list[str]) -> frozenset[str]:
     return frozenset(unit for word in words if (unit := unit_in(word)))
 
 
-def _data_rows(lines: list[str], start: _Start) -> Iterator[Row]:
+def _data_rows(lines: list[str], start: _Start) -> Iterator[TableRow]:
     names = start.columns.names
     for line, cells in split_rows(lines, start.delimiter, start.line):
         cells = trimmed(cells)
         if _is_remark(cells) or cells == names:
             continue
         if len(cells) > len(names):
-            _check_extra_cells(Row(line, cells), start)
-        yield Row(line, (cells + [""] * len(names))[: len(names)])
+            _check_extra_cells(TableRow(line, cells), start)
+        yield TableRow(line, (cells + [""] * len(names))[: len(names)])
 
 
 def _is_remark(cells: list[str]) -> bool:
@@ -144,7 +144,7 @@ def _is_remark(cells: list[str]) -> bool:
     return len(cells) == 1 and not (is_number(cells[0]) or is_no_value(cells[0]) or is_file_name)
 
 
-def _check_extra_cells(row: Row, start: _Start) -> None:
+def _check_extra_cells(row: TableRow, start: _Start) -> None:
     """Cells after those that the user named are ignored, unless decimal commas may have split them."""
     count = f"Line {row.line} has {len(row.cells)} cells under {len(start.columns.names)} names."
     may_be_split = start.delimiter == "," and not any("." in cell and is_number(cell) for cell in row.cells)

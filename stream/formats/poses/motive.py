@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from sonostream.stream.formats.poses.cells import Row
+from sonostream.stream.formats.poses.cells import TableRow
 
 
-def motive_names(rows: Sequence[Row]) -> list[str] | None:
+def motive_names(rows: Sequence[TableRow]) -> list[str] | None:
     """One name for each column, such as `Probe rotation X`, if the last of these rows ends such a header.
 
     Above the row of axes come the quantity, and before it the type and the name of each column's object.

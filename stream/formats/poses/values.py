@@ -10,7 +10,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.poses.cells import Row, find_decimal_mark, parse_number
+from sonostream.stream.formats.poses.cells import TableRow, find_decimal_mark, parse_number
 from sonostream.stream.formats.poses.columns import ToolColumns
 from sonostream.stream.formats.poses.layout import Layout
 from sonostream.stream.formats.poses.options import PoseOptions
@@ -115,7 +115,7 @@ class TableValues:
             raise SonostreamError(f"Its header says {unit}, but --units says {given}.")
         return known[unit] if unit else None
 
-    def _number(self, row: Row, index: int) -> float:
+    def _number(self, row: TableRow, index: int) -> float:
         text = row.cells[index]
         try:
             return parse_number(text, self._decimal_mark)
@@ -126,7 +126,7 @@ class TableValues:
                 f"decimal {mark} like the others."
             ) from None
 
-    def _time(self, row: Row, index: int) -> float:
+    def _time(self, row: TableRow, index: int) -> float:
         text = row.cells[index]
         if ":" in text:
             if "-" not in text[:5]:
