@@ -52,6 +52,7 @@ class Screening:
         self._config = config
         self.poses = PoseHistory(config)
         self.route: Route | None = None
+        self._locator = Locator(config)
         self.start_again()
 
     def start_again(self) -> None:
@@ -60,7 +61,7 @@ class Screening:
         self.skipped: Counter[str] = Counter()
         self.problems: dict[str, str] = {}
         self._gates = PoseGates()
-        self._locator = Locator(self._config)
+        self._locator = self._locator.afresh()
 
     def state(self) -> ScreeningState:
         return ScreeningState(

@@ -1,11 +1,12 @@
 """The scan-line grid: the coarse (depth, line) cells that bone maps are made on, for any probe."""
 
+import copy
 from functools import cached_property
 
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.geometry.region import Region
+from sonostream.engine.geometry.region import Box, Region
 from sonostream.engine.geometry.resampling import Raster, Sampler
 
 # A bone echo is 1 to 4 mm thick. Deep images use lower frequencies, so their cells may grow.
@@ -17,12 +18,22 @@ CELL_MULTIPLE = 8  # A network can halve the grid three times.
 
 
 def _count(length_mm: float, cell_mm: float, most: int) -> int:
-    return min(max(round(length_mm / cell_mm / CELL_MULTIPLE), 2) * CELL_MULTIPLE, most)
+    """How many cells of about this size fill a length."""
+    groups = max(round(length_mm / cell_mm / CELL_MULTIPLE), 2)
+    return min(groups * CELL_MULTIPLE, most)
 
 
 class ScanGrid:
+    """The cells of one region of frames of one size.
+
+    shape: depths and lines. depth_mm, line_mm: a cell's size, the latter at half depth.
+    x_px, y_px: each cell's centre. inside: float32, 1 for each cell that the frame shows and 0 for the rest.
+    """
+
     def __init__(self, region: Region, frame_shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> None:
-        self.region, self.frame_shape, self.pixel_mm = region, frame_shape, pixel_mm
+        self.region = region
+        self.frame_shape = frame_shape
+        self.pixel_mm = pixel_mm
         width_mm, depth_mm = region.size_mm(pixel_mm)
         depths = _count(depth_mm, DEPTH_CELL_MM, MAX_DEPTHS)
         self.depth_mm = depth_mm / depths
@@ -32,8 +43,17 @@ class ScanGrid:
         self.x_px, self.y_px = self.to_pixels(np.arange(depths)[:, None], np.arange(lines))
         self.inside = region.in_box(self.x_px, self.y_px).astype(np.float32)
         self.raster = Raster(region.box, pixel_mm, self.depth_mm)
-        (x0, y0), (step_x, step_y) = self.raster.origin_px, self.raster.step
-        self._from_raster = Sampler(self.raster.shape, (self.y_px - y0) / step_y, (self.x_px - x0) / step_x)
+        raster_rows = (self.y_px - self.raster.origin_px[1]) / self.raster.step[1]
+        raster_columns = (self.x_px - self.raster.origin_px[0]) / self.raster.step[0]
+        self._from_raster = Sampler(self.raster.shape, raster_rows, raster_columns)
+        self._towards: dict[str, tuple[Sampler, Array]] = {}
+
+    def without_lines_through(self, box: Box) -> "ScanGrid":
+        """The same grid, but the scan lines that cross a box of pixels are not `inside`."""
+        crosses = Region(box).in_box(self.x_px, self.y_px).any(axis=0)
+        grid = copy.copy(self)
+        grid.inside = self.inside * ~crosses
+        return grid
 
     def to_pixels(self, depths: Array, lines: Array) -> tuple[Array, Array]:
         """Cell indices, which may be fractions, to pixel x and y."""
@@ -50,7 +70,17 @@ class ScanGrid:
 
     def on_raster(self, cells: Array) -> Array:
         """Cell values on `raster`, zero outside the region."""
-        sampler, inside = self._to_raster
+        if "raster" not in self._towards:
+            self._towards["raster"] = self._look_up(*self.raster.centres())
+        sampler, inside = self._towards["raster"]
+        return sampler(cells) * inside
+
+    def on_pixels(self, cells: Array) -> Array:
+        """Cell values on the frame's own pixels, zero outside the region."""
+        if "frame" not in self._towards:
+            y, x = np.ogrid[: self.frame_shape[0], : self.frame_shape[1]]
+            self._towards["frame"] = self._look_up(x, y)
+        sampler, inside = self._towards["frame"]
         return sampler(cells) * inside
 
     def flattened(self, cells: Array) -> Array:
@@ -58,35 +88,19 @@ class ScanGrid:
         return self.on_raster(cells) if self.region.fan else cells
 
     @cached_property
-    def outline_px(self) -> list[tuple[float, float]]:
-        """The imaged region's corners or, for a fan, points along its edge."""
-        across = np.linspace(0, 1, 17 if self.region.fan else 2)
-        x, y = self.region.to_pixels(np.append(across, across[::-1]), np.repeat([0.0, 1.0], len(across)))
-        left, top, right, bottom = self.region.box
-        return list(
-            zip(x.clip(left - 0.5, right - 0.5).tolist(), y.clip(top - 0.5, bottom - 0.5).tolist(), strict=True)
-        )
-
-    @cached_property
     def flat_to_image(self) -> Matrix:
+        """From the indices of `flattened` cells, column first, to pixels."""
         if self.region.fan:
             return self.raster.to_image
         matrix = np.diag([self.x_px[0, 1] - self.x_px[0, 0], self.y_px[1, 0] - self.y_px[0, 0], 1.0, 1.0])
         matrix[:2, 3] = self.x_px[0, 0], self.y_px[0, 0]
         return matrix
 
-    def on_pixels(self, cells: Array) -> Array:
-        """Cell values on the frame's own pixels, zero outside the region."""
-        sampler, inside = self._to_frame
-        return sampler(cells) * inside
-
     @cached_property
-    def _to_raster(self) -> tuple[Sampler, Array]:
-        return self._towards(*self.raster.centres())
+    def outline_px(self) -> list[tuple[float, float]]:
+        """The imaged region's edge, from the probe's face round."""
+        return self.region.outline_px()
 
-    @cached_property
-    def _to_frame(self) -> tuple[Sampler, Array]:
-        return self._towards(np.arange(self.frame_shape[1]), np.arange(self.frame_shape[0])[:, None])
-
-    def _towards(self, x: Array, y: Array) -> tuple[Sampler, Array]:
+    def _look_up(self, x: Array, y: Array) -> tuple[Sampler, Array]:
+        """The sampler of cells at these pixel positions, and which of them lie in the region."""
         return Sampler(self.shape, *self.to_cells(x, y)), self.region.contains(x, y).astype(np.float32)

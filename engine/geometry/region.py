@@ -15,9 +15,7 @@ from sonostream.engine.config import Fan
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels. Right and bottom are excluded."""
 
-_Polygon = list[tuple[float, float]]
-
-_ARC_POINTS = 17
+_OUTLINE_LINES = 33
 
 
 class Region(msgspec.Struct, frozen=True):
@@ -34,15 +32,19 @@ class Region(msgspec.Struct, frozen=True):
         near, far = self.fan.radius_px
         return "phased" if near < 0.06 * far else "curvilinear"
 
-    def outline_px(self) -> _Polygon:
-        """Its corners or, for a fan, points along its edge, as pixel x and y."""
-        across = np.linspace(0, 1, _ARC_POINTS if self.fan else 2)
-        x, y = self.to_pixels(np.append(across, across[::-1]), np.repeat([0.0, 1.0], len(across)))
-        polygon = list(zip(x.tolist(), y.tolist(), strict=True))
-        left, top, right, bottom = self.box
-        for axis, limit, sign in ((0, left, 1), (1, top, 1), (0, right, -1), (1, bottom, -1)):
-            polygon = _cut(polygon, axis, limit - 0.5, sign)
-        return polygon
+    def outline_px(self) -> list[tuple[float, float]]:
+        """Its edge as pixel x and y: where some scan lines enter the box and then, in reverse, where they leave it."""
+        across = np.linspace(0, 1, _OUTLINE_LINES if self.fan else 2)
+        starts = np.array(self.to_pixels(across, np.array(0.0)))
+        spans = np.array(self.to_pixels(across, np.array(1.0))) - starts
+        corners = np.reshape(self.box, (2, 2, 1)) - 0.5 + np.reshape([-1e-6, 1e-6], (2, 1, 1))
+        crossings = (corners - starts) / np.where(spans == 0, 1e-12, spans)
+        enters = crossings.min(axis=0).max(axis=0).clip(0, None)
+        leaves = crossings.max(axis=0).min(axis=0).clip(None, 1)
+        shown = enters < leaves
+        near = (starts + enters * spans)[:, shown]
+        far = (starts + leaves * spans)[:, shown]
+        return [(x, y) for x, y in np.hstack([near, far[:, ::-1]]).T.round(3).tolist()]
 
     def to_pixels(self, across: Array, along: Array) -> tuple[Array, Array]:
         """Scan coordinates to pixel x and y."""
@@ -90,17 +92,3 @@ class Region(msgspec.Struct, frozen=True):
             return (right - left) * pixel_mm[0], (bottom - top) * pixel_mm[1]
         near, far = (radius * pixel_mm[1] for radius in fan.radius_px)
         return float(np.radians(fan.angles_deg[1] - fan.angles_deg[0])) * (near + far) / 2, far - near
-
-
-def _cut(polygon: _Polygon, axis: int, limit: float, sign: int) -> _Polygon:
-    """The part of a polygon whose x (axis 0) or y is at least the limit or, with a sign of -1, at most."""
-    kept = []
-    for start, end in zip(polygon, polygon[1:] + polygon[:1], strict=True):
-        before = sign * (start[axis] - limit)
-        after = sign * (end[axis] - limit)
-        if before >= 0:
-            kept.append(start)
-        if before * after < 0:
-            share = before / (before - after)
-            kept.append((start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])))
-    return kept

@@ -8,7 +8,7 @@ from scipy import ndimage
 from sonostream.engine.arrays import Array
 
 _BRIGHTEST_BACKGROUND = 48
-_FLAT = 3
+FLAT_DIFFERENCE = 3
 """Grey levels by which a frame grabber's noise may set two neighbours apart."""
 _SMALLEST_BODY = 0.03
 _SMALLEST_PANEL = 0.004
@@ -32,7 +32,7 @@ def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
     """
     panels = np.zeros(brightest.shape, bool)
     lit = brightest > background + 1
-    rough = roughest > _FLAT
+    rough = roughest > FLAT_DIFFERENCE
     flat = opened(lit & ~rough, side=3)
     if np.count_nonzero(flat) < _SMALLEST_PANEL * flat.size:
         return panels
@@ -46,7 +46,7 @@ def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
         part = labels[window] == number
         at_border = any(side.start == 0 or side.stop == size for side, size in zip(window, flat.shape, strict=True))
         lowest, highest = np.percentile(brightest[window][part][::7], [10, 90])
-        is_margin = at_border and lowest > _BRIGHTEST_BACKGROUND and highest - lowest <= _FLAT
+        is_margin = at_border and lowest > _BRIGHTEST_BACKGROUND and highest - lowest <= FLAT_DIFFERENCE
         if is_margin or _is_rectangle(part):
             panels[window] |= _with_small_holes(part, _SMALLEST_BODY * flat.size)
     return dilated(panels, 3) & (panels | ~_continues_inwards(brightest, panels))
@@ -101,8 +101,8 @@ def _continues_inwards(brightest: Array, panels: Array) -> Array:
     """Cells whose level is not that of a panel beside them. The others are the panel's rim, which is not flat."""
     same = np.zeros(panels.shape, bool)
     levels = brightest.astype(np.int16)
-    same[1:] |= panels[:-1] & (np.abs(levels[1:] - levels[:-1]) <= _FLAT)
-    same[:, 1:] |= panels[:, :-1] & (np.abs(levels[:, 1:] - levels[:, :-1]) <= _FLAT)
+    same[1:] |= panels[:-1] & (np.abs(levels[1:] - levels[:-1]) <= FLAT_DIFFERENCE)
+    same[:, 1:] |= panels[:, :-1] & (np.abs(levels[:, 1:] - levels[:, :-1]) <= FLAT_DIFFERENCE)
     return ~same
 
 

@@ -14,12 +14,13 @@ from sonostream.engine.config import Config, Fan, Probe
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import Box, Region
 from sonostream.engine.jit import kernel
-from sonostream.engine.picture.body import background_level, find_body, find_panels, mended
+from sonostream.engine.picture.body import FLAT_DIFFERENCE, background_level, find_body, find_panels, mended
 from sonostream.engine.picture.fan_fit import FanFit, fit_fan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX, read_only
 
 _WORKING_SIDE = 320
-_REFIT_GROWTH = 1.03
+_REFIT_GROWTH = 0.03
+_SETTLED_GROWTH = 0.25
 
 
 class RegionFit(msgspec.Struct, frozen=True):
@@ -38,7 +39,7 @@ class FinderState(msgspec.Struct, frozen=True):
     brightest: np.ndarray
     roughest: np.ndarray
     background: int
-    lit_at_fit: int
+    lit_at_fit: tuple[int, int]
     fit: RegionFit
 
 
@@ -59,7 +60,7 @@ class RegionFinder:
         self._brightest = np.zeros(cells, np.uint8)
         self._roughest = np.zeros(cells, np.uint8)
         self._background = 0
-        self._lit_at_fit = -1
+        self._lit_at_fit = (-1, -1)
         self.fit = RegionFit(Region(self._clip, self._given_fan))
 
     def add(self, grey: Array) -> None:
@@ -67,10 +68,10 @@ class RegionFinder:
         if self._given_fan:
             return
         _accumulate(read_only(grey), self._clip[0], self._clip[1], self._step, self._brightest, self._roughest)
-        if self._lit() > self._lit_at_fit * _REFIT_GROWTH:
+        if self._has_grown():
             self._background = background_level(self._brightest)
-            self._lit_at_fit = self._lit()
             self.fit = self._fitted()
+            self._lit_at_fit = self._count_lit()
 
     def state(self) -> FinderState:
         return FinderState(self._brightest.copy(), self._roughest.copy(), self._background, self._lit_at_fit, self.fit)
@@ -82,10 +83,23 @@ class RegionFinder:
         self._lit_at_fit = state.lit_at_fit
         self.fit = state.fit
 
-    def _lit(self) -> int:
-        """A measure of the area with echoes. Rough cells count again, so that tissue counts where a panel was."""
+    def _count_lit(self) -> tuple[int, int]:
+        """How many cells of every fourth row are lit, and how many outside the region's box are rough too."""
         lit = self._brightest[::4] > self._background + 1
-        return int(np.count_nonzero(lit) + np.count_nonzero(lit & (self._roughest[::4] > 3)) // 2)
+        rough = lit & (self._roughest[::4] > FLAT_DIFFERENCE)
+        left, top, right, bottom = (
+            (side - self._clip[n % 2]) // self._step for n, side in enumerate(self.fit.region.box)
+        )
+        rough[top // 4 : bottom // 4 + 1, left : right + 1] = False
+        return int(np.count_nonzero(lit)), int(np.count_nonzero(rough))
+
+    def _has_grown(self) -> bool:
+        """A fit takes milliseconds, so a region whose sides are plain is left alone until echoes appear outside it."""
+        lit, outside = self._count_lit()
+        lit_before, outside_before = self._lit_at_fit
+        if outside - outside_before > _REFIT_GROWTH * lit_before:
+            return True
+        return lit - lit_before > (_SETTLED_GROWTH if self.fit.face_px else _REFIT_GROWTH) * lit_before
 
     def _fitted(self) -> RegionFit:
         panels = find_panels(self._brightest, self._roughest, self._background)

@@ -1,0 +1,141 @@
+"""Notices a menu or a dialog over the image: a drawn area, with straight edges, where echoes belong."""
+
+import numpy as np
+from scipy import ndimage
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.jit import kernel
+from sonostream.engine.picture.text import Cleaned
+from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, RUN, SHAPE, Thumbnail, lattice
+
+_GREY_SUM = 28 * RUN
+"""Shadow and a scanner's noise floor can be flat too, but only below this."""
+_SMALLEST_WITH_TEXT = 0.015
+_SMALLEST_BARE = 0.04
+_THICKEST_ECHO_MM = 6.0
+_MOST_NEW_LINES = 2
+
+
+def find_menu(
+    frame: Cleaned, before: Thumbnail | None, lines_before: int, inside: Array, row_mm: float
+) -> Array | None:
+    """The cells that a menu covers, or None.
+
+    before, lines_before: the last live frame, if any, and its count of lines of text.
+    inside: the cells of the imaged region. row_mm: from one row of cells to the next.
+    """
+    now = frame.as_shown
+    earlier = before or now
+    drawn, count, speckled, cells = _newly_drawn(
+        now.sums, now.spreads, earlier.sums, earlier.spreads, inside, before is not None
+    )
+    new_lines = len(frame.boxes) - lines_before
+    if count < _SMALLEST_WITH_TEXT * cells and new_lines <= _MOST_NEW_LINES:
+        return None
+    text = _text_cells(frame)
+    if new_lines > _MOST_NEW_LINES and (before is not None or speckled < 0.05 * cells):
+        return np.asarray(text | drawn)  # A menu that the image shows through, or a page of text.
+    if speckled < 0.1 * cells:
+        return None  # A drawing has no speckle, and is flat everywhere.
+    labels, _ = ndimage.label(drawn | text)
+    areas = np.bincount(labels.ravel())
+    for number in np.flatnonzero(areas[1:] >= _SMALLEST_WITH_TEXT * cells) + 1:
+        part = labels == number
+        is_thin = np.count_nonzero(part.any(axis=1)) * row_mm < _THICKEST_ECHO_MM
+        if is_thin and not (part & text).any():
+            continue  # It may be a drawn or a saturated echo.
+        if _is_menu(part, now.sums, drawn, text, inside):
+            return np.asarray(part)
+    return None
+
+
+def _text_cells(frame: Cleaned) -> Array:
+    y, x = lattice(frame.grey.shape)
+    cells = np.zeros(SHAPE, bool)
+    for left, top, right, bottom in frame.boxes.tolist():
+        cells[np.ix_((y >= top) & (y < bottom), (x + RUN > left) & (x < right))] = True
+    return cells
+
+
+def _is_menu(part: Array, sums: Array, drawn: Array, text: Array, inside: Array) -> bool:
+    """Whether a connected part of the drawn cells and the text has a menu's size and shape."""
+    has_text = bool((part & text).any())
+    rows = np.flatnonzero(part.any(axis=1))
+    columns = np.flatnonzero(part.any(axis=0))
+    region_rows = np.flatnonzero(inside.any(axis=1))
+    region_columns = np.flatnonzero(inside.any(axis=0))
+    share = np.count_nonzero(part & drawn) / np.count_nonzero(inside)
+    if share > 0.6:
+        level = np.median(sums[part])
+        return has_text or bool(level > _GREY_SUM and np.median(np.abs(sums[part] - level)) <= RUN)
+    height = len(rows) / len(region_rows)
+    if share < (_SMALLEST_WITH_TEXT if has_text else _SMALLEST_BARE) or height < (0.09 if has_text else 0.12):
+        return False
+    # A fan's own edge, where it cuts a menu, says nothing about the menu's shape.
+    padded = np.pad(part | ~inside, 1)
+    tops = (part & ~padded[:-2, 1:-1]).sum(axis=1)
+    bottoms = (part & ~padded[2:, 1:-1]).sum(axis=1)
+    lefts = (part & ~padded[1:-1, :-2]).sum(axis=0)
+    rights = (part & ~padded[1:-1, 2:]).sum(axis=0)
+    has_level_edge = max(tops.max(), bottoms.max()) >= max(0.6 * len(columns), 4)
+    has_plumb_edge = max(lefts.max(), rights.max()) >= max(0.6 * len(rows), 4)
+    spans_width = len(columns) > 0.9 * len(region_columns)
+    spans_height = height > 0.9
+    if not ((has_level_edge or spans_height) and (has_plumb_edge or spans_width)):
+        return False
+    lower = part & drawn & (np.arange(SHAPE[0])[:, None] >= rows[len(rows) // 2])
+    if not lower.any() or np.median(sums[lower]) > _GREY_SUM:
+        return True
+    # It is dark. Bone's shadow reaches the far edge, and a margin runs along one.
+    reaches_far_edge = rows[-1] >= region_rows[-1] - 1
+    if has_text:
+        return bool(not reaches_far_edge or np.count_nonzero((part & text).any(axis=1)) > 0.25 * len(rows))
+    return not reaches_far_edge and not spans_width and not _lies_under_an_echo(part, sums, rows[0], inside)
+
+
+def _lies_under_an_echo(part: Array, sums: Array, top: int, inside: Array) -> bool:
+    above = sums[max(top - 4, 0) : top + 2, part.any(axis=0)]
+    return bool(np.median(above.max(axis=0)) > 2 * np.median(sums[inside & (sums > DARK_SUM)]))
+
+
+@kernel
+def _newly_drawn(
+    sums: Array, spreads: Array, old_sums: Array, old_spreads: Array, inside: Array, has_before: bool
+) -> tuple[Array, int, int, int]:
+    """The flat cells that were not so before, their count, the count with speckle then or now, and all cells'."""
+    drawn = np.zeros(SHAPE, np.bool_)
+    count = speckled = cells = np.int32(0)
+    for row in range(SHAPE[0]):
+        for column in range(SHAPE[1]):
+            level = sums[row, column]
+            old_level = old_sums[row, column]
+            was_speckled = (old_spreads[row, column] > FLAT_SPREAD + 2) & (old_level > DARK_SUM)
+            is_new = was_speckled | (abs(np.int16(level - old_level)) > DARK_SUM)
+            if not has_before:
+                is_new = level > _GREY_SUM
+            is_drawn = inside[row, column] & is_new & (spreads[row, column] <= FLAT_SPREAD)
+            drawn[row, column] = is_drawn
+            count = np.int32(count + is_drawn)
+            speckled = np.int32(speckled + (inside[row, column] & was_speckled))
+            cells = np.int32(cells + inside[row, column])
+    if count >= _SMALLEST_WITH_TEXT * cells:
+        count = np.int32(_keep_even_runs(drawn, sums))
+    return drawn, int(count), int(speckled), max(int(cells), 1)
+
+
+@kernel
+def _keep_even_runs(drawn: Array, sums: Array) -> int:
+    """Clear the cells that are not among three of one level in a row, as smooth tissue's are not. Count the rest."""
+    count = 0
+    for row in range(SHAPE[0]):
+        start = 0
+        for column in range(1, SHAPE[1] + 1):
+            goes_on = column < SHAPE[1] and drawn[row, column] and drawn[row, start]
+            if goes_on and abs(sums[row, column] - sums[row, column - 1]) <= RUN + 2:
+                continue
+            if column - start < 3:
+                drawn[row, start:column] = False
+            else:
+                count += column - start
+            start = column
+    return count

@@ -1,0 +1,251 @@
+"""Notices a picture that was taken somewhere else: a frozen one, or an earlier one under cine review.
+
+A picture that comes again at its own pose is harmless. So is a recording that is played again with all its
+poses moved as one, which no hand does.
+"""
+
+import math
+
+import msgspec
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.jit import kernel
+from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, SHAPE, Thumbnail
+
+REMEMBERED_FRAMES = 1800
+
+_TILES = 8
+_PRINT = _TILES * _TILES
+_UNIT = 24
+"""The sum that one step of a fingerprint stands for."""
+_FEWEST_TILES = 8
+_SAME_PLACE_MM = 1.5
+_SAME_STEP_MM = 0.005
+_REPEATS_WITHOUT_A_POSE = 4
+"""After more than these, nobody knows where a picture was taken."""
+_MESSAGES = {
+    "frozen_image": "The image is frozen while the probe moves.",
+    "reviewed_image": "The scanner shows images that were taken elsewhere, as in cine review. Unfreeze it.",
+}
+
+
+class RepeatsState(msgspec.Struct, frozen=True):
+    """Poses are the top three rows of `image_to_reference`, as float32.
+
+    fingerprints, poses: of the remembered frames, by their number modulo REMEMBERED_FRAMES. count: of all so far.
+    first_pose: where the present picture was first seen. repeats: how often it has come again since.
+    is_judged, refusal: whether that picture has been looked up, and the reason that it is refused for, if any.
+    last_match, last_pose: the remembered frame that the last picture showed out of its place, or -1, and its pose.
+    is_replay: whether the probe came to that pose by the very step that it took the first time.
+    """
+
+    fingerprints: np.ndarray
+    poses: np.ndarray
+    count: int
+    first_pose: np.ndarray | None
+    repeats: int
+    is_judged: bool
+    refusal: str
+    last_match: int
+    last_pose: np.ndarray | None
+    is_replay: bool
+    last_fingerprint: np.ndarray
+
+
+class RepeatGate:
+    """Refuses pictures that do not belong to their poses. A single repeat is normal."""
+
+    def __init__(self) -> None:
+        self._fingerprints = np.zeros((REMEMBERED_FRAMES, _PRINT), np.uint8)
+        self._poses = np.zeros((REMEMBERED_FRAMES, 3, 4), np.float32)
+        self._count = 0
+        self._first_pose: Array | None = None
+        self._repeats = 0
+        self._is_judged = False
+        self._refusal = ""
+        self._last_match = -1
+        self._last_pose: Array | None = None
+        self._is_replay = False
+        self._last_fingerprint = np.zeros(_PRINT, np.uint8)
+        self._seen: tuple[Thumbnail, Array, Array] | None = None
+
+    def state(self) -> RepeatsState:
+        return RepeatsState(
+            fingerprints=self._fingerprints[: self._count].copy(),
+            poses=self._poses[: self._count].copy(),
+            count=self._count,
+            first_pose=self._first_pose,
+            repeats=self._repeats,
+            is_judged=self._is_judged,
+            refusal=self._refusal,
+            last_match=self._last_match,
+            last_pose=self._last_pose,
+            is_replay=self._is_replay,
+            last_fingerprint=self._last_fingerprint,
+        )
+
+    def restore(self, state: RepeatsState) -> None:
+        self._fingerprints[: state.count] = state.fingerprints
+        self._poses[: state.count] = state.poses
+        self._count = state.count
+        self._first_pose = state.first_pose
+        self._repeats = state.repeats
+        self._is_judged = state.is_judged
+        self._refusal = state.refusal
+        self._last_match = state.last_match
+        self._last_pose = state.last_pose
+        self._is_replay = state.is_replay
+        self._last_fingerprint = state.last_fingerprint
+
+    def see(self, changed: bool, thumbnail: Thumbnail, inside: Array, pose: Matrix | UnusableFrameError) -> None:
+        """Follow the feed. It sees every frame, so it also knows an image that froze during a pause."""
+        if changed:
+            self._first_pose = None
+            self._repeats = 0
+            self._is_judged = False
+        else:
+            self._repeats += 1
+        if isinstance(pose, UnusableFrameError):
+            self._seen = None
+            return
+        rows = pose[:3].astype(np.float32, order="C")
+        self._seen = (thumbnail, inside, rows)
+        if self._first_pose is None and self._repeats <= _REPEATS_WITHOUT_A_POSE:
+            self._first_pose = rows
+
+    def check(self, frame_shape: tuple[int, ...]) -> None:
+        """Raise UnusableFrameError if the frame last seen was taken at another pose."""
+        if self._seen is None:
+            return
+        thumbnail, inside, pose = self._seen
+        if not self._is_judged:
+            self._is_judged = True
+            is_reviewed = self._is_reviewed(thumbnail, inside, pose, frame_shape)
+            self._refusal = "reviewed_image" if is_reviewed else ""
+        if self._repeats > 1 and self._refusal != "reviewed_image":
+            first = self._first_pose
+            has_moved = first is None or _displacement_mm(first, pose, *frame_shape) > _SAME_PLACE_MM
+            self._refusal = "frozen_image" if has_moved else ""
+        if self._refusal:
+            raise UnusableFrameError(self._refusal, _MESSAGES[self._refusal])
+
+    def _is_reviewed(self, thumbnail: Thumbnail, inside: Array, pose: Array, frame_shape: tuple[int, ...]) -> bool:
+        fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside)
+        unmoved = _share_unmoved(self._last_fingerprint, fingerprint, weights)
+        self._last_fingerprint = fingerprint
+        if unmoved > 0.5:  # A drawn scene with one fixed speckle: all its pictures have nearly one fingerprint.
+            return self._refusal == "reviewed_image"
+        remembered = self._fingerprints[: self._count]
+        match, distance_mm = _recall(remembered, self._poses, fingerprint, weights, pose, *frame_shape)
+        last_match = self._last_match
+        last_pose = self._last_pose
+        was_replay = self._is_replay
+        self._last_match = -1
+        self._is_replay = False
+        if match < 0 and self._repeats <= 1:
+            self._fingerprints[self._count % REMEMBERED_FRAMES] = fingerprint
+            self._poses[self._count % REMEMBERED_FRAMES] = pose
+            self._count += 1
+        if match < 0 or distance_mm <= _SAME_PLACE_MM:
+            return False
+        self._last_match = match
+        self._last_pose = pose
+        if last_match < 0 or last_pose is None:
+            return bool(self._refusal)  # The first of a run is taken on trust, unless the image was frozen.
+        then = _step(self._poses[last_match], self._poses[match])
+        now = _step(last_pose, pose)
+        self._is_replay = _displacement_mm(then, now, *frame_shape) < _SAME_STEP_MM
+        return not (self._is_replay or was_replay)  # A replay that starts over makes one odd step.
+
+
+def _step(start: Array, end: Array) -> Array:
+    """The second pose in millimetres along the first one's own axes."""
+    axes = start[:, :3] / np.linalg.norm(start[:, :3], axis=0)
+    moved = end.astype(float)
+    moved[:, 3] -= start[:, 3]
+    return np.ascontiguousarray(axes.T @ moved, np.float32)
+
+
+@kernel
+def _displacement_mm(first: Array, second: Array, rows: int, columns: int) -> float:
+    """How far an image moved: its centre's distance, or half of its farthest corner's if that is more."""
+    most = 0.0
+    for x, y, weight in ((0.5, 0.5, 1.0), (0.0, 0.0, 0.5), (1.0, 0.0, 0.5), (0.0, 1.0, 0.5), (1.0, 1.0, 0.5)):
+        squared = 0.0
+        for axis in range(3):
+            across = (first[axis, 0] - second[axis, 0]) * x * columns
+            down = (first[axis, 1] - second[axis, 1]) * y * rows
+            squared += (across + down + first[axis, 3] - second[axis, 3]) ** 2
+        most = max(most, weight * math.sqrt(squared))
+    return most
+
+
+@kernel
+def _fingerprint(sums: Array, spreads: Array, inside: Array) -> tuple[Array, Array]:
+    """A byte for each tile of cells, and 1 for each tile that is full of speckle.
+
+    The byte is the tile's sum with the signs of a chessboard, so it follows the speckle and not the gain.
+    """
+    fingerprint = np.empty(_PRINT, np.uint8)
+    weights = np.empty(_PRINT, np.uint8)
+    height = SHAPE[0] // _TILES
+    width = SHAPE[1] // _TILES
+    signed = np.empty(SHAPE[1], np.int16)
+    speckled = np.empty(SHAPE[1], np.int16)
+    for band in range(_TILES):
+        signed[:] = 0
+        speckled[:] = 0
+        for row in range(band * height, (band + 1) * height):
+            sign = np.int16(1 - 2 * (row % 2))
+            for column in range(SHAPE[1]):
+                signed[column] += sign * sums[row, column]
+                is_lit = inside[row, column] & (sums[row, column] > DARK_SUM)
+                speckled[column] += is_lit & (spreads[row, column] > FLAT_SPREAD)
+        for tile in range(_TILES):
+            total = count = 0
+            for column in range(tile * width, (tile + 1) * width):
+                total += signed[column] * (1 - 2 * (column % 2))
+                count += speckled[column]
+            fingerprint[band * _TILES + tile] = (total // _UNIT) & 255
+            weights[band * _TILES + tile] = count > height * width // 2
+    return fingerprint, weights
+
+
+@kernel
+def _share_unmoved(last: Array, fingerprint: Array, weights: Array) -> float:
+    """Of the speckled tiles, those whose byte is just as it was in the last picture."""
+    same = 0
+    for tile in range(_PRINT):
+        same += weights[tile] * (last[tile] == fingerprint[tile])
+    return same / max(int(weights.sum()), 1)
+
+
+@kernel
+def _recall(
+    fingerprints: Array, poses: Array, fingerprint: Array, weights: Array, pose: Array, rows: int, columns: int
+) -> tuple[int, float]:
+    """The remembered frame that is likest this one, or -1, and how far off the nearest that matches was taken."""
+    tiles = weights.sum()
+    best = -1
+    least_error = 1 << 30
+    nearest_mm = np.inf
+    if tiles < _FEWEST_TILES:
+        return best, nearest_mm
+    for index in range(len(fingerprints)):
+        earlier = fingerprints[index]
+        unlike = np.uint8(0)
+        for tile in range(_PRINT):
+            is_unlike = np.uint8(earlier[tile] - fingerprint[tile] + np.uint8(6)) > np.uint8(12)
+            unlike = np.uint8(unlike + (weights[tile] & is_unlike))
+        if 5 * unlike > tiles:
+            continue
+        nearest_mm = min(nearest_mm, _displacement_mm(poses[index], pose, rows, columns))
+        error = 0
+        for tile in range(_PRINT):
+            error += weights[tile] * min(abs(np.int64(np.int8(earlier[tile] - fingerprint[tile]))), 7)
+        if error < least_error:
+            best = index
+            least_error = error
+    return best, nearest_mm

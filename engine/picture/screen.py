@@ -1,0 +1,80 @@
+"""Tells live tissue from the other things that a scanner's screen shows."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.geometry.region import Box
+from sonostream.engine.picture.layout import Layout
+from sonostream.engine.picture.menus import find_menu
+from sonostream.engine.picture.text import without_text
+from sonostream.engine.picture.thumbnail import RUN, SHAPE, Thumbnail, is_unchanged, lattice
+
+UPSIDE_DOWN = (
+    "The image is upside down, with the probe at the bottom. Flip the scanner's display, or correct the "
+    "orientation where the frames are captured."
+)
+_NO_ECHOES = "The image shows no tissue: the probe is in air, or the screen is blank."
+_COVERED = "A menu or a panel covers part of the image. Close it or, if it stays, leave it out with clip_px."
+
+
+class ScreenState(msgspec.Struct, frozen=True):
+    """shown: the frame at which the picture last changed. live, text_lines: the last frame of live tissue."""
+
+    shape: tuple[int, ...] = ()
+    shown: Thumbnail | None = None
+    live: Thumbnail | None = None
+    text_lines: int = 0
+
+
+class Picture(NamedTuple):
+    """A frame without its text. problem: why it is no live tissue, if so. hidden: the box that holds none."""
+
+    grey: Array
+    thumbnail: Thumbnail
+    changed: bool
+    problem: UnusableFrameError | None = None
+    hidden: Box | None = None
+
+
+class Screen:
+    """Reads the frames of one feed, all of one size."""
+
+    def __init__(self) -> None:
+        self.state = ScreenState()
+
+    def read(self, grey: Array, layout: Layout) -> Picture:
+        """Judge a frame. Until a layout has seen tissue, any frame shapes it, since the checks need a region."""
+        state = self.state
+        frame = without_text(grey, layout.inside)
+        now = frame.thumbnail
+        if not layout.live_frames:
+            layout.learn(frame.grey)
+        changed = state.shown is None or not is_unchanged(state.shown, now, layout.inside)
+        shown = now if changed else state.shown
+        row_mm = layout.pixel_mm[1] * len(grey) / SHAPE[0]
+        menu = find_menu(frame, state.live, state.text_lines, layout.inside, row_mm)
+        if menu is not None:
+            picture = Picture(frame.grey, now, changed, UnusableFrameError("covered_image", _COVERED), _box(menu, grey))
+            if not layout.live_frames:
+                layout.forget()
+        elif layout.air.is_empty(frame.grey, now):
+            everything = (0, 0, grey.shape[1], grey.shape[0])
+            picture = Picture(frame.grey, now, changed, UnusableFrameError("no_echoes", _NO_ECHOES), everything)
+        else:
+            self.state = ScreenState(state.shape, shown, live=frame.as_shown, text_lines=len(frame.boxes))
+            return Picture(frame.grey, now, changed)
+        self.state = msgspec.structs.replace(state, shown=shown)
+        return picture
+
+
+def _box(cells: Array, grey: Array) -> Box:
+    """The pixels that these cells stand for, and those of the cells next to them."""
+    y, x = lattice(grey.shape)
+    y = y[cells.any(axis=1)]
+    x = x[cells.any(axis=0)]
+    reach_y, reach_x = np.ceil(np.divide(grey.shape, cells.shape)).astype(int).tolist()
+    return int(x[0]) - 2 * reach_x, int(y[0]) - reach_y, int(x[-1]) + RUN + 2 * reach_x, int(y[-1]) + reach_y
