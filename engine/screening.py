@@ -11,7 +11,7 @@ import msgspec
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame
-from sonostream.engine.picture.locator import Located, Locator, LocatorState
+from sonostream.engine.picture.locator import LocatedFrame, Locator, LocatorState
 from sonostream.engine.tracking.gates import GatesState, PoseGates
 from sonostream.engine.tracking.pairing import HistoryState, PoseHistory
 from sonostream.engine.tracking.routes import Route
@@ -27,7 +27,7 @@ class Screened(NamedTuple):
     starts_again: it showed that every frame accepted before it was wrongly placed, and they now count as skipped.
     """
 
-    located: Located | None
+    located: LocatedFrame | None
     problem: UnusableFrameError | None
     starts_again: bool = False
 
@@ -118,7 +118,7 @@ class Screening:
         self._gates.miss(problem)
         self.count(problem)
 
-    def _check(self, located: Located, poses: FramePoses, paused: bool) -> UnusableFrameError | None:
+    def _check(self, located: LocatedFrame, poses: FramePoses, paused: bool) -> UnusableFrameError | None:
         if paused:
             self._gates.miss(_PAUSED)
             return _PAUSED

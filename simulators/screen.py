@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.geometry.region import Box
+from sonostream.engine.geometry.region import PixelBox
 
 _MENU_ITEMS = ("Patient data", "Presets and probes", "Measurements", "Image settings", "Archive", "End of exam")
 
@@ -25,7 +25,7 @@ def with_text(pixels: Array, text: str, at_px: tuple[int, int], size_px: int = 1
     return np.array(image)
 
 
-def with_menu(pixels: Array, box: Box, level: int = 90, opacity: float = 1.0, lettered: bool = True) -> Array:
+def with_menu(pixels: Array, box: PixelBox, level: int = 90, opacity: float = 1.0, lettered: bool = True) -> Array:
     """A panel of one grey level over the image, with a list of items on it."""
     left, top, right, bottom = box
     panel = opacity * level + (1 - opacity) * pixels[top:bottom, left:right]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.geometry.region import Box, Region
+from sonostream.engine.geometry.region import PixelBox, Region
 from sonostream.engine.geometry.resampling import Raster, Sampler
 
 # A bone echo is 1 to 4 mm thick. Deep images use lower frequencies, so their cells may grow.
@@ -48,7 +48,7 @@ class ScanGrid:
         self._from_raster = Sampler(self.raster.shape, raster_rows, raster_columns)
         self._towards: dict[str, tuple[Sampler, Array]] = {}
 
-    def without_lines_through(self, box: Box) -> "ScanGrid":
+    def without_lines_through(self, box: PixelBox) -> "ScanGrid":
         """The same grid, but the scan lines that cross a box of pixels are not `inside`."""
         crosses = Region(box).in_box(self.x_px, self.y_px).any(axis=0)
         grid = copy.copy(self)

@@ -12,7 +12,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Fan
 
-Box = tuple[int, int, int, int]
+PixelBox = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels. Right and bottom are excluded."""
 
 _OUTLINE_LINES = 33
@@ -21,7 +21,7 @@ _OUTLINE_LINES = 33
 class Region(msgspec.Struct, frozen=True):
     """The part of `box` that lies in `fan`. Without a fan the probe is linear."""
 
-    box: Box
+    box: PixelBox
     fan: Fan | None = None
 
     @property

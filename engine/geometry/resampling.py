@@ -3,14 +3,14 @@
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.geometry.region import Box
+from sonostream.engine.geometry.region import PixelBox
 from sonostream.engine.jit import kernel
 
 
 class Raster:
     """A box of a frame, in blocks of pixels no larger than `cell_mm`."""
 
-    def __init__(self, box: Box, pixel_mm: tuple[float, float], cell_mm: float) -> None:
+    def __init__(self, box: PixelBox, pixel_mm: tuple[float, float], cell_mm: float) -> None:
         left, top, right, bottom = box
         self._corner = (left, top)
         sides = (right - left, bottom - top)

@@ -84,10 +84,10 @@ def _judge(grey: Array, sums: Array, inside: Array, deep: Array, x_px: Array, y_
     rings = False
     if is_dark_below:
         spread = _sampled(grey, x_px[0], y_px[0])
-        rings = _is_ring_down(spread, floor, True)
+        rings = _is_ring_down(spread, floor, np.True_)
         outer_peak = max(spread[0].max(), spread[-1].max())
         if not rings and outer_peak < 0.5 * spread.max():
-            rings = _is_ring_down(_sampled(grey, x_px[1], y_px[1]), floor, False)
+            rings = _is_ring_down(_sampled(grey, x_px[1], y_px[1]), floor, np.False_)
     return total / (RUN * count), highest / RUN, rings
 
 
@@ -104,7 +104,7 @@ def _sampled(grey: Array, x_px: Array, y_px: Array) -> Array:
 
 
 @kernel
-def _is_ring_down(levels: Array, floor: float, may_be_one_band: bool) -> bool:
+def _is_ring_down(levels: Array, floor: float, may_be_one_band: np.bool_) -> bool:
     """Whether these scan lines show the same regular, fading echoes from the face down, and nothing else."""
     samples = levels.shape[1]
     faces = np.full(_LINES, -1)

@@ -21,7 +21,7 @@ from sonostream.engine.tracking.transforms import FramePoses, TransformGraph, pi
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedFrame:
     """A frame, ready to be mapped.
 
     grey: (rows, columns) uint8, without any text that was written over the image.
@@ -93,7 +93,7 @@ class Locator:
             locator._screen.state = self._screen.state
         return locator
 
-    def locate(self, frame: Frame, poses: FramePoses | None = None) -> Located:
+    def locate(self, frame: Frame, poses: FramePoses | None = None) -> LocatedFrame:
         """Raises UnusableFrameError if not even a map can be made. Without `poses`, the frame's own are used."""
         if not frame.image_valid:
             raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
@@ -113,9 +113,9 @@ class Locator:
             layout.forget()
             raise UnusableFrameError("upside_down", UPSIDE_DOWN)
         grid = layout.grid if picture.hidden is None else layout.grid.without_lines_through(picture.hidden)
-        return Located(picture.grey, grid, pose, picture.changed, picture.problem)
+        return LocatedFrame(picture.grey, grid, pose, picture.changed, picture.problem)
 
-    def check(self, located: Located, centre_mm: object = None) -> None:
+    def check(self, located: LocatedFrame, centre_mm: object = None) -> None:
         """Raise UnusableFrameError unless the frame just located is live tissue. Call it just before compounding."""
         if located.problem:
             raise located.problem.detached()

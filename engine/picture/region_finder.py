@@ -12,7 +12,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config, Fan, Probe
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.geometry.region import Box, Region
+from sonostream.engine.geometry.region import PixelBox, Region
 from sonostream.engine.jit import kernel
 from sonostream.engine.picture.body import FLAT_DIFFERENCE, background_level, find_body, find_panels, mended
 from sonostream.engine.picture.fan_fit import FanFit, fit_fan
@@ -125,7 +125,7 @@ class RegionFinder:
                 return self._fan_region(upright, closed, limits)
         return self._linear_region(body, limits)
 
-    def _fan_region(self, fit: FanFit, body: Array, limits: Box) -> RegionFit:
+    def _fan_region(self, fit: FanFit, body: Array, limits: PixelBox) -> RegionFit:
         step = self._step
         apex_x = self._clip[0] + fit.fan.apex_px[0] * step
         apex_y = self._clip[1] + fit.fan.apex_px[1] * step
@@ -137,7 +137,7 @@ class RegionFinder:
         first, last = (apex_x + near * math.sin(math.radians(angle)) * self._aspect for angle in fan.angles_deg)
         return RegionFit(region, (first, last))
 
-    def _linear_region(self, body: Array, limits: Box) -> RegionFit:
+    def _linear_region(self, body: Array, limits: PixelBox) -> RegionFit:
         cells = _linear_box(body, self._brightest, limits)
         left, top, right, bottom = cells
         box = self._in_pixels(cells)
@@ -146,7 +146,7 @@ class RegionFinder:
             return RegionFit(Region(box))
         return RegionFit(Region(box), (float(box[0]), float(box[2] - 1)))
 
-    def _in_pixels(self, cells: Box) -> Box:
+    def _in_pixels(self, cells: PixelBox) -> PixelBox:
         """An edge lies somewhere between two cells, so it keeps to the lit one."""
         left, top, right, bottom = self._clip
         rows, columns = self._brightest.shape
@@ -177,7 +177,7 @@ def _accumulate(grey: Array, left: int, top: int, step: int, brightest: Array, r
             roughest[row, column] = max(roughest[row, column], difference)
 
 
-def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> Box:
+def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> PixelBox:
     """The part of the frame that the configuration's clip rectangle and linear probe leave."""
     boxes = [(0.0, 0.0, float(shape[1]), float(shape[0]))]
     if config.clip_px:
@@ -195,13 +195,13 @@ def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixe
     return left, top, right, bottom
 
 
-def _extent(mask: Array) -> Box:
+def _extent(mask: Array) -> PixelBox:
     rows = np.flatnonzero(mask.any(axis=1))
     columns = np.flatnonzero(mask.any(axis=0))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
 
 
-def _box_between(panels: Array) -> Box:
+def _box_between(panels: Array) -> PixelBox:
     """What is left of the screen without the bars along its edges."""
     free = ~panels & (panels.mean(axis=1, keepdims=True) < 0.9) & (panels.mean(axis=0) < 0.9)
     if not free.any():
@@ -216,7 +216,7 @@ def _fills_its_corners(body: Array) -> bool:
     return bool(sides[: max(len(sides) // 4, 1)].mean() > 0.9 and sides.mean() > 0.6)
 
 
-def _linear_box(body: Array, brightest: Array, limits: Box) -> Box:
+def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:
     left, top, right, bottom = _extent(body)
     is_wide = body.sum(axis=1) > 0.6 * (right - left - 1)
     ends_in_bone = brightest[max(bottom - 3, 0) : bottom][body[max(bottom - 3, 0) : bottom]].mean() > max(
@@ -229,7 +229,7 @@ def _linear_box(body: Array, brightest: Array, limits: Box) -> Box:
     return left, top, right, bottom
 
 
-def _fan_box(body: Array, fan: Fan, limits: Box) -> Box:
+def _fan_box(body: Array, fan: Fan, limits: PixelBox) -> PixelBox:
     """The window that a fan is shown in. A side that is cut straight has its mirror image, even in the dark."""
     left, top, right, bottom = _extent(body)
     axis = fan.apex_px[0]

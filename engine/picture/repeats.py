@@ -124,9 +124,9 @@ class RepeatGate:
             self._is_judged = True
             is_reviewed = self._is_reviewed(thumbnail, inside, pose, frame_shape)
             self._refusal = "reviewed_image" if is_reviewed else ""
+        first = self._first_pose
+        has_moved = first is None or _displacement_mm(first, pose, *frame_shape) > _SAME_PLACE_MM
         if self._repeats > 1 and self._refusal != "reviewed_image":
-            first = self._first_pose
-            has_moved = first is None or _displacement_mm(first, pose, *frame_shape) > _SAME_PLACE_MM
             self._refusal = "frozen_image" if has_moved else ""
         if self._refusal:
             raise UnusableFrameError(self._refusal, _MESSAGES[self._refusal])

@@ -7,7 +7,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.geometry.region import Box
+from sonostream.engine.geometry.region import PixelBox
 from sonostream.engine.picture.layout import Layout
 from sonostream.engine.picture.menus import find_menu
 from sonostream.engine.picture.text import without_text
@@ -37,7 +37,7 @@ class Picture(NamedTuple):
     thumbnail: Thumbnail
     changed: bool
     problem: UnusableFrameError | None = None
-    hidden: Box | None = None
+    hidden: PixelBox | None = None
 
 
 class Screen:
@@ -53,7 +53,8 @@ class Screen:
         now = frame.thumbnail
         if not layout.live_frames:
             layout.learn(frame.grey)
-        changed = state.shown is None or not is_unchanged(state.shown, now, layout.inside)
+        # A first frame is compared too, so that it alone prepares every kernel.
+        changed = not is_unchanged(state.shown or now, now, layout.inside) or state.shown is None
         shown = now if changed else state.shown
         row_mm = layout.pixel_mm[1] * len(grey) / SHAPE[0]
         menu = find_menu(frame, state.live, state.text_lines, layout.inside, row_mm)
@@ -71,7 +72,7 @@ class Screen:
         return picture
 
 
-def _box(cells: Array, grey: Array) -> Box:
+def _box(cells: Array, grey: Array) -> PixelBox:
     """The pixels that these cells stand for, and those of the cells next to them."""
     y, x = lattice(grey.shape)
     y = y[cells.any(axis=1)]

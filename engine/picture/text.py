@@ -47,7 +47,7 @@ def _erased(grey: Array, spreads: Array, inside: Array, y_px: Array, x_px: Array
         for column in range(SHAPE[1]):
             in_row = np.int32(in_row + (inside[row, column] & (spreads[row, column] >= _STEP + 20)))
         sharp[row] = in_row
-    count = 0
+    count = len(boxes[:0])  # A plain 0 would have numba compile the callee twice.
     if sharp.sum() < 0.3 * inside.sum():  # Otherwise the whole image is that rough.
         for row in range(SHAPE[0]):
             y = y_px[row]
