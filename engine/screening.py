@@ -84,7 +84,7 @@ class Screening:
     @property
     def warning(self) -> str:
         """A doubt about the latest frames, or an empty string."""
-        return self._gates.warning
+        return self._gates.warning or self.poses.warning
 
     def verdict(self) -> str:
         """Why the frames so far make no volume although some were accepted, or an empty string."""

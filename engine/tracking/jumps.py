@@ -1,11 +1,13 @@
 """Tells a tracker's stray pose from a real move of the probe. It uses no timestamps.
 
-A frame's fate is decided at once, so the first frame after any leap is skipped. If the next frames stay with it,
-or go on the same way, the move was real and they are used.
+A frame's fate is decided at once. A leap is believed straight away only if the image leapt with it, as it does after
+a break in the recording. Otherwise its frame is skipped, and if the next frames stay with it, or go on the same way,
+the move was real and they are used.
 """
 
 import copy
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,19 +28,29 @@ _MOST_SUSPECTS = 4  # A longer run of leaps is how this probe moves.
 _RECENT_STEPS = 5
 _ENOUGH_STEPS = 3
 _NEW_VIEW_SHARE = 0.3
+_NEW_VIEW_RATIO = 3.0
 _RETURN_MM = 40.0
 _TRAIL_CELL_MM = 10.0
 _MOST_TRAIL_CELLS = 1024
 
 
-class JumpState(msgspec.Struct):
-    """last: the last frame that was accepted, with its `image`. missed: how many frames have passed since.
+class Sighting(NamedTuple):
+    """Where a frame lay, and its `thumbnail`."""
 
-    suspect: the last frame that was refused. suspects, agreeing: how many in a row were refused, and agreed.
+    outline: Outline
+    image: bytes
+
+
+class JumpState(msgspec.Struct):
+    """What the gate remembers.
+
+    last, before_last: the latest frames that were accepted. missed: how many have since passed the gate by.
+    suspect: the latest that was refused. suspects, agreeing: how many in a row were refused, and how many agreed.
+    trail: the cubes of a coarse lattice in which frames have been accepted.
     """
 
-    last: Outline = ()
-    image: bytes = b""
+    last: Sighting | None = None
+    before_last: Sighting | None = None
     missed: int = 0
     steps_mm: tuple[float, ...] = ()
     suspect: Outline = ()
@@ -50,8 +62,8 @@ class JumpState(msgspec.Struct):
 class JumpGate:
     """Refuses a pose that leaps from the last, until later frames confirm that the probe really moved."""
 
-    def __init__(self, state: JumpState | None = None) -> None:
-        self._now = copy.copy(state) if state else JumpState()
+    def __init__(self, state: JumpState) -> None:
+        self._now = copy.copy(state)
         self._trail = set(self._now.trail)
 
     def state(self) -> JumpState:
@@ -61,87 +73,100 @@ class JumpGate:
         """Note a frame that never came before the gate. The probe has had more time to move."""
         self._now.missed += 1
 
-    def check(self, outline: Outline, image: bytes) -> float:
-        """Raise UnusableFrameError for a stray pose. Otherwise return the leap that this frame confirms, or 0.
+    def check(self, seen: Sighting) -> float:
+        """Raise UnusableFrameError for a stray pose. Otherwise return the leap that this frame confirms, or 0."""
+        last = self._now.last
+        leap_mm = 0.0
+        if last is not None:
+            distance_mm = _distance_mm(seen.outline, last.outline)
+            if self._is_leap(seen, last, distance_mm):
+                self._require_confirmation(seen.outline, last.outline, distance_mm)
+                leap_mm = distance_mm
+            else:
+                self._note_step(seen.outline, distance_mm)
+        self._accept(seen)
+        return leap_mm
 
-        image: the frame's `thumbnail`.
-        """
+    def _is_leap(self, seen: Sighting, last: Sighting, distance_mm: float) -> bool:
         now = self._now
-        if not now.last:
-            self._accept(outline, image)
-            return 0.0
-        distance_mm = _distance_mm(outline, now.last)
-        if not self._is_leap(outline, image, distance_mm):
-            self._note_step(distance_mm / (1 + now.missed + now.suspects))
-            self._accept(outline, image)
-            return 0.0
-
-        now.agreeing = now.agreeing + 1 if self._follows_suspect(outline) else 0
-        confirmed = now.agreeing >= (_FAR_CONFIRMATIONS if distance_mm > _FAR_LEAP_MM else 1)
-        erratic = now.suspects >= _MOST_SUSPECTS and _distance_mm(outline, now.suspect) <= _ALWAYS_A_LEAP_MM
-        if not confirmed and not (erratic and distance_mm <= _FAR_LEAP_MM):
-            now.suspect = outline
-            now.suspects += 1
-            raise UnusableFrameError("pose_jump", f"The pose jumped by {distance_mm:.0f} mm.")
-        step_mm = _distance_mm(outline, now.suspect)
-        if step_mm > _LEAST_LEAP_MM:
-            now.steps_mm = (step_mm,) * _RECENT_STEPS  # The probe has picked up speed.
-        self._accept(outline, image)
-        return distance_mm
-
-    def _is_leap(self, outline: Outline, image: bytes, distance_mm: float) -> bool:
-        now = self._now
-        if distance_mm <= _LEAST_LEAP_MM:
+        if distance_mm <= _LEAST_LEAP_MM or distance_mm <= self._reach_mm(now.missed + now.suspects):
             return False
-        if len(now.steps_mm) >= _ENOUGH_STEPS and distance_mm <= self._reach_mm(now.missed + now.suspects):
-            return False
-        if changed_share(image, now.image) < _NEW_VIEW_SHARE:
-            # Until the pace is known, only the image can tell a sparse sweep from a spike.
-            return distance_mm > self._reach_mm(now.missed + now.suspects)
-        if distance_mm > _RETURN_MM and _cell(outline) in self._trail:
+        change = changed_share(seen.image, last.image)
+        if change < _NEW_VIEW_SHARE:
+            return True
+        if distance_mm > _RETURN_MM and _cell(seen.outline) in self._trail:
             return False  # A replay has looped, or another pass has begun.
-        return len(now.steps_mm) >= _ENOUGH_STEPS or distance_mm > _ALWAYS_A_LEAP_MM
+        if distance_mm > _ALWAYS_A_LEAP_MM or now.suspects:
+            return True
+        if now.before_last is None:
+            return False
+        usual_change = changed_share(last.image, now.before_last.image)
+        if usual_change >= _NEW_VIEW_SHARE:
+            # Every image is a new view, so only the pace can tell, once it is known.
+            return len(now.steps_mm) >= _ENOUGH_STEPS
+        return now.missed > 0 or change < _NEW_VIEW_RATIO * usual_change
 
     def _reach_mm(self, unseen_frames: int) -> float:
         """How far the probe may go at its usual pace without it being a leap."""
         steps_mm = sorted(self._now.steps_mm)
-        usual_mm = steps_mm[len(steps_mm) // 2] if steps_mm else 0.0
+        usual_mm = steps_mm[(len(steps_mm) - 1) // 2] if steps_mm else 0.0
         reach_mm = max(_LEAST_LEAP_MM, _LEAP_RATIO * usual_mm) + unseen_frames * usual_mm
         return min(reach_mm, _ALWAYS_A_LEAP_MM)
 
-    def _follows_suspect(self, outline: Outline) -> bool:
-        """Whether this frame stays with the one that leapt, or goes as far again in the same direction."""
+    def _require_confirmation(self, outline: Outline, last: Outline, distance_mm: float) -> None:
         now = self._now
-        if not now.suspect:
-            return False
-        step_mm = _distance_mm(outline, now.suspect)
-        leap_mm = _distance_mm(now.suspect, now.last)
+        step_mm = _distance_mm(outline, now.suspect) if now.suspect else math.inf
+        now.agreeing = now.agreeing + 1 if now.suspect and self._follows_suspect(outline, last) else 0
+        if distance_mm > _FAR_LEAP_MM:
+            confirmed = now.agreeing >= _FAR_CONFIRMATIONS
+        else:
+            confirmed = now.agreeing > 0 or (now.suspects >= _MOST_SUSPECTS and step_mm <= _ALWAYS_A_LEAP_MM)
+        if not confirmed:
+            now.suspect = outline
+            now.suspects += 1
+            raise UnusableFrameError("pose_jump", f"The pose jumped by {distance_mm:.0f} mm.")
+        if step_mm > _LEAST_LEAP_MM:
+            now.steps_mm = (step_mm,) * _ENOUGH_STEPS  # The probe has picked up speed.
+
+    def _follows_suspect(self, outline: Outline, last: Outline) -> bool:
+        """Whether this frame stays with the one that leapt, or goes as far again in the same direction."""
+        suspect = self._now.suspect
+        step_mm = _distance_mm(outline, suspect)
+        leap_mm = _distance_mm(suspect, last)
         if leap_mm > _ALWAYS_A_LEAP_MM:
             return step_mm <= _ALWAYS_A_LEAP_MM
         if step_mm <= self._reach_mm(0):
             return True
         onward = tuple(
-            tuple(2 * to - start for start, to in zip(before, after, strict=True))
-            for before, after in zip(now.last, now.suspect, strict=True)
+            tuple(2 * end - start for start, end in zip(before, after, strict=True))
+            for before, after in zip(last, suspect, strict=True)
         )
         return _distance_mm(outline, onward) <= 0.4 * leap_mm
 
-    def _note_step(self, step_mm: float) -> None:
+    def _note_step(self, outline: Outline, distance_mm: float) -> None:
+        """Keep the probe's pace up to date."""
         now = self._now
-        if len(now.steps_mm) < _ENOUGH_STEPS and step_mm > _LEAST_LEAP_MM:
-            now.steps_mm = (step_mm,) * _ENOUGH_STEPS  # The sweep is a sparse one.
-        elif step_mm > 0:  # A slow tracker repeats each pose, which says nothing of the pace.
+        step_mm = distance_mm / (1 + now.missed + now.suspects)
+        if step_mm > _LEAST_LEAP_MM:
+            back_mm = _distance_mm(outline, now.before_last.outline) if now.before_last else math.inf
+            if back_mm < _LEAST_LEAP_MM and len(now.steps_mm) <= _ENOUGH_STEPS:
+                now.steps_mm = (back_mm / 2,) * _ENOUGH_STEPS  # What looked like a sparse sweep was an early spike.
+                return
+            if len(now.steps_mm) < _ENOUGH_STEPS:
+                now.steps_mm = (step_mm,) * _ENOUGH_STEPS  # The sweep is a sparse one.
+                return
+        if step_mm > 0:  # A slow tracker repeats each pose, which says nothing of the pace.
             now.steps_mm = (*now.steps_mm[1 - _RECENT_STEPS :], step_mm)
 
-    def _accept(self, outline: Outline, image: bytes) -> None:
+    def _accept(self, seen: Sighting) -> None:
         now = self._now
-        now.last = outline
-        now.image = image
+        now.before_last = now.last
+        now.last = seen
         now.missed = 0
         now.suspect = ()
         now.suspects = 0
         now.agreeing = 0
-        cell = _cell(outline)
+        cell = _cell(seen.outline)
         if cell not in self._trail:
             if len(now.trail) == _MOST_TRAIL_CELLS:
                 self._trail.remove(now.trail[0])
@@ -155,7 +180,7 @@ def outline_of(image_to_reference: Matrix, shape: tuple[int, ...]) -> Outline:
     rows, columns = shape
     (ax, bx, _, x), (ay, by, _, y), (az, bz, _, z) = image_to_reference[:3].tolist()
     pixels = ((columns / 2, rows / 2), (columns / 4, rows * 0.75), (columns * 0.75, rows * 0.75))
-    return tuple((ax * u + bx * v + x, ay * u + by * v + y, az * u + bz * v + z) for u, v in pixels)
+    return tuple([(ax * u + bx * v + x, ay * u + by * v + y, az * u + bz * v + z) for u, v in pixels])
 
 
 def _distance_mm(first: Outline, second: Outline) -> float:

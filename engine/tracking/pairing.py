@@ -53,6 +53,18 @@ class PoseHistory:
     def __bool__(self) -> bool:
         return bool(self._streams)
 
+    @property
+    def warning(self) -> str:
+        """A doubt about the clocks that is too slight to refuse frames for, or an empty string."""
+        for name, stream in self._streams.items():
+            lead_s = stream.clock.steady_lead_s
+            if streams.DOUBTFUL_LEAD_S < lead_s <= streams.MAX_LEAD_S:
+                return (
+                    f"{name} is stamped {lead_s:.1f} s after the images that come with it. "
+                    "Unless the images are that slow to arrive, the clocks disagree."
+                )
+        return ""
+
     def add(self, pose: Pose) -> None:
         for name, matrix in pose.transforms.items():
             status = pose.statuses.get(name, "OK")
@@ -118,7 +130,8 @@ class PoseHistory:
             if route and name in route.tracked:
                 sample = stream.at(time_s)
                 # Images with a positive lag are stamped late, which puts the poses no further ahead of them.
-                if stream.compare_clock(max(time_s, frame.time_s)) and sample.status != streams.NO_POSE:
+                lead_s = stream.compare_clock(max(time_s, frame.time_s))
+                if lead_s > streams.MAX_LEAD_S and sample.status != streams.NO_POSE:
                     sample = sample._replace(status=_CLOCKS_DISAGREE)
                 if sample.status != "OK":
                     faults[name] = _explain(name, sample, stream.newest.time_s - time_s)

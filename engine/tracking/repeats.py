@@ -12,10 +12,11 @@ import msgspec
 
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.jumps import Point
-from sonostream.engine.tracking.readings import Numbers
+from sonostream.engine.tracking.readings import IDENTITY, Numbers
 from sonostream.engine.tracking.thumbnails import changed_share
 
 _RECENT_RUNS = 6
+_ENOUGH_RUNS = 3
 _LONGEST_LIVELY_RUN = 6
 _MOVED_SHARE = 0.1
 _DOUBTFUL_IMAGES = 3
@@ -51,8 +52,7 @@ class RepeatGate:
     warning: a doubt about the latest frame, which may have been let through.
     """
 
-    def __init__(self, state: RepeatState | None = None) -> None:
-        state = state or RepeatState()
+    def __init__(self, state: RepeatState) -> None:
         self._runs = state.runs
         self.warning = state.warning
         self._ever_moved = state.ever_moved
@@ -99,8 +99,10 @@ class RepeatGate:
         moved_mm = math.dist(centre_mm, run.centre_mm)
         if stopped:
             return other_images > 0 or moved_mm > _IN_PLACE_MM
-        if not is_probe or moved_mm > _IN_PLACE_MM:
-            return False  # The probe may be clamped while the object moves.
+        if not is_probe:
+            return False
+        if moved_mm > _IN_PLACE_MM and not run.earlier and run.numbers == IDENTITY:
+            return False  # The probe is the origin, and the object moves past it.
         if other_images >= _DOUBTFUL_IMAGES and not run.earlier:
             self.warning = _message(name)
         return other_images >= _MOST_IMAGES and frames > 2 * max(run.earlier, default=0)
@@ -108,7 +110,7 @@ class RepeatGate:
 
 def _has_stopped(earlier: tuple[int, ...], frames: int) -> bool:
     """Whether a transform that changed every few frames, as a real tracker's does, has ceased to."""
-    if len(earlier) < _RECENT_RUNS:
+    if len(earlier) < _ENOUGH_RUNS:
         return False
     longest = max(earlier)
     return longest <= _LONGEST_LIVELY_RUN and frames > longest + 1

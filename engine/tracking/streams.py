@@ -16,6 +16,7 @@ MAX_GAP_S = 0.5
 HOLD_S = 0.02  # A frame this little newer than the last pose takes that pose.
 SAME_TIME_S = 1e-5
 MAX_LEAD_S = 0.8  # No scanner delivers its images this long after it has stamped them.
+DOUBTFUL_LEAD_S = 0.35
 
 NO_POSE = "NO_POSE_AT_THIS_TIME"
 GAP = "GAP_IN_POSES"
@@ -40,11 +41,14 @@ class Sample(NamedTuple):
 
 
 class ClockState(msgspec.Struct, frozen=True):
-    """How a stream stood against the last frame: its newest time, and how far that was ahead of the frame's."""
+    """How a stream stood against the last frame: its newest time, and how far that was ahead of the frame's.
+
+    steady_lead_s: how much of that lead has lasted while new poses came.
+    """
 
     newest_s: float = 0.0
     lead_s: float = 0.0
-    disagrees: bool = False
+    steady_lead_s: float = 0.0
 
 
 class StreamState(msgspec.Struct, frozen=True):
@@ -111,22 +115,19 @@ class PoseStream:
         """Whether all of its samples are far from this time."""
         return not self._samples[0].time_s - MAX_GAP_S <= time_s <= self.newest.time_s + MAX_GAP_S
 
-    def compare_clock(self, frame_s: float) -> bool:
-        """Whether the poses are on another clock than this frame. Call it once for each frame.
+    def compare_clock(self, frame_s: float) -> float:
+        """How far the poses' clock is ahead of this frame's. Call it once for each frame.
 
         Poses and images that arrive together were measured together, whatever their stamps say. So the clocks
-        disagree if the poses keep coming, and keep ahead of the images. Poses sent ahead in a batch do not.
+        differ if the poses keep coming, and keep ahead of the images. Poses sent ahead in a batch do not.
         """
         newest_s = self.newest.time_s
         lead_s = newest_s - frame_s
-        if not lead_s > MAX_LEAD_S:
-            disagrees = False
-        elif newest_s == self.clock.newest_s:
-            disagrees = self.clock.disagrees
-        else:
-            disagrees = self.clock.lead_s > MAX_LEAD_S
-        self.clock = ClockState(newest_s, lead_s, disagrees)
-        return disagrees
+        if not math.isfinite(lead_s):
+            lead_s = 0.0
+        earlier_lead_s = self.clock.steady_lead_s if newest_s == self.clock.newest_s else self.clock.lead_s
+        self.clock = ClockState(newest_s, lead_s, steady_lead_s=min(lead_s, earlier_lead_s))
+        return self.clock.steady_lead_s
 
     def forget_before(self, time_s: float) -> None:
         """Drop the samples that frames from this time on will not need."""

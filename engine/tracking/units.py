@@ -35,7 +35,7 @@ class MetresState(msgspec.Struct, frozen=True):
 
     last: Numbers = ()
     first: Numbers = ()
-    frames: int = 0
+    from_the_start: bool = False
     steps: int = 0
     path: float = 0.0
     in_metres: bool = False
@@ -44,40 +44,43 @@ class MetresState(msgspec.Struct, frozen=True):
 class MetresGate:
     """Refuses a probe that stays within a few units of the origin, and travels steadily by thousandths of one."""
 
-    def __init__(self, state: MetresState | None = None) -> None:
-        self._now = state or MetresState()
+    def __init__(self, state: MetresState) -> None:
+        self._now = state
 
     def state(self) -> MetresState:
         return self._now
 
     @property
-    def doubted_frames(self) -> int:
-        """How many frames the stay near the origin has lasted."""
-        return self._now.frames
+    def from_the_start(self) -> bool:
+        """Whether the probe has never been anywhere but near the origin."""
+        return self._now.from_the_start
 
     def check(self, name: str, numbers: Numbers) -> None:
-        """numbers: the probe's own tracked pose, of this name."""
-        here = position(numbers)
-        now = self._now
-        if math.hypot(*here) > _ROOM_M:
-            self._now = MetresState(last=here)
-            return
-        if not now.first:
-            # A probe that glides into the origin from outside has shown its unit already.
-            leapt = not now.last or math.dist(here, now.last) > _LEAP_INTO_ROOM
-            self._now = MetresState(last=here, first=here if leapt else (), frames=1)
-            return
-        step = math.dist(here, now.last)
-        steps = now.steps + 1 if step > 0 else now.steps
-        path = now.path + step
-        in_metres = now.in_metres or _creeps(now.first, here, path / max(steps, 1))
-        self._now = MetresState(here, now.first, now.frames + 1, steps, path, in_metres)
-        if in_metres:
+        """Raise UnusableFrameError if the probe's own tracked pose, of this name, is in metres."""
+        self._now = _moved_to(position(numbers), self._now)
+        if self._now.in_metres:
             raise UnusableFrameError(
                 "poses_in_metres",
-                f"{name} seems to be in metres: it moves by {path / steps:.2g} a frame, and stays within "
-                f"{_ROOM_M:g} of its origin. Poses must be in millimetres.",
+                f"{name} seems to be in metres: it stays within {_ROOM_M:g} of its origin, and moves by thousandths. "
+                "Poses must be in millimetres.",
             )
+
+
+def _moved_to(here: Numbers, before: MetresState) -> MetresState:
+    if math.hypot(*here) > _ROOM_M:
+        return MetresState(last=here)
+    if not before.last:
+        return MetresState(last=here, first=here, from_the_start=True)
+    step = math.dist(here, before.last)
+    if not before.first:
+        if step < _LEAP_INTO_ROOM:
+            return MetresState(last=here)  # A probe that glides in from outside has shown its unit already.
+        same_place = math.dist([1000 * part for part in here], before.last) < step / 2
+        return MetresState(last=here, first=here, in_metres=same_place)
+    steps = before.steps + 1 if step > 0 else before.steps
+    path = before.path + step
+    in_metres = before.in_metres or _creeps(before.first, here, path / max(steps, 1))
+    return MetresState(here, before.first, before.from_the_start, steps, path, in_metres)
 
 
 def _creeps(first: Numbers, here: Numbers, mean_step: float) -> bool:
