@@ -9,13 +9,13 @@ from sonostream.engine.config import Config
 from sonostream.engine.events import Drop, Frame, Pose
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.screening import Screening
-from sonostream.engine.tracking.pairing import ENDED
+from sonostream.engine.tracking.pairing import ENDED, MAX_GAP_S
+from sonostream.engine.tracking.readings import flattened, is_finite
 
 _USABLE_SHARE = 0.9
 _HELD_FRAMES = 30
-_ENOUGH_FRAMES = 30
-_ENOUGH_TRAVEL_MM = 6.0
-_MOST_FRAMES = 300
+_ENOUGH_UNPLACED = 30
+_ENOUGH_FRAMES = 1000
 
 
 class Inspection:
@@ -29,7 +29,6 @@ class Inspection:
         self._held: deque[Frame] = deque()
         self._tools: dict[str, Counter[str]] = {}
         self._times_s: list[float] = []
-        self._corners_mm: list[list[float]] = []
         self.grid: ScanGrid | None = None
 
     @property
@@ -39,13 +38,11 @@ class Inspection:
 
     @property
     def has_enough(self) -> bool:
-        """Whether more frames would add little. Some faults show only once the probe has moved."""
-        accepted = self._screening.accepted
-        if self._screening.skipped["missing_transform"] >= _ENOUGH_FRAMES and not accepted:
+        """Whether a quick look may stop here: a link is missing for good, or the sweep is a long one."""
+        screening = self._screening
+        if not screening.accepted and screening.skipped["missing_transform"] >= _ENOUGH_UNPLACED:
             return True
-        if accepted < _ENOUGH_FRAMES:
-            return False
-        return accepted >= _MOST_FRAMES or bool(np.ptp(self._corners_mm, axis=0).max() > _ENOUGH_TRAVEL_MM)
+        return len(self._times_s) >= _ENOUGH_FRAMES
 
     def add(self, event: Frame | Pose | Drop) -> None:
         """Take in an event. As in the server, a frame is held until the poses after it have come."""
@@ -54,7 +51,7 @@ class Inspection:
             return
         for name in event.transforms:
             status = event.statuses.get(name, "OK")
-            if status == "OK" and not np.isfinite(np.asarray(event.transforms[name])[..., -1]).all():
+            if status == "OK" and not is_finite(flattened(event.transforms[name])):
                 status = "MISSING"
             if status != ENDED:
                 self._tools.setdefault(name, Counter())[status] += 1
@@ -106,16 +103,13 @@ class Inspection:
             self._judge(self._held.popleft())
 
     def _has_waited_out(self, frame: Frame) -> bool:
-        return self._times_s[-1] - frame.time_s > 0.5
+        return self._times_s[-1] - frame.time_s > MAX_GAP_S
 
     def _judge(self, frame: Frame) -> None:
         located, problem, _ = self._screening.screen(frame)
         self._screening.count(problem)
-        if located is None:
-            return
-        self.grid = located.grid
-        if problem is None and isinstance(located.pose, np.ndarray) and len(self._corners_mm) < _MOST_FRAMES:
-            self._corners_mm.append(located.pose[:3, 3].tolist())
+        if located is not None:
+            self.grid = located.grid
 
     def _rate_hz(self) -> float | None:
         if len(self._times_s) < 2:

@@ -6,8 +6,8 @@ import msgspec
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.tracking.jumps import JumpGate, JumpState, Point, Sighting, outline_of
-from sonostream.engine.tracking.readings import IDENTITY, Numbers, as_numbers
+from sonostream.engine.tracking.jumps import JumpGate, JumpState, Sighting, footprint_of
+from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, PointMm, flattened
 from sonostream.engine.tracking.repeats import RepeatGate, RepeatState
 from sonostream.engine.tracking.thumbnails import thumbnail
 from sonostream.engine.tracking.transforms import FramePoses
@@ -76,13 +76,13 @@ class PoseGates:
         if problem.reason == "clocks_disagree":  # It takes two frames to tell.
             self.retraction = Retraction(1, problem.reason, str(problem))
 
-    def check(self, poses: FramePoses, image_to_reference: Matrix, grey: Array) -> Point:
+    def check(self, poses: FramePoses, image_to_reference: Matrix, grey: Array) -> PointMm:
         """Raise UnusableFrameError unless the pose can be believed. Returns the image's centre, in millimetres."""
         self.retraction = None
         route = poses.route()
-        tracked = {name: as_numbers(poses.transforms[name]) for name in (route.tracked if route else ())}
-        seen = Sighting(outline_of(image_to_reference, grey.shape), thumbnail(grey))
-        centre_mm = seen.outline[0]
+        tracked = {name: flattened(poses.transforms[name]) for name in (route.tracked if route else ())}
+        seen = Sighting(footprint_of(image_to_reference, grey.shape), thumbnail(grey))
+        centre_mm = seen.footprint[0]
         try:
             self._check_unit(tracked)
             self._repeats.check(tracked or {_FIXED_CHAIN: IDENTITY}, seen.image, centre_mm)
@@ -98,7 +98,7 @@ class PoseGates:
         self._passed += 1
         return centre_mm
 
-    def _check_unit(self, tracked: dict[str, Numbers]) -> None:
+    def _check_unit(self, tracked: dict[str, FlatMatrix]) -> None:
         if not tracked:
             return
         name, numbers = next(iter(tracked.items()))

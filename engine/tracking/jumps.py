@@ -13,10 +13,10 @@ import msgspec
 
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.tracking.readings import PointMm
 from sonostream.engine.tracking.thumbnails import changed_share
 
-Point = tuple[float, ...]
-Outline = tuple[Point, ...]
+Footprint = tuple[PointMm, ...]
 """Three points of an image in the reference frame, in millimetres. A turn moves them as a shift does."""
 
 _LEAST_LEAP_MM = 8.0
@@ -27,8 +27,9 @@ _FAR_CONFIRMATIONS = 5
 _MOST_SUSPECTS = 4  # A longer run of leaps is how this probe moves.
 _RECENT_STEPS = 5
 _ENOUGH_STEPS = 3
-_NEW_VIEW_SHARE = 0.3
-_NEW_VIEW_RATIO = 3.0
+_NEW_VIEW_SHARE = 0.25
+_IMAGE_LEAP_SHARE = 0.33
+_IMAGE_LEAP_RATIO = 3.0
 _RETURN_MM = 40.0
 _TRAIL_CELL_MM = 10.0
 _MOST_TRAIL_CELLS = 1024
@@ -37,7 +38,7 @@ _MOST_TRAIL_CELLS = 1024
 class Sighting(NamedTuple):
     """Where a frame lay, and its `thumbnail`."""
 
-    outline: Outline
+    footprint: Footprint
     image: bytes
 
 
@@ -53,7 +54,7 @@ class JumpState(msgspec.Struct):
     before_last: Sighting | None = None
     missed: int = 0
     steps_mm: tuple[float, ...] = ()
-    suspect: Outline = ()
+    suspect: Footprint = ()
     suspects: int = 0
     agreeing: int = 0
     trail: tuple[tuple[int, ...], ...] = ()
@@ -78,12 +79,12 @@ class JumpGate:
         last = self._now.last
         leap_mm = 0.0
         if last is not None:
-            distance_mm = _distance_mm(seen.outline, last.outline)
+            distance_mm = _distance_mm(seen.footprint, last.footprint)
             if self._is_leap(seen, last, distance_mm):
-                self._require_confirmation(seen.outline, last.outline, distance_mm)
+                self._require_confirmation(seen.footprint, last.footprint, distance_mm)
                 leap_mm = distance_mm
             else:
-                self._note_step(seen.outline, distance_mm)
+                self._note_step(seen.footprint, distance_mm)
         self._accept(seen)
         return leap_mm
 
@@ -94,7 +95,7 @@ class JumpGate:
         change = changed_share(seen.image, last.image)
         if change < _NEW_VIEW_SHARE:
             return True
-        if distance_mm > _RETURN_MM and _cell(seen.outline) in self._trail:
+        if distance_mm > _RETURN_MM and _cell(seen.footprint) in self._trail:
             return False  # A replay has looped, or another pass has begun.
         if distance_mm > _ALWAYS_A_LEAP_MM or now.suspects:
             return True
@@ -104,7 +105,7 @@ class JumpGate:
         if usual_change >= _NEW_VIEW_SHARE:
             # Every image is a new view, so only the pace can tell, once it is known.
             return len(now.steps_mm) >= _ENOUGH_STEPS
-        return now.missed > 0 or change < _NEW_VIEW_RATIO * usual_change
+        return now.missed > 0 or change < max(_IMAGE_LEAP_SHARE, _IMAGE_LEAP_RATIO * usual_change)
 
     def _reach_mm(self, unseen_frames: int) -> float:
         """How far the probe may go at its usual pace without it being a leap."""
@@ -113,25 +114,25 @@ class JumpGate:
         reach_mm = max(_LEAST_LEAP_MM, _LEAP_RATIO * usual_mm) + unseen_frames * usual_mm
         return min(reach_mm, _ALWAYS_A_LEAP_MM)
 
-    def _require_confirmation(self, outline: Outline, last: Outline, distance_mm: float) -> None:
+    def _require_confirmation(self, footprint: Footprint, last: Footprint, distance_mm: float) -> None:
         now = self._now
-        step_mm = _distance_mm(outline, now.suspect) if now.suspect else math.inf
-        now.agreeing = now.agreeing + 1 if now.suspect and self._follows_suspect(outline, last) else 0
+        step_mm = _distance_mm(footprint, now.suspect) if now.suspect else math.inf
+        now.agreeing = now.agreeing + 1 if now.suspect and self._follows_suspect(footprint, last) else 0
         if distance_mm > _FAR_LEAP_MM:
             confirmed = now.agreeing >= _FAR_CONFIRMATIONS
         else:
             confirmed = now.agreeing > 0 or (now.suspects >= _MOST_SUSPECTS and step_mm <= _ALWAYS_A_LEAP_MM)
         if not confirmed:
-            now.suspect = outline
+            now.suspect = footprint
             now.suspects += 1
             raise UnusableFrameError("pose_jump", f"The pose jumped by {distance_mm:.0f} mm.")
         if step_mm > _LEAST_LEAP_MM:
             now.steps_mm = (step_mm,) * _ENOUGH_STEPS  # The probe has picked up speed.
 
-    def _follows_suspect(self, outline: Outline, last: Outline) -> bool:
+    def _follows_suspect(self, footprint: Footprint, last: Footprint) -> bool:
         """Whether this frame stays with the one that leapt, or goes as far again in the same direction."""
         suspect = self._now.suspect
-        step_mm = _distance_mm(outline, suspect)
+        step_mm = _distance_mm(footprint, suspect)
         leap_mm = _distance_mm(suspect, last)
         if leap_mm > _ALWAYS_A_LEAP_MM:
             return step_mm <= _ALWAYS_A_LEAP_MM
@@ -141,14 +142,14 @@ class JumpGate:
             tuple(2 * end - start for start, end in zip(before, after, strict=True))
             for before, after in zip(last, suspect, strict=True)
         )
-        return _distance_mm(outline, onward) <= 0.4 * leap_mm
+        return _distance_mm(footprint, onward) <= 0.4 * leap_mm
 
-    def _note_step(self, outline: Outline, distance_mm: float) -> None:
+    def _note_step(self, footprint: Footprint, distance_mm: float) -> None:
         """Keep the probe's pace up to date."""
         now = self._now
         step_mm = distance_mm / (1 + now.missed + now.suspects)
         if step_mm > _LEAST_LEAP_MM:
-            back_mm = _distance_mm(outline, now.before_last.outline) if now.before_last else math.inf
+            back_mm = _distance_mm(footprint, now.before_last.footprint) if now.before_last else math.inf
             if back_mm < _LEAST_LEAP_MM and len(now.steps_mm) <= _ENOUGH_STEPS:
                 now.steps_mm = (back_mm / 2,) * _ENOUGH_STEPS  # What looked like a sparse sweep was an early spike.
                 return
@@ -166,7 +167,7 @@ class JumpGate:
         now.suspect = ()
         now.suspects = 0
         now.agreeing = 0
-        cell = _cell(seen.outline)
+        cell = _cell(seen.footprint)
         if cell not in self._trail:
             if len(now.trail) == _MOST_TRAIL_CELLS:
                 self._trail.remove(now.trail[0])
@@ -175,7 +176,7 @@ class JumpGate:
             now.trail += (cell,)
 
 
-def outline_of(image_to_reference: Matrix, shape: tuple[int, ...]) -> Outline:
+def footprint_of(image_to_reference: Matrix, shape: tuple[int, ...]) -> Footprint:
     """The image's centre, and the points halfway from it to the two deep corners."""
     rows, columns = shape
     (ax, bx, _, x), (ay, by, _, y), (az, bz, _, z) = image_to_reference[:3].tolist()
@@ -183,10 +184,10 @@ def outline_of(image_to_reference: Matrix, shape: tuple[int, ...]) -> Outline:
     return tuple([(ax * u + bx * v + x, ay * u + by * v + y, az * u + bz * v + z) for u, v in pixels])
 
 
-def _distance_mm(first: Outline, second: Outline) -> float:
+def _distance_mm(first: Footprint, second: Footprint) -> float:
     return max(map(math.dist, first, second))
 
 
-def _cell(outline: Outline) -> tuple[int, ...]:
-    x, y, z = outline[0]
+def _cell(footprint: Footprint) -> tuple[int, ...]:
+    x, y, z = footprint[0]
     return math.floor(x / _TRAIL_CELL_MM), math.floor(y / _TRAIL_CELL_MM), math.floor(z / _TRAIL_CELL_MM)

@@ -12,7 +12,7 @@ from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.tracking import streams
-from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, as_numbers, is_finite
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, flattened, is_finite
 from sonostream.engine.tracking.routes import Edges, Route, is_conventional, paths_from
 from sonostream.engine.tracking.streams import MAX_GAP_S as MAX_GAP_S
 from sonostream.engine.tracking.streams import PoseStream, Sample, StreamState
@@ -76,7 +76,7 @@ class PoseHistory:
                     continue
                 self._streams[name] = PoseStream()
             stream = self._streams[name]
-            stream.add(pose.time_s, as_numbers(matrix), status)
+            stream.add(pose.time_s, flattened(matrix), status)
             if stream.readings.moving and name not in self._moving:
                 self._find_moving()
 
@@ -158,7 +158,7 @@ class PoseHistory:
                 return
             self._carried[name] = Readings()
         readings = self._carried[name]
-        numbers = as_numbers(frame.transforms[name])
+        numbers = flattened(frame.transforms[name])
         if readings.note(numbers, "OK") == HIDDEN_AS_IDENTITY:
             statuses[name] = HIDDEN_AS_IDENTITY
             faults[name] = _explain(name, Sample(frame.time_s, numbers, HIDDEN_AS_IDENTITY), lead_s=0)

@@ -7,10 +7,11 @@ import numpy as np
 
 from sonostream.engine.arrays import Matrix
 
-Numbers = tuple[float, ...]
+PointMm = tuple[float, ...]
+FlatMatrix = tuple[float, ...]
 """A 4 x 4 matrix, row by row. Plain numbers are quicker than arrays to compare and to store."""
 
-IDENTITY: Numbers = tuple(np.eye(4).ravel().tolist())
+IDENTITY: FlatMatrix = tuple(np.eye(4).ravel().tolist())
 HIDDEN_AS_IDENTITY = "IDENTITY"
 
 _STREAM_INTERVAL_S = 1.5
@@ -18,7 +19,7 @@ _FAR_FROM_ORIGIN_MM = 50.0
 _ENOUGH_FAR_READINGS = 3
 
 
-def as_numbers(matrix: Matrix) -> Numbers:
+def flattened(matrix: Matrix) -> FlatMatrix:
     """The matrix's numbers. One that is not 4 x 4 gives sixteen that are not finite."""
     array = np.asarray(matrix, np.float64)
     if array.shape != (4, 4):
@@ -26,11 +27,11 @@ def as_numbers(matrix: Matrix) -> Numbers:
     return tuple(array.ravel().tolist())
 
 
-def position(numbers: Numbers) -> Numbers:
+def position(numbers: FlatMatrix) -> PointMm:
     return numbers[3:12:4]
 
 
-def is_finite(numbers: Numbers) -> bool:
+def is_finite(numbers: FlatMatrix) -> bool:
     """Whether it can place an image. A calibration's third column means nothing, so it is not looked at."""
     return math.isfinite(sum(numbers[0::4]) + sum(numbers[1::4]) + sum(numbers[3::4]))
 
@@ -42,12 +43,12 @@ class Readings(msgspec.Struct):
     far_readings: how many valid readings in a row have lain far from the origin, up to the number that is enough.
     """
 
-    last: Numbers = ()
+    last: FlatMatrix = ()
     last_s: float = 0.0
     moving: bool = False
     far_readings: int = 0
 
-    def note(self, numbers: Numbers, status: str, time_s: float | None = None) -> str:
+    def note(self, numbers: FlatMatrix, status: str, time_s: float | None = None) -> str:
         """Take in a reading, and return its true status.
 
         NDI's library gives NaN for a hidden marker, and an old PlusServer gives the identity, both with no status.
@@ -72,5 +73,5 @@ class Readings(msgspec.Struct):
         return status
 
 
-def _scale(numbers: Numbers) -> float:
+def _scale(numbers: FlatMatrix) -> float:
     return math.hypot(*numbers[1:12:4])

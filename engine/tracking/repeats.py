@@ -11,8 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.tracking.jumps import Point
-from sonostream.engine.tracking.readings import IDENTITY, Numbers
+from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, PointMm
 from sonostream.engine.tracking.thumbnails import changed_share
 
 _RECENT_RUNS = 6
@@ -31,9 +30,9 @@ class Run(NamedTuple):
     earlier: the lengths of the last few runs before this one.
     """
 
-    numbers: Numbers
+    numbers: FlatMatrix
     image: bytes
-    centre_mm: Point
+    centre_mm: PointMm
     earlier: tuple[int, ...] = ()
     frames: int = 1
     other_images: int = 0
@@ -66,7 +65,7 @@ class RepeatGate:
         """Whether the probe's pose has never changed, although the image has."""
         return self._stuck and not self._ever_moved
 
-    def check(self, tracked: Mapping[str, Numbers], image: bytes, centre_mm: Point) -> None:
+    def check(self, tracked: Mapping[str, FlatMatrix], image: bytes, centre_mm: PointMm) -> None:
         """tracked: the chain's tracked links, the probe's own first. image: the frame's `thumbnail`."""
         earlier_runs = self._runs
         self._runs = {}
@@ -87,7 +86,7 @@ class RepeatGate:
             self.warning = _message(stale)
             raise UnusableFrameError("repeated_pose", self.warning)
 
-    def _extend(self, name: str, run: Run, is_probe: bool, image: bytes, centre_mm: Point) -> bool:
+    def _extend(self, name: str, run: Run, is_probe: bool, image: bytes, centre_mm: PointMm) -> bool:
         """Count one more repeat, and return whether it is a stale one."""
         frames = run.frames + 1
         stopped = _has_stopped(run.earlier, frames)

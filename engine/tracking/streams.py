@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from sonostream.engine.arrays import Matrix
-from sonostream.engine.tracking.readings import Numbers, Readings, position
+from sonostream.engine.tracking.readings import FlatMatrix, Readings, position
 
 MAX_GAP_S = 0.5
 HOLD_S = 0.02  # A frame this little newer than the last pose takes that pose.
@@ -33,7 +33,7 @@ _JUMP_SPEED_RATIO = 5.0
 
 class Sample(NamedTuple):
     time_s: float
-    numbers: Numbers
+    numbers: FlatMatrix
     status: str
 
     def matrix(self) -> Matrix:
@@ -72,7 +72,7 @@ class PoseStream:
     def newest(self) -> Sample:
         return self._samples[-1]
 
-    def add(self, time_s: float, numbers: Numbers, status: str) -> None:
+    def add(self, time_s: float, numbers: FlatMatrix, status: str) -> None:
         sample = Sample(time_s, numbers, self.readings.note(numbers, status, time_s))
         if self._samples and time_s == self.newest.time_s:
             earlier = self._samples.pop()
@@ -154,7 +154,7 @@ class PoseStream:
         return self._distance_mm(index) / (self._samples[index].time_s - self._samples[index - 1].time_s)
 
 
-def _between(before: Sample, after: Sample, share: float) -> Numbers:
+def _between(before: Sample, after: Sample, share: float) -> FlatMatrix:
     """Linear in position and spherical in rotation. Any scale or shear is kept."""
     if before.numbers == after.numbers:
         return before.numbers

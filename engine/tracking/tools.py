@@ -9,7 +9,7 @@ from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.pairing import ENDED
-from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, as_numbers
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, flattened
 from sonostream.engine.tracking.routes import Edges, is_conventional
 from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
 
@@ -42,7 +42,7 @@ class Tools:
                 if len(self._readings) >= MAX_TRANSFORMS:
                     continue
                 self._readings[name] = Readings()
-            status = self._readings[name].note(as_numbers(matrix), status, now)
+            status = self._readings[name].note(flattened(matrix), status, now)
             self._latest[name] = _Heard(matrix, "MISSING" if status == HIDDEN_AS_IDENTITY else status, now)
 
     def states(self, now: float) -> dict[str, str]:

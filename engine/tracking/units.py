@@ -5,7 +5,7 @@ import math
 import msgspec
 
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.tracking.readings import Numbers, position
+from sonostream.engine.tracking.readings import FlatMatrix, PointMm, position
 
 _ROOM_M = 5.0  # No tracker reaches further, and no real marker stays within as many millimetres of its origin.
 _LEAP_INTO_ROOM = 20.0
@@ -33,8 +33,8 @@ def check_scale(shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> None:
 class MetresState(msgspec.Struct, frozen=True):
     """The probe's stay near the origin: where it began, and its path since. `first` is empty if there is none."""
 
-    last: Numbers = ()
-    first: Numbers = ()
+    last: PointMm = ()
+    first: PointMm = ()
     from_the_start: bool = False
     steps: int = 0
     path: float = 0.0
@@ -55,7 +55,7 @@ class MetresGate:
         """Whether the probe has never been anywhere but near the origin."""
         return self._now.from_the_start
 
-    def check(self, name: str, numbers: Numbers) -> None:
+    def check(self, name: str, numbers: FlatMatrix) -> None:
         """Raise UnusableFrameError if the probe's own tracked pose, of this name, is in metres."""
         self._now = _moved_to(position(numbers), self._now)
         if self._now.in_metres:
@@ -66,7 +66,7 @@ class MetresGate:
             )
 
 
-def _moved_to(here: Numbers, before: MetresState) -> MetresState:
+def _moved_to(here: PointMm, before: MetresState) -> MetresState:
     if math.hypot(*here) > _ROOM_M:
         return MetresState(last=here)
     if not before.last:
@@ -83,7 +83,7 @@ def _moved_to(here: Numbers, before: MetresState) -> MetresState:
     return MetresState(here, before.first, before.from_the_start, steps, path, in_metres)
 
 
-def _creeps(first: Numbers, here: Numbers, mean_step: float) -> bool:
+def _creeps(first: PointMm, here: PointMm, mean_step: float) -> bool:
     """Whether these are tiny steps that lead somewhere, as jitter about a still position does not."""
     longest_step = _STEP_OFF_ORIGIN_M if math.hypot(*first) > _OFF_ORIGIN_M else _STEP_M
     return 0 < mean_step < longest_step and math.dist(first, here) > _TRAVEL_STEPS * mean_step

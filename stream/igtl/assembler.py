@@ -9,12 +9,12 @@ from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.tracking.names import TransformName
 from sonostream.engine.tracking.pairing import ENDED
-from sonostream.engine.tracking.readings import Readings, as_numbers
+from sonostream.engine.tracking.readings import Readings, flattened
 from sonostream.engine.tracking.routes import PROBE_FRAMES
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.igtl.attribution import Attribution
 from sonostream.stream.igtl.moments import Moments
-from sonostream.stream.igtl.planes import Plane
+from sonostream.stream.igtl.planes import FlatImage
 
 LONGEST_NAME = 64
 
@@ -27,7 +27,7 @@ class Picture(NamedTuple):
     """
 
     name: str
-    plane: Plane
+    plane: FlatImage
     tools: Pose
     statuses: Mapping[str, str]
     valid: bool
@@ -105,7 +105,7 @@ class Assembler:
         return events
 
     def _frame_events(self, picture: Picture) -> list[Frame | Pose]:
-        self._embedded.note(as_numbers(picture.plane.matrix), "OK")
+        self._embedded.note(flattened(picture.plane.matrix), "OK")
 
         frame = Frame(picture.plane.pixels, time_s=picture.tools.time_s, image_valid=picture.valid)
         target = self._embedded_target(picture)

@@ -9,7 +9,7 @@ from collections import Counter
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.events import Pose
-from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, as_numbers
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, flattened
 
 _REGULAR = 2  # A transform that came with only one image may be a calibration.
 
@@ -46,7 +46,7 @@ class Moments:
                 continue
             self.latest[name] = matrix
             readings = self._readings.setdefault(name, Readings())
-            status = readings.note(as_numbers(matrix), pose.statuses[name], pose.time_s)
+            status = readings.note(flattened(matrix), pose.statuses[name], pose.time_s)
             self.arrived[name] = "MISSING" if status == HIDDEN_AS_IDENTITY else status
 
     def companions(self) -> list[str]:

@@ -12,7 +12,7 @@ from sonostream.stream.igtl.contents import Image
 RF_MESSAGE = "The images are RF data, not B-mode. RF data must be scan-converted first."
 
 
-class Plane(NamedTuple):
+class FlatImage(NamedTuple):
     """pixels: (rows, columns) or (rows, columns, channels). matrix: takes (column, row, 0) to millimetres."""
 
     pixels: Array
@@ -28,7 +28,7 @@ def is_volume(image: Image) -> bool:
     return min(image.voxels.shape[:3]) > 1
 
 
-def plane_of(image: Image) -> Plane:
+def plane_of(image: Image) -> FlatImage:
     """Raises SonostreamError unless it is a B-mode picture. Any axis may be the flat one, as it is i in pyigtl's."""
     slices, rows, columns, channels = image.voxels.shape
     if slices == 1 or 1 not in (rows, columns):
@@ -46,7 +46,7 @@ def plane_of(image: Image) -> Plane:
         if _is_rf(pixels):
             raise SonostreamError(RF_MESSAGE)
     check_layout(pixels.shape, pixels.dtype.name)
-    return Plane(pixels, image.matrix[:, axes])
+    return FlatImage(pixels, image.matrix[:, axes])
 
 
 def _is_rf(pixels: Array) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Drop, Frame, Pose
-from sonostream.engine.tracking.readings import as_numbers, is_finite
+from sonostream.engine.events import Drop, Frame, Pose, Scan
+from sonostream.engine.tracking.readings import flattened, is_finite
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.sequences.reader import pose_from_fields
@@ -17,7 +17,7 @@ from sonostream.stream.igtl.cut_names import CutNames
 from sonostream.stream.igtl.framing import NAME_BYTES, Packet
 from sonostream.stream.igtl.planes import RF_MESSAGE, is_volume, plane_of
 
-Arrival = Frame | Pose | Drop | Volume
+Arrival = Frame | Pose | Drop | Scan
 
 _MOST_STREAMS = 64
 _POSE_KINDS = ("TRANSFORM", "POSITION", "TDATA")
@@ -124,10 +124,12 @@ class Translator:
     def _on_image(self, packet: Packet, time_s: float) -> Sequence[Arrival]:
         name = _full_name(packet)
         image, fields, refusal = self._read_image(packet, name)
+        carried = pose_from_fields(fields)
+        tools = _clean_pose(carried.transforms, carried.statuses, time_s)
         if is_volume(image) and not refusal:
             slices, rows, columns, _ = image.voxels.shape
             self.scan = f"{packet.kind} {name}, {columns} x {rows} x {slices} voxels"
-            return [Volume(image.voxels[..., 0], image.matrix)]
+            return [Scan(Volume(image.voxels[..., 0], image.matrix), tools.transforms, time_s, tools.statuses)]
         if self._image_name is None:
             self._image_name = name
         if name != self._image_name:
@@ -140,8 +142,6 @@ class Translator:
         except SonostreamError as error:
             return self._dropped(str(error))
 
-        carried = pose_from_fields(fields)
-        tools = _clean_pose(carried.transforms, carried.statuses, time_s)
         for tool in tools.transforms:
             self._names.learn(tool)
         picture = Picture(
@@ -193,7 +193,7 @@ def _statuses_in(fields: Mapping[str, str], tools: Pose) -> dict[str, str]:
     """The status of every tool that an image's fields speak of, with or without its matrix."""
     statuses = dict(tools.statuses)
     for name, matrix in tools.transforms.items():
-        if statuses[name] == "OK" and not is_finite(as_numbers(matrix)):
+        if statuses[name] == "OK" and not is_finite(flattened(matrix)):
             statuses[name] = "MISSING"
     for field, status in fields.items():
         name = field.removesuffix("TransformStatus")

@@ -133,10 +133,18 @@ def test_a_sub_volume_is_patched_into_the_last_image():
     whole = contents.write_image(voxels, POSE)
     patch = whole[:60] + struct.pack(">6H", 1, 2, 0, 2, 1, 1) + np.array([70, 80], "<i2").tobytes()
     first, second = translated(on_the_wire([Packet("IMAGE", "3D", whole), Packet("IMAGE", "3D", patch)]))
-    assert np.array_equal(first.voxels, voxels)
-    assert np.allclose(second.voxel_to_reference, POSE, atol=1e-5)
+    assert np.array_equal(first.volume.voxels, voxels)
+    assert np.allclose(second.volume.voxel_to_reference, POSE, atol=1e-5)
     voxels[0, 2, 1:3] = 70, 80
-    assert np.array_equal(second.voxels, voxels)
+    assert np.array_equal(second.volume.voxels, voxels)
+
+
+def test_a_3d_image_is_a_scan_with_its_time_and_tools():
+    fields = frame_fields({"ProbeToTracker": POSE}, {"ProbeToTracker": "MISSING"})
+    content = contents.write_image(np.ones((2, 3, 4), np.uint8), POSE)
+    (scan,) = translated(on_the_wire([Packet("IMAGE", "3D", content, 12.5, fields)]))
+    assert (scan.time_s, scan.statuses) == (12.5, {"ProbeToTracker": "MISSING"})
+    assert np.allclose(scan.transforms["ProbeToTracker"], POSE)
 
 
 def test_the_wrong_image_name_lists_those_that_arrived():

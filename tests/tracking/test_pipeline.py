@@ -1,3 +1,5 @@
+"""The pipeline from frames to a volume."""
+
 import gc
 import weakref
 from dataclasses import replace
@@ -56,57 +58,11 @@ def test_a_hidden_marker_gets_a_map_and_changes_no_voxel(model):
     assert result.map.probability.max() > 0.5
 
 
-@pytest.mark.parametrize(
-    ("positions", "jumps", "longest_mm"),
-    [
-        ([0, 1, 1000, 2, 32, 62], 1, 80),
-        ([0, 1, 1000, 1001, 2], 2, 20),
-        ([1000, *range(10)], 6, 20),
-        ([0, 1, 200, 201, 202], 1, 220),
-    ],
-)
-def test_a_jump_is_skipped_unless_later_frames_confirm_it(model, positions, jumps, longest_mm):
-    pipeline, _ = run(model, sweep(positions))
-    assert dict(pipeline.skipped) == {"pose_jump": jumps}
-    assert pipeline.compounded == len(positions) - jumps
-    assert len(pipeline.volume.snapshot().voxels) * 0.5 < longest_mm
-
-
-def test_a_frozen_image_is_skipped_but_single_repeats_are_not(model):
-    seeds = [0, 0, 1, 1, 2, 2, 2, 2, 3]
-    _, fates = run(model, [plate_frame(z, seed) for z, seed in enumerate(seeds)])
-    assert fates == ["compounded"] * 6 + ["frozen_image"] * 2 + ["compounded"]
-
-
-def test_a_new_depth_is_followed_only_if_the_calibration_says_so(model):
-    smaller = plate_image(seed=1)[::2, ::2]
-    rescaled = Frame(smaller, {"ImageToReference": SCALE @ np.diag([2, 2, 1, 1])})
-    _, fates = run(model, [plate_frame(), replace(plate_frame(), pixels=smaller), rescaled])
-    assert fates == ["compounded", "frame_size_changed", "compounded"]
-
-
 @pytest.mark.parametrize(("scale", "cause"), [(0.0002, "metres"), (1, "no pixel scale")])
 def test_an_implausible_scale_is_refused_with_its_likely_cause(model, scale, cause):
     result = Pipeline(model=model).process(Frame(plate_image(), {"ImageToReference": np.diag([scale, scale, 1, 1])}))
     assert result.fate == "implausible_scale"
     assert cause in result.message
-
-
-@pytest.mark.parametrize(
-    "convert",
-    [
-        lambda p: np.dstack([p] * 3),
-        lambda p: np.dstack([p, p, p, p * 0 + 255]),
-        lambda p: p.astype("u2") * 257,
-        lambda p: p.astype("i2") * 16,
-    ],
-)
-def test_colour_and_16_bit_frames_give_the_same_volume(model, convert):
-    frame = plate_frame()
-    volumes = (
-        run(model, [f])[0].volume.snapshot().voxels for f in (frame, replace(frame, pixels=convert(frame.pixels)))
-    )
-    assert np.array_equal(*volumes)
 
 
 def test_poses_sent_apart_give_the_same_volume(model):

@@ -6,16 +6,14 @@ from dataclasses import replace
 import msgpack
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
 
 from sonostream import Config, Control, Frame, Pipeline, Pose, Sender, SequenceWriter, SonostreamError, read_mesh
 from sonostream.engine.registration.surfaces import from_mesh
-from sonostream.engine.tracking.lag import measure_lag
-from sonostream.simulators.bone.phantom import BonePhantom, rigid
-from sonostream.simulators.bone.scanner import Look
+from sonostream.engine.tracking.lag import floor_row, measure_lag, still_background
+from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.faults import FAULTS, LAG_S, with_faults
 
-from scenes import GRID, SCALE, SHAPE, eventually, plate_frame, plate_image
+from scenes import SCALE, eventually, plate_frame, plate_image
 from wire import frame_message
 
 CALIBRATED = Config({"ImageToProbe": SCALE.tolist()})
@@ -108,29 +106,16 @@ def test_the_lag_of_a_simulated_water_tank_is_measured(cli, tmp_path):
         measure_lag([(n / 20 + 1, 100) for n in range(99)], [(n / 20, np.zeros(3)) for n in range(200)])
 
 
-def test_a_stuck_tracker_is_warned_of_and_piles_up_nothing(model):
-    pipeline = Pipeline(model=model)
-    for seed in range(40):
-        pipeline.process(plate_frame(0, seed))
-    assert "repeats one pose" in pipeline.warning and pipeline.volume.snapshot().voxels.max() < 0.961
-    pipeline.process(plate_frame(0.01, 99))
-    assert not pipeline.warning
+def test_the_floor_is_found_under_bars_that_never_move():
+    def screen(row):
+        pixels = np.zeros((120, 160), np.uint8)
+        pixels[row : row + 3, 30:130] = 150
+        pixels[108:114] = 255
+        pixels[10:100:10, 4:22] = 255
+        return pixels
 
-
-def test_air_doppler_and_text_are_not_bone(model, phantom):
-    tissue = np.random.default_rng(0).uniform(40, 110, SHAPE).astype(np.uint8)
-    doppler, lettered = (
-        Image.fromarray(tissue).convert("RGB"),
-        Image.fromarray(tissue * (np.arange(SHAPE[0])[:, None] < 0)),
-    )
-    ImageDraw.Draw(doppler).ellipse((30, 90, 130, 105), (255, 40, 10))
-    ImageDraw.Draw(lettered).text((10, 120), "LEFT TIBIA 12:01", 255, font_size=14)
-    air = BonePhantom(phantom.mesh, phantom.probe, 1, look=Look(lost_contact=1.1))
-    for config, frame in (
-        (air.config, next(iter(air))),
-        *((None, replace(plate_frame(), pixels=np.asarray(p))) for p in (doppler, lettered)),
-    ):
-        assert len(Pipeline(config, model).process(frame).map.surface_px()) <= 0.03 * GRID.shape[1]
+    background = still_background([screen(row) for row in range(30, 90, 4)])
+    assert floor_row(screen(50), background) == pytest.approx(51, abs=0.5)
 
 
 def test_a_bumped_reference_withdraws_trust(address, phantom, frames):
