@@ -10,7 +10,10 @@ class OutputError(SonostreamError):
 
 
 class UnusableFrameError(SonostreamError):
-    """One frame cannot be compounded. `reason` is the key that it is counted under."""
+    """One frame cannot be compounded.
+
+    reason: the key that the frame is counted under.
+    """
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

@@ -50,9 +50,9 @@ class Job(ABC):
         with as_private_as(self.input, *self.reads()):
             return self.work(bar)
 
+    @abstractmethod
     def work(self, bar: Bar) -> Outcome:
         """Read the input and write the outputs."""
-        raise NotImplementedError
 
     @abstractmethod
     def writes(self) -> list[Path]:

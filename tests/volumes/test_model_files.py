@@ -87,6 +87,14 @@ def test_a_vtk_model_is_lps_unless_it_says_otherwise(tmp_path):
         assert np.array_equal(read_mesh(tmp_path / name).vertices, POINTS * [-1, -1, 1])
 
 
+@pytest.mark.parametrize("name", ["m.stl", "m.PLY"])
+def test_our_meshes_say_that_they_are_ras_and_untagged_ones_are_lps(tmp_path, name):
+    write_mesh(path := tmp_path / name, Mesh(POINTS[:3], np.array([[0, 1, 2]])))
+    assert np.array_equal(read_mesh(path).vertices, POINTS[:3])
+    path.write_bytes(path.read_bytes().replace(b"SPACE=RAS", b"untagged "))
+    assert np.array_equal(read_mesh(path).vertices, POINTS[:3] * [-1, -1, 1])
+
+
 def test_a_vtk_file_that_is_no_surface_is_named(tmp_path):
     (path := tmp_path / "m.vtk").write_bytes(legacy(False, 4.2).replace(b"POLYDATA", b"STRUCTURED_POINTS"))
     with pytest.raises(SonostreamError, match="a volume, not a surface"):

@@ -49,6 +49,7 @@ def test_every_rigid_itk_transform_moves_points_as_itk_does(tmp_path, kind, suff
     in_reference = np.random.default_rng(0).normal(0, 50, (4, 3))
     in_ct = np.array([transform.TransformPoint(point) for point in in_reference * FLIP]) * FLIP
     assert np.allclose(transform_points(read_transform(path), in_ct), in_reference)
+    assert describe(path)["kind"] == "transform"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,14 @@ def test_other_transforms_are_refused_by_cause(tmp_path, transform, cause, name)
     sitk.WriteTransform(transform, tmp_path / name)
     with pytest.raises(SonostreamError, match=cause):
         read_transform(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["t.tfm", "t.h5"])
+def test_for_itk_our_transform_takes_reference_points_to_the_ct_in_lps(tmp_path, name):
+    write_transform(path := tmp_path / name, POSE)
+    in_ct = np.array([5.0, 6, 7])
+    assert np.allclose(sitk.ReadTransform(path).TransformPoint(transform_points(POSE, in_ct) * FLIP), in_ct * FLIP)
+    assert np.allclose(read_transform(path), POSE)
 
 
 def test_other_files_are_refused_quietly(tmp_path, capfd):

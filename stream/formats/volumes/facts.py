@@ -26,7 +26,7 @@ def describe(path: Path) -> dict[str, Any]:
         return _mesh(path)
     if name.endswith(markups.SUFFIX):
         return _markups(path)
-    if name.endswith(transform_files.READ_SUFFIXES):
+    if name.endswith((*transform_files.READ_SUFFIXES, ".txt")):
         rows = transform_files.read_transform(path).round(5).tolist()
         return {"kind": "transform", "ct_to_reference": dict(enumerate(rows))}
     refuse_private(path)

@@ -4,7 +4,6 @@ Every file is opened by Python, never by a C library, so any path works on any s
 """
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -98,13 +97,3 @@ def volume_files(folder: Path) -> list[Path]:
     """The NIfTI, NRRD and MetaImage files directly in a folder, but for hidden ones."""
     visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     return sorted(path for path in visible if path.name.lower().endswith(READ_SUFFIXES))
-
-
-def read_image(path: Path) -> "Any":
-    """The file as a SimpleITK image, for `info`."""
-    import SimpleITK as sitk
-
-    volume = read_stored(path).volume()
-    image = sitk.GetImageFromArray(volume.voxels)
-    image.SetSpacing(volume.spacing_mm.tolist())
-    return image

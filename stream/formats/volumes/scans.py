@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -62,8 +61,3 @@ def _refuse_other_kinds(path: Path) -> None:
         raise SonostreamError(
             f"{path} holds 2-D frames, not a volume. `sonostream reconstruct` makes a volume of a sweep."
         )
-
-
-def stated_size(image: Any) -> Sequence[float] | None:
-    """The voxel size of `read_image`'s result, for `info`."""
-    return None if np.allclose(image.GetSpacing(), 1) else image.GetSpacing()
