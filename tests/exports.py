@@ -15,9 +15,13 @@ def write_pictures(folder, images, name="frame{}.png"):
     return folder
 
 
-def write_video(path, images, codec="libx264", pixel_format="yuv420p", fps=30, container_options=None, **options):
+def write_video(
+    path, images, codec="libx264", pixel_format="yuv420p", fps=30, container_options=None, aspect=None, **options
+):
     with av.open(path, "w", options=container_options or {}) as container:
         stream = container.add_stream(codec, fps, options=options, pix_fmt=pixel_format)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
         for n, pixels in enumerate(images):
             pixels = np.pad(pixels, [(0, side % 2) for side in pixels.shape], "edge")
             if not n:
@@ -38,9 +42,11 @@ def region(box, pixel_mm, spatial_format=1):
 
 def cine(images, regions=(), photometry="MONOCHROME2"):
     dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.Modality = uid.UltrasoundMultiFrameImageStorage, "US"
-    dataset.PatientName, dataset.FrameTime = "Secret^Patient", 50
-    dataset.set_pixel_data(np.stack(images), photometry, 8)
+    dataset.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
+    dataset.Modality = "US"
+    dataset.PatientName = "Secret^Patient"
+    dataset.FrameTime = 50
+    dataset.set_pixel_data(np.stack(images) if len(images) > 1 else images[0], photometry, 8)
     dataset.SequenceOfUltrasoundRegions = list(regions)
     return dataset
 
