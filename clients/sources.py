@@ -14,7 +14,7 @@ from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.posed_sweep import PosedSweep
 from sonostream.stream.formats.sweeps import pixel_size
-from sonostream.stream.formats.sweeps.opening import open_sweep
+from sonostream.stream.formats.sweeps.opening import find_recording, open_sweep
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
@@ -74,11 +74,15 @@ class OpenedSweep:
         """What the user should be told of the files. It is complete once the frames have been read."""
         return " ".join(filter(None, [self.sweep.warning, self._scale_warning]))
 
-    def events(self) -> Iterator[Event]:
-        """What a pipeline should be given: the frames, and for a recording everything else that happened."""
+    def events(self, earlier_work: bool = False) -> Iterator[Event]:
+        """What a pipeline should be given: the frames, and for a recording everything else that happened.
+
+        earlier_work: also give the volume from before a recording began.
+        """
         if not isinstance(self.sweep, RecordedSweep):
             return iter(self.sweep)
-        return (Configure(self.config) if isinstance(event, Configure) else event for event in self.sweep.events())
+        events = self.sweep.events(earlier_work)
+        return (Configure(self.config) if isinstance(event, Configure) else event for event in events)
 
     def _compare_pixel_sizes(self, stated: Config) -> None:
         self.config = pixel_size.with_nearest_depth(self.config, stated.pixel_mm)
@@ -92,8 +96,8 @@ Source = OpenedSweep
 
 
 def _open(path: Path, reading: Reading) -> Sweep:
-    if path.suffix.lower() == ".mcap":
-        return RecordedSweep(path, reading.probe, reading.until)
+    if recording := find_recording(path):
+        return RecordedSweep(recording, reading.probe, reading.until)
     if reading.probe or reading.until:
         raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
     if reading.pose_options.lag_s and not reading.poses:

@@ -154,7 +154,7 @@ class Reconstruct(Job):
     def work(self, bar: Bar) -> Outcome:
         source = _open_readable(self.input, self.reading)
         from sonostream.clients.outputs import Outputs
-        from sonostream.stream.protocol import Counts
+        from sonostream.stream.status import Counts
 
         outputs = Outputs(
             self.output,
@@ -171,7 +171,7 @@ class Reconstruct(Job):
 
         skipped = pipeline.skipped
         received = pipeline.compounded + skipped.total()
-        notes = [source.warning, pipeline.warning]
+        notes = [source.warning, *self._recording_notes(source, model), pipeline.warning]
         if skipped:
             notes.append(descriptions.fates(pipeline.compounded, skipped, pipeline.problems))
         columns = {
@@ -192,15 +192,41 @@ class Reconstruct(Job):
         from sonostream.engine.pipeline import Pipeline
 
         pipeline = Pipeline(source.config, model, prior)
-        with bar("Reconstructing", len(source.sweep)) as advance:
-            for event in source.events():
+        total = len(source.sweep)
+        frames = 0
+        with bar("Reconstructing", total) as advance:
+            for event in source.events(earlier_work=self._is_as_recorded(source, model)):
                 pipeline.handle(event)
-                if isinstance(event, Frame):
+                if isinstance(event, Frame) and frames < total:  # The total leaves out the frames before a reset.
+                    frames += 1
                     advance()
         descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
         if verdict := pipeline.verdict():
             raise SonostreamError(verdict)
         return pipeline
+
+    def _is_as_recorded(self, source: OpenedSweep, model: "BoneModel") -> bool:
+        """Whether a recording's frames are compounded just as the server did, so that its earlier volume fits."""
+        recording = source.recording
+        if recording is None or self.reading.poses or self.ct_prior:
+            return False
+        return source.config == recording.config and recording.model_digest in ("", model.digest)
+
+    def _recording_notes(self, source: OpenedSweep, model: "BoneModel") -> Iterator[str]:
+        """How the result differs from the volume that the server had."""
+        recording = source.recording
+        if recording is None:
+            return
+        if recording.model_digest not in ("", model.digest):
+            yield (
+                f"The bone model differs from the recording's: {model.name} has the digest {model.digest[:12]}, but "
+                f"it was made with {recording.model}, {recording.model_digest[:12]}. The volume is not the server's."
+            )
+        if recording.began_mid_case and not self._is_as_recorded(source, model):
+            yield (
+                "The recording began in mid-case. The frames from before it are left out, since they were "
+                "compounded with other settings."
+            )
 
     def _prior(self, first_pass: Callable[[], "Pipeline"]) -> "Prior | None":
         """The CT as a cue. Without its transform, a first pass is registered to it."""

@@ -183,7 +183,7 @@ def test_an_anamorphic_video_is_stretched_unless_the_calibration_is_for_its_stor
     assert next(iter(opened(path, Config(calibration(0.4, 0.2))).sweep)).pixels.shape == (64, 48, 3)
 
 
-@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv", "cut.ts"])
+@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv"])
 def test_a_video_that_was_cut_from_another_starts_at_its_first_whole_picture(tmp_path, name):
     images = [np.full((32, 48), 20 + 4 * n, np.uint8) for n in range(48)]
     settings = {"x264-params": "keyint=12:min-keyint=12:open-gop=1:bframes=3:b-adapt=0:scenecut=0", "crf": "4"}

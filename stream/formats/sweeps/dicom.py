@@ -25,6 +25,7 @@ from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep, check_frame
 from sonostream.stream.formats.sweeps.vendors import refuse_private
 
 _ITEM = struct.Struct("<4sI")
+_JPEG_END = b"\xff\xd9"
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 
 
@@ -129,15 +130,18 @@ class DicomCine(Sweep):
 
     def _compressed_frames(self) -> Iterator[bytes]:
         fragments, is_cut_off = self._count_fragments()
-        if not fragments:
-            return
         with self._path.open("rb") as file:
             file.seek(self._pixels_at)
-            if fragments == self._count or (fragments > self._count and not is_cut_off):
+            if fragments >= self._count and not is_cut_off:
                 yield from encaps.generate_frames(file, number_of_frames=self._count)
                 return
-            # Too few fragments are one to a frame. If they are not, the first fails to decode.
-            yield from itertools.islice(encaps.generate_fragments(file), 1, 1 + fragments)
+            # Frames are missing, which pydicom refuses. An RLE frame is one fragment, and a JPEG marks its own end.
+            pieces = []
+            for fragment in itertools.islice(encaps.generate_fragments(file), 1, 1 + fragments):
+                pieces.append(fragment)
+                if self._syntax == uid.RLELossless or _JPEG_END in fragment[-3:]:
+                    yield b"".join(pieces)
+                    pieces = []
 
     def _count_fragments(self) -> tuple[int, bool]:
         """How many fragments of compressed pixels are whole, and whether the file ends among them."""

@@ -15,6 +15,7 @@ from sonostream.stream.formats.sweeps.picture_folder import PictureFolder, file_
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.formats.sweeps.vendors import is_dicom, refuse_private
 from sonostream.stream.recording.playback import RecordedSweep
+from sonostream.stream.storage.saved_case import STATE_FILES
 
 SEQUENCES = (".mha", ".mhd", ".nrrd", ".nhdr")
 _VIDEOS = (".mp4", ".avi", ".mov", ".m4v", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".ts")
@@ -35,6 +36,8 @@ def open_sweep(path: str | Path, as_frames: bool = False) -> Sweep:
     suffix = path.suffix.lower()
     if not path.exists():
         raise SonostreamError(f"There is no file {path}.")
+    if recording := find_recording(path):
+        return RecordedSweep(recording)
     if path.is_dir():
         return _open_folder(path)
     if suffix in SEQUENCES:
@@ -48,8 +51,6 @@ def open_sweep(path: str | Path, as_frames: bool = False) -> Sweep:
         if not as_frames:
             raise _volume_error(path)
         return NiftiStack(path)
-    if suffix == ".mcap":
-        return RecordedSweep(path)
     if suffix in pictures.SUFFIXES:
         return pictures.PictureFile(path)
     if suffix in _VIDEOS:
@@ -69,7 +70,7 @@ def holds_volumes(path: Path) -> bool:
     if not path.exists():
         return False
     if path.is_dir():
-        return not _frame_names(path)
+        return not (_is_case_folder(path) or _frame_names(path))
     if path.suffix.lower() in SEQUENCES:
         return not is_sweep(path)
     if is_dicom(path):
@@ -77,6 +78,27 @@ def holds_volumes(path: Path) -> bool:
 
         return holds_slices(path)
     return path.suffix.lower() not in SUFFIXES
+
+
+def find_recording(path: Path) -> Path | None:
+    """The server's recording that a path stands for: the `.mcap` itself, or the one in a case's folder."""
+    if not path.is_dir():
+        return path if path.suffix.lower() == ".mcap" else None
+    if not _is_case_folder(path):
+        return None
+    names = file_names(path, [".mcap"])
+    if not names:
+        raise SonostreamError(
+            f"The case in {path} was not recorded, so it has no frames. Its volumes are the .nrrd files there. "
+            f"`sonostream serve --resume --case {path.name}` opens it again."
+        )
+    if len(names) > 1:
+        raise SonostreamError(f"The case in {path} has {len(names)} recordings. Give one of them: {', '.join(names)}.")
+    return path / names[0]
+
+
+def _is_case_folder(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in STATE_FILES)
 
 
 def _volume_error(path: Path) -> SonostreamError:
