@@ -73,8 +73,8 @@ def test_the_examples_of_commands_have_real_options(page):
 
 
 def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("ct").mkdir()
+    (tmp_path / "user/ct").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "user")
     names = ("sweep.mha sweep.igs.mha", "probe.toml", "labels.npz", "femur.stl ct/frames.stl")
     for path, name in ((path, name) for path, own in zip(recording, names, strict=True) for name in own.split()):
         shutil.copy(path, name)

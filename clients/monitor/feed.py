@@ -61,7 +61,7 @@ class Feed:
             awaited = None if self.choices.probe == self._probe_of_earlier_case else self.choices.probe
             state = MonitorState(status=status, case_id=status.case.id, awaited_probe=awaited)
         else:
-            state = self._follower_of(probe).refresh(status)
+            state = self._follower_of(status.case.id, probe).refresh(status)
             if self._control.status().case.id != status.case.id:
                 return  # Some of what was fetched may be the next case's.
         self.state = replace(state, detection=self.state.detection)
@@ -72,11 +72,11 @@ class Feed:
         self._probe_of_earlier_case = self.choices.probe
         self.choices.cursor_mm = None
 
-    def _follower_of(self, probe: str) -> ProbeFollower:
+    def _follower_of(self, case_id: str, probe: str) -> ProbeFollower:
         if self._follower is None or self._follower.probe != probe:
             if self._follower is not None:
                 self.choices.cursor_mm = None
-            self._follower = ProbeFollower(self._control, probe, self.choices)
+            self._follower = ProbeFollower(self._control, case_id, probe, self.choices)
         return self._follower
 
     def _probe_to_show(self, status: Status) -> str | None:
@@ -101,7 +101,7 @@ class Feed:
     def _run(self) -> None:
         while not self._stop.is_set():
             try:
-                self._follow_case()
+                self._follow()
             except Exception as error:  # Were this thread to end, the window would say LIVE for ever.
                 if not isinstance(error, SonostreamError):
                     log.exception("The monitor lost its feed.")
@@ -109,9 +109,7 @@ class Feed:
                 self.state = replace(self.state, status=None, problem=error_text(error))
                 self._stop.wait(_RETRY_S)
 
-    def _follow_case(self) -> None:
-        """Follow the server until its case ends. The subscription ends too, with any frames that it still holds."""
-        case_id = self._control.status().case.id
+    def _follow(self) -> None:
         with Subscriber(self.server, frames=True) as subscriber:
             while not self._stop.is_set():
                 try:
@@ -121,9 +119,8 @@ class Feed:
                 except SonostreamError:  # The probe went between two requests, as it does when a case begins.
                     self._stop.wait(_PROMPT_REFRESH_S)
                     continue
-                if self.state.case_id != case_id:
-                    return
-                self.state = replace(self.state, detection=subscriber.detection)
+                if subscriber.case == self.state.case_id:
+                    self.state = replace(self.state, detection=subscriber.detection)
                 self._take_frames(subscriber)
 
     def _take_frames(self, subscriber: Subscriber) -> None:
@@ -131,10 +128,10 @@ class Feed:
         due_at = time.monotonic() + REFRESH_S
         while (left_s := due_at - time.monotonic()) > 0:
             update = subscriber.receive(left_s)
-            if subscriber.status and subscriber.status.case.id != self.state.case_id:
-                return
             follower = self._follower
-            if update is None or follower is None or update.probe != follower.probe:
+            if update is None or follower is None:
+                continue
+            if update.case != self.state.case_id or update.probe != follower.probe:
                 continue
             if follower.update and update.fate != follower.update.fate:  # The status will say why.
                 due_at = min(due_at, time.monotonic() + _PROMPT_REFRESH_S)

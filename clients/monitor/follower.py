@@ -15,8 +15,9 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Channel
 from sonostream.stream.connection import NoServerError
 from sonostream.stream.control import Control
-from sonostream.stream.protocol import Counts, Status
+from sonostream.stream.protocol import Status
 from sonostream.stream.results import Update
+from sonostream.stream.status import Counts
 
 REFRESH_S = 0.25
 _SLICE_INTERVAL_S = 0.7
@@ -58,10 +59,11 @@ class ProbeFollower:
     update: the frame to show.
     """
 
-    def __init__(self, control: Control, probe: str, choices: Choices) -> None:
+    def __init__(self, control: Control, case_id: str, probe: str, choices: Choices) -> None:
         self.probe = probe
         self.update: Update | None = None
         self._control = control
+        self._case_id = case_id
         self._choices = choices
         self._mirror = SurfaceMirror()
         self._rates = _RateHistory()
@@ -133,7 +135,8 @@ class ProbeFollower:
             self.update = None
             return
         self._cues = tuple(update.cues)
-        self._show(update)
+        if update.case == self._case_id:
+            self._show(update)
 
     def _show(self, update: Update) -> None:
         if self.update is None or (update.sender, update.seq) != (self.update.sender, self.update.seq):

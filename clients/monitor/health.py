@@ -71,7 +71,7 @@ class Health(QWidget):
         self.skips.setText(_GAP.join(f"{count} {in_words(reason)}" for reason, count in skipped.items()))
 
     def _display_registration(self, state: MonitorState) -> None:
-        registration = state.status.registration if state.status else None
+        registration = state.registration
         colour = theme.TEXT
         if registration is None:
             text = _NOTHING

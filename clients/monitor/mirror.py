@@ -6,9 +6,9 @@ from sonostream.clients.monitor.state import Scenery, no_points
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.config import Rows
 from sonostream.engine.volume.dense import BRICK, Bricks
-from sonostream.stream import protocol
 from sonostream.stream.control import Control
 from sonostream.stream.mirror import BrickMirror, Position
+from sonostream.stream.status import LiveRegistration
 
 LIKELY = 0.5
 """The probability from which a voxel is drawn as bone."""
@@ -19,13 +19,12 @@ _CT_POINT_GAP_MM = 1.5
 class _CtSurface:
     """The server's CT, thinned for drawing. id: changes whenever another CT is loaded."""
 
-    def __init__(self, control: Control, ct_id: str) -> None:
+    def __init__(self, control: Control, registration: LiveRegistration) -> None:
         from scipy.spatial import KDTree
 
-        (part,) = control.request(protocol.GetCt(), protocol.CtHeader)[1]
-        surface = protocol.array_from(part, (len(part) // 24, 6), "float32")
+        surface = control.ct(registration.bone)
         thinned = surface[:: len(surface) // _MAX_CT_POINTS + 1].copy()
-        self.id = ct_id
+        self.id = registration.ct
         self.points_mm = thinned[:, :3]
         self._normals = thinned[:, 3:]
         self._tree = KDTree(self.points_mm)
@@ -53,7 +52,7 @@ class SurfaceMirror:
         """A value that changes whenever the volume does."""
         return self._bricks.epoch, self._bricks.version
 
-    def pull(self, control: Control, probe: str | None, registration: protocol.LiveRegistration | None = None) -> bool:
+    def pull(self, control: Control, probe: str | None, registration: LiveRegistration | None = None) -> bool:
         """Fetch what has changed. Returns whether the volume has started again, as it does after a reset."""
         epoch = self._bricks.epoch
         changed = self._bricks.pull(control, probe)
@@ -77,14 +76,14 @@ class SurfaceMirror:
             self._residuals_mm.pop(position, None)
         self._points_mm = {position: self._points_mm[position] for position in self._bricks.values}
 
-    def _update_ct(self, control: Control, registration: protocol.LiveRegistration | None) -> bool:
+    def _update_ct(self, control: Control, registration: LiveRegistration | None) -> bool:
         """Returns whether the CT or its place has changed."""
         ct = self._ct
         ct_to_reference = None
         if registration and registration.result and registration.probe == self._bricks.probe:
             ct_to_reference = registration.result.ct_to_reference
             if ct is None or ct.id != registration.ct:
-                ct = _CtSurface(control, registration.ct)
+                ct = _CtSurface(control, registration)
         if ct is self._ct and ct_to_reference == self._ct_to_reference:
             return False
         self._ct = ct

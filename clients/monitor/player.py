@@ -78,8 +78,7 @@ class Player:
             self.playing = False
 
     def _play_from_start(self, control: Control) -> None:
-        require_case(control, self.case_id)
-        if PROBE in control.status().probes:
+        if PROBE in require_case(control, self.case_id).probes:
             control.reset(PROBE, save=False)
         config = self._source.config if self._source.configured else None
         with closing(Sender(config, self._server, PROBE, "replay")) as sender:

@@ -31,9 +31,10 @@ def fetch_slices(
     Each slice's columns follow the lower of the other two axes.
     """
     request = GetBricks(channel, floor=1e-3, through_mm=tuple(point_mm.tolist()), probe=probe)
-    header, _, batches = control.bricks(request)
-    background = Bricks.joined(batches)
-    voxel = np.rint(point_mm / header.spacing_mm).astype(int)
+    pull = control.bricks(request)
+    background = Bricks.joined(pull.filled)
+    spacing_mm = pull.header.spacing_mm
+    voxel = np.rint(point_mm / spacing_mm).astype(int)
 
     slices = []
     for axis in range(3):
@@ -45,8 +46,8 @@ def fetch_slices(
 
         pixels = _coloured(_mosaic(background_tiles, first, size), channel)
         pixels[_mosaic(bone_tiles, first, size) > LIKELY] = MAP_COLOUR
-        column_mm, row_mm = (first * BRICK * header.spacing_mm).tolist()
-        slices.append(SlicePicture(pixels=pixels, corner_mm=(column_mm, row_mm), spacing_mm=header.spacing_mm))
+        column_mm, row_mm = (first * BRICK * spacing_mm).tolist()
+        slices.append(SlicePicture(pixels=pixels, corner_mm=(column_mm, row_mm), spacing_mm=spacing_mm))
     return tuple(slices)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.findings import Detection
-from sonostream.stream.protocol import Counts, Details, Status
+from sonostream.stream.protocol import Status
 from sonostream.stream.results import Update
+from sonostream.stream.status import Counts, Details, LiveRegistration
 
 STALE_S = 1.0
 """A frame older than this is no longer live."""
@@ -139,6 +140,14 @@ class MonitorState:
         tip_mm = np.array(self.details.stylus_mm, np.float32)
         return tip_mm if np.isfinite(tip_mm).all() else None
 
+    @property
+    def registration(self) -> LiveRegistration | None:
+        """The registration to report: any that is not trusted, or else that of the CT loaded last."""
+        if self.status is None:
+            return None
+        doubted = (live for live in self.status.registrations.values() if live.result and not live.result.trusted)
+        return next(doubted, self.status.registration)
+
     def headline(self) -> Notice:
         """Whether frames are going into the volume, in a few words."""
         if self.status is None:
@@ -183,11 +192,15 @@ class MonitorState:
         warnings = [scanner.problem for scanner in status.scanners]
         if self._skipping:
             warnings.append(self._cause_of_skipping())
-        registration = status.registration.result if status.registration else None
-        if registration and not registration.trusted:
-            warnings.append(f"REGISTRATION NOT TRUSTED. {registration.doubts[0]}")
+        for registration in status.registrations.values():
+            if registration.result and not registration.result.trusted:
+                bone = f" for {registration.bone}" if registration.bone else ""
+                warnings.append(f"REGISTRATION NOT TRUSTED{bone}. {registration.result.doubts[0]}")
+        for name, service in status.services.items():
+            if not service.running:
+                warnings.append(f"The {name} service has stopped, and will be restarted. {service.problem}")
         warnings += [f"{name}: {details.warning}" for name, details in status.details.items() if details.warning]
-        return warnings
+        return warnings + status.case.notes
 
     def _cause_of_skipping(self) -> str:
         if self.update and not self.unmapped:

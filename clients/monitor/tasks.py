@@ -9,6 +9,7 @@ from sonostream.clients.descriptions import error_text
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.control import Control
 from sonostream.stream.formats.files.private import private_outputs
+from sonostream.stream.protocol import Status
 
 WhenDone = Callable[[Any], str | None]
 """Is given a task's result on the window's thread, and returns the message to show."""
@@ -24,10 +25,12 @@ class _Task(NamedTuple):
     case_id: str | None
 
 
-def require_case(control: Control, case_id: str) -> None:
-    """Fail unless this is still the server's case."""
-    if control.status().case.id != case_id:
+def require_case(control: Control, case_id: str) -> Status:
+    """The server's status, if this is still its case. The server then refuses this control's orders in any other."""
+    status = control.status()
+    if status.case.id != case_id:
         raise SonostreamError(_CASE_ENDED)
+    return status
 
 
 class Tasks:

@@ -128,8 +128,11 @@ class MonitorWindow(QWidget):
     def _display_status(self, state: MonitorState) -> None:
         """Show everything that changes only when the server's status does."""
         self.case.setText(_case_line(state))
-        alarms = state.alarms()[:_MAX_ALARMS]
-        self.alarms.setText("\n".join(f"WARNING: {alarm.text}" for alarm in alarms))
+        alarms = state.alarms()
+        lines = [f"WARNING: {alarm.text}" for alarm in alarms[:_MAX_ALARMS]]
+        if len(alarms) > _MAX_ALARMS:
+            lines.append(f"`sonostream status` shows {len(alarms) - _MAX_ALARMS} more.")
+        self.alarms.setText("\n".join(lines))
         self.alarms.setVisible(bool(alarms))
         if alarms:
             self.alarms.set_colour(_COLOURS[alarms[0].severity], filled=True)

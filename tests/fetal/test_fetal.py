@@ -157,7 +157,7 @@ def test_dicom_volumes_are_read_but_kretz_data_and_its_preview_are_not(tmp_path)
             read_scan(private)
 
 
-def test_a_server_holds_the_latest_volumes_answers_queries_and_publishes(cli, address, scan, findings, tmp_path):
+def test_a_server_keeps_every_volume_answers_queries_and_publishes(cli, address, scan, findings, tmp_path):
     blank = Volume(np.zeros((40, 40, 40), np.int16), np.diag([0.6, 0.6, 0.6, 1]))
     series = sitk.JoinSeries([sitk.GetImageFromArray(blank.voxels)] * 4)
     series.SetSpacing((0.6, 0.6, 0.6, 1))
@@ -168,15 +168,16 @@ def test_a_server_holds_the_latest_volumes_answers_queries_and_publishes(cli, ad
     for name in ("series.nii", "head.mha"):
         cli("replay", name, "--speed", "max", "--server", address)
     with Subscriber(address) as subscriber, Control(address) as control, Sender(server=address) as sender:
-        assert [held.number for held in control.status().volumes] == [2, 3, 4, 5]
+        assert [held.number for held in control.status().volumes] == [1, 2, 3, 4, 5]
         sender.send(plate_frame())
         answer = json.loads(cli("detect", "Cisterna", "Magna", "--server", address, "--json"))["findings"]
         assert answer["cisterna_magna"]["value_mm"] == pytest.approx(findings["cisterna_magna"].value_mm, abs=0.05)
         number, published = eventually(lambda: subscriber.receive(0.1) is None and subscriber.detection)
         assert number == 5 and published.pictures["cisterna_magna"].std() > 10
         assert not control.detect("head", volume=4)[1].result.findings["head"].found
-        with pytest.raises(SonostreamError, match="holds volumes 2, 3, 4, 5"):
-            control.detect(volume=1)
+        assert np.array_equal(control.held_volume(1).voxels, blank.voxels)
+        with pytest.raises(SonostreamError, match=r"no volume 6|1 to 5"):
+            control.detect(volume=6)
     assert sender.fates == {"compounded": 1}
 
 

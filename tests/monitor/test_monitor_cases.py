@@ -9,8 +9,11 @@ import pytest
 from sonostream import Config, Control, Sender, write_volume
 from sonostream.clients.monitor import follower
 from sonostream.clients.monitor.player import Player
+from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.sources import Reading
+from sonostream.engine.registration.result import Registration, Weakest
 from sonostream.simulators.fetal.scan import simulate_scan
+from sonostream.stream.status import LiveRegistration, ServiceStatus
 
 from operator_actions import answer, send, widgets
 from scenes import eventually, plate_frame
@@ -184,6 +187,31 @@ def test_a_case_that_cannot_be_kept_is_the_first_warning_and_is_red(address, ope
     assert theme.BAD in window.alarms.styleSheet()
     assert r"Case <b>a\u202eb" in window.case.text()
     assert {label.textFormat().name for label in window.findChildren(widgets.QLabel)} == {"PlainText"}
+
+
+def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
+    weakest = Weakest((1, 0, 0), 1.0, (1, 0, 0), 1.0)
+    trusted = Registration(np.eye(4).tolist(), True, [], 0.2, 1.0, weakest, None, 2.0)
+    doubted = msgspec.structs.replace(trusted, trusted=False, doubts=["It can slide."])
+    bones = {
+        "L4": LiveRegistration("p", doubted, problem="", current=True, bone="L4"),
+        "L5": LiveRegistration("p", trusted, problem="", current=True, bone="L5"),
+    }
+    status = status_of(address)
+    status = msgspec.structs.replace(
+        status,
+        case=msgspec.structs.replace(status.case, notes=["One record was damaged."]),
+        registration=bones["L5"],
+        registrations=bones,
+        services={"Slicer": ServiceStatus(False, 0, "It was killed."), "fetal": ServiceStatus(True, 0, "")},
+    )
+    state = MonitorState(status=status)
+    assert state.registration.bone == "L4"
+    assert [alarm.text for alarm in state.alarms()] == [
+        "REGISTRATION NOT TRUSTED for L4. It can slide.",
+        "The Slicer service has stopped, and will be restarted. It was killed.",
+        "One record was damaged.",
+    ]
 
 
 def test_a_fault_in_the_feed_is_shown_and_survived(address, open_window, monkeypatch):
