@@ -73,7 +73,7 @@ def reconstruct(
     points: PointsOption = None,
     region: Annotated[
         tuple[float, float, float, float, float, float] | None,
-        typer.Option(metavar="R A S R A S", help="Save only what lies between these two corners."),
+        typer.Option(metavar="R A S R A S", help="Save only the part between these two corners, rounded outwards."),
     ] = None,
     pixel_mm: PixelOption = None,
     probe: ProbeOption = None,
@@ -190,4 +190,8 @@ def _fact_text(value: Any) -> str:
 def _region_text(region: dict[str, Any]) -> str:
     columns = [round(x) for x, _ in region["outline_px"]]
     rows = [round(y) for _, y in region["outline_px"]]
-    return f"{region['geometry']}, columns {min(columns)} to {max(columns)}, rows {min(rows)} to {max(rows)}"
+    text = f"{region['geometry']}, columns {min(columns)} to {max(columns)}, rows {min(rows)} to {max(rows)}"
+    for name in ("face_width_px", "tick_px"):
+        if region.get(name):
+            text += f", {name} {region[name]}"
+    return text

@@ -65,6 +65,8 @@ class MapBone(Job):
         locator = Locator(source.config)
         mapped = 0
         problem = None
+        covered = 0
+        cover = ""
         with ExitStack() as stack:
             files = _MapFiles(self.output, source.sweep, self.reads(), stack)
             model = warm_model(self.model, bar)
@@ -77,6 +79,9 @@ class MapBone(Job):
                     problem = error.detached()
                     files.write_blank(frame)
                     continue
+                if located.problem:
+                    covered += 1
+                    cover = str(located.problem)
                 result = model.map(located.grey, located.grid)
                 cells = {"": result.probability}
                 if self.cues:
@@ -89,6 +94,8 @@ class MapBone(Job):
         notes = [source.warning]
         if problem:
             notes.append(f"{files.count - mapped} frames have empty maps. {problem}")
+        if covered:
+            notes.append(f"{covered} frames show no tissue or are partly covered. {cover}")
         counts = {"frames": files.count, "mapped": mapped}
         return Outcome(
             result=counts,

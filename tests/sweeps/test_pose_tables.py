@@ -189,3 +189,27 @@ def test_a_damaged_table_gives_poses_or_a_message(tmp_path_factory, folder, edit
     path.write_text(text)
     with suppress(SonostreamError):
         assert paired(folder, path).shape == (12, 4, 4)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["2026-03-04T13:05:0{}Z", "04.03.2026 13:05:0{}", "3/4/2026 1:05:0{} PM", "4 Mar 2026 13:05:0{}", "05:0{}"],
+)
+def test_times_may_be_written_as_dates_and_times_of_day(tmp_path, pattern):
+    path = write_table(tmp_path / "p.csv", HEADER, ROWS, time=[pattern.format(f"{n / 4:.2f}") for n in range(12)])
+    assert np.diff(PoseTable(path).times) == pytest.approx(0.25)
+    assert PoseTable(path).times[0] % 3600 == 300
+
+
+def test_dates_that_change_must_say_which_number_is_the_month(tmp_path):
+    path = write_table(tmp_path / "p.csv", HEADER, ROWS[:2], time=["04/03/26 23:59:59.9", "05/03/26 00:00:00.0"])
+    with pytest.raises(SonostreamError, match="Line 3 has the time '05/03/26"):
+        PoseTable(path)
+
+
+def test_a_row_of_units_or_of_sums_is_no_pose(tmp_path):
+    rows = [["-"] * 7, *ROWS, np.mean(ROWS, axis=0)]
+    path = write_table(
+        tmp_path / "p.csv", HEADER, rows, remark=["", *[""] * 12, "Average"], status=["", *["OK\0"] * 13]
+    )
+    assert np.allclose(PoseTable(path).matrices, POSES)

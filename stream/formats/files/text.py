@@ -6,7 +6,7 @@ from sonostream.engine.errors import SonostreamError
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Read a file in UTF-8, UTF-16 or Windows-1252. Errors say "It is ...", for the caller to name the file."""
+    """Read a file in UTF-8, UTF-16 or Windows-1252, with any line ending. The caller adds its name to errors."""
     from charset_normalizer import from_path
 
     if path.stat().st_size > max_bytes:
@@ -17,4 +17,4 @@ def read_text(path: Path, max_bytes: int) -> str:
     text = str(match)
     if not text.strip():
         raise SonostreamError("It is empty.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")

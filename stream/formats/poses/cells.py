@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 DELIMITERS = ";\t,| "
 _NO_VALUE = {"nan", "-nan", "-nan(ind)", "na", "n/a", "#n/a", "null", "none", "missing", "-", "inf", "-inf"}
+_NO_VALUE |= {"-1.#ind", "-1.#ind00", "1.#qnan", "1.#qnan0", "-1.#qnan0"}  # As older compilers for Windows print NaN.
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d?\d?[.,]\d{3}")

@@ -14,6 +14,9 @@ from sonostream.stream.formats.poses.units import unit_in
 
 _MOST_TITLE_LINES = 200
 _TUM_NAMES = ["time", "x", "y", "z", "qx", "qy", "qz", "qw"]
+_SUMMARIES = {"total", "totals", "sum", "mean", "average", "median", "min", "max", "std", "stdev"}
+# Drops the NULs that pad C's strings, and narrows the full-width letters of East Asian keyboards.
+_PLAIN = {0: None} | {0xFF01 + n: 0x21 + n for n in range(94)}
 _UNIT_IN_TITLE = re.compile(r"units?\b\W+(?:(?:are|is|in)\W+(?=\w))*(\w+)", re.IGNORECASE)
 
 
@@ -45,7 +48,7 @@ def find_layout(text: str, names: list[str] | None, suffix: str = "") -> Layout:
 
     names: in place of the table's own header. suffix: the file's, since a `.tum` file needs no header.
     """
-    lines = text.splitlines()
+    lines = text.translate(_PLAIN).splitlines()
     start = _earliest_start(lines, names)
     if start is None and suffix == ".tum" and not names:
         start = _earliest_start(lines, _TUM_NAMES)
@@ -115,8 +118,6 @@ def _with_units_row(lines: list[str], start: _Start) -> _Start:
     row = next(split_rows(lines[: start.line + _MOST_TITLE_LINES], start.delimiter, start.line), None)
     if row is None or not all(unit_in(cell) or cell in ("", "-", "[-]") for cell in row.cells):
         return start
-    if not any(map(unit_in, row.cells)):
-        return start
     units = [own or unit_in(cell) for own, cell in itertools.zip_longest(start.columns.units, row.cells, fillvalue="")]
     return replace(start, line=row.line + 1, columns=replace(start.columns, units=units))
 
@@ -138,6 +139,9 @@ def _data_rows(lines: list[str], start: _Start) -> Iterator[TableRow]:
 
 
 def _is_remark(cells: list[str]) -> bool:
+    """Whether a row is a comment, a line of text or a spreadsheet's sum."""
+    if next(filter(None, cells)).lower().rstrip(":") in _SUMMARIES:
+        return True
     if cells[0].startswith(("#", "%")) and not is_no_value(cells[0]):
         return len(cells) < 6 or not any(map(is_number, cells[-3:]))
     is_file_name = re.search(r"\.\w{3,4}$", cells[0])

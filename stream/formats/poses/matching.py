@@ -158,7 +158,7 @@ def _is_steady(times_s: Array) -> bool:
 
 def _key(name: str) -> str:
     """A file's name, less what may be lost: spreadsheets drop the zeros around a number, and tables the suffix."""
-    name = normalize("NFC", PureWindowsPath(name).name).casefold()
+    name = normalize("NFKC", PureWindowsPath(name).name).casefold()
     stem = name.rpartition(".")[0] if name.endswith(_FRAME_SUFFIXES) else name
     if number := re.fullmatch(r"0*(?P<whole>\d+?)(?:[.,](?P<fraction>\d*?)0*)?", stem):
         return f"{number['whole']}.{number['fraction'] or ''}"

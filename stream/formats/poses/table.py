@@ -175,7 +175,9 @@ def _find_tools(values: TableValues, order: Array | None) -> dict[str, _Tool]:
     columns = values.columns
     every_row = np.arange(len(values.lines))
     if len(columns.tools) == 1 and (role := _role_that_names_tools(values, order)):
-        names = np.array(values.words(role), object)
+        spellings: dict[str, str] = {}
+        words = values.words(role) or []
+        names = np.array([spellings.setdefault(word.upper().rstrip("."), word) for word in words], object)
         title = columns.names[columns.of_row[role]]
         return {
             name: _Tool(columns.tools[0], every_row[names == name], f"the rows with that {title}")

@@ -1,6 +1,7 @@
 """A pose table's cells as arrays: its numbers, times, words and units."""
 
 import itertools
+import re
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +24,10 @@ _LONGEST_STEP_S = 1.0
 _SHORTEST_STEP_S = 1e-4
 _UNIX_TIMES_S = (1e9, 4e9)
 _SAMPLE_ROWS = 2000
+_TIME_OF_DAY = re.compile(
+    r"(?P<date>[^:]{0,40}\s)?((?P<hours>\d\d?):)?(?P<minutes>\d\d?):(?P<seconds>\d\d?([.,]\d+)?)\s*(?P<half>[AP]M)?",
+    re.IGNORECASE,
+)
 
 
 class TableValues:
@@ -32,6 +37,7 @@ class TableValues:
         self.columns = layout.columns
         self._layout = layout
         self._options = options
+        self._dates: set[str | None] = set()
         numeric = [index for tool in self.columns.tools for index in tool.pose]
         if "time" in self.columns.of_row:
             numeric.append(self.columns.of_row["time"])
@@ -89,7 +95,7 @@ class TableValues:
 
     def statuses(self, tool: ToolColumns) -> list[str]:
         """The table's word on a tool in each row: `OK`, why it has no pose, or an empty text if it says nothing."""
-        state = {role: [word.upper() for word in self._words[index]] for role, index in tool.state.items()}
+        state = {role: [word.upper().rstrip(".") for word in self._words[index]] for role, index in tool.state.items()}
         nothing = [""] * len(self.lines)
         words = state.get("status", nothing)
         codes = set(words) - {""}
@@ -128,14 +134,25 @@ class TableValues:
 
     def _time(self, row: TableRow, index: int) -> float:
         text = row.cells[index]
-        if ":" in text:
-            if "-" not in text[:5]:
-                hours, _, rest = text.partition(":")
-                text = f"1970-01-01 {hours:0>2}:{rest}" if ":" in rest else f"1970-01-01 00:{hours:0>2}:{rest}"
+        if ":" not in text:
+            return self._number(row, index)
+        if "-" in text[:5]:
             with suppress(ValueError):
                 moment = datetime.fromisoformat(text)
                 return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        return self._number(row, index)
+        # Whether 04/03 is in April or March does not matter as long as every row has the same date.
+        clock = _TIME_OF_DAY.fullmatch(text)
+        if clock:
+            self._dates.add(clock["date"])
+        if not clock or len(self._dates) > 1:
+            raise SonostreamError(
+                f"Line {row.line} has the time {text[:40]!r}. Give times as seconds, as 14:05:09.25 within one day, or "
+                "as 2026-03-04 14:05:09.25."
+            )
+        hours = int(clock["hours"] or 0)
+        if clock["half"]:
+            hours = hours % 12 + (12 if clock["half"].upper() == "PM" else 0)
+        return 3600 * hours + 60 * int(clock["minutes"]) + float(clock["seconds"].replace(",", "."))
 
 
 def _status(word: str, valid: str, hidden: str) -> str:
