@@ -1,6 +1,7 @@
 """The bone surface of a CT: from a mesh, a label map or unsegmented Hounsfield units."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -8,9 +9,11 @@ from scipy import ndimage
 from sonostream.engine.arrays import Array, one_per_cell
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
+from sonostream.engine.registration.plan import BoneRun, CtPlan
 from sonostream.engine.volume.dense import Volume
 
 BONE_HU = 200.0
+FEWEST_POINTS = 100
 MAX_POINTS = 600_000
 _SPACING_MM = 0.9
 _TOO_THIN = "The CT's bone is too thin to have a surface."
@@ -19,22 +22,78 @@ _FINEST_VOXEL_MM = 0.8
 
 @dataclass(frozen=True)
 class Surface:
-    """points: (n, 3) RAS millimetres, evenly spread. normals: (n, 3), of unit length."""
+    """Points spread evenly over a CT's bone.
+
+    points: (n, 3) RAS millimetres. normals: (n, 3), of unit length.
+    bones: which runs of the points belong to which bone, if the CT names its bones.
+    rest: the bone that a label or a region left out. It is not registered, but can expose a wrong level.
+    """
 
     points: Array
     normals: Array
+    bones: tuple[BoneRun, ...] = ()
+    rest: "Surface | None" = None
+
+    @classmethod
+    def of_bones(cls, bones: Mapping[str, "Surface"]) -> "Surface":
+        """The surfaces of named bones, as one."""
+        return cls(
+            points=np.concatenate([bone.points for bone in bones.values()]),
+            normals=np.concatenate([bone.normals for bone in bones.values()]),
+            bones=tuple(BoneRun(name, len(bone.points)) for name, bone in bones.items()),
+        )
+
+    @classmethod
+    def from_rows(cls, rows: Array, plan: CtPlan) -> "Surface":
+        """The surface whose `rows` and `plan` these are."""
+        chosen, others = np.split(rows.astype(float), [len(rows) - plan.rest_count])
+        rest = cls(others[:, :3], others[:, 3:], tuple(plan.rest)) if plan.rest else None
+        return cls(chosen[:, :3], chosen[:, 3:], tuple(plan.bones), rest)
+
+    def rows(self) -> Array:
+        """(n, 6) float32: each point and its normal, with those of `rest` last."""
+        own = np.hstack([self.points, self.normals]).astype(np.float32)
+        return np.vstack([own, self.rest.rows()]) if self.rest else own
+
+    def plan(self, each_bone: bool = False, target_mm: Sequence[float] | None = None) -> CtPlan:
+        """How `rows` divides into bones, with what is wanted of them."""
+        rest = []
+        if self.rest:
+            rest = [BoneRun(name, len(bone.points)) for name, bone in self.rest.by_bone().items()]
+        target = None if target_mm is None else (float(target_mm[0]), float(target_mm[1]), float(target_mm[2]))
+        return CtPlan(bones=list(self.bones), rest=rest, each_bone=each_bone, target_mm=target)
+
+    def by_bone(self) -> dict[str, "Surface"]:
+        """Each bone's own surface. A CT that names no bones has one, whose name is empty."""
+        bones = {}
+        first = 0
+        for run in self.bones or [BoneRun("", len(self.points))]:
+            own = slice(first, first + run.count)
+            bones[run.name] = Surface(self.points[own], self.normals[own])
+            first += run.count
+        return bones
 
     def where(self, keep: Array) -> "Surface":
+        """The points that a mask or an array of indices picks, without their bones' names."""
         return Surface(self.points[keep], self.normals[keep])
 
     def within(self, corner: Array, opposite: Array) -> "Surface":
-        low, high = np.minimum(corner, opposite), np.maximum(corner, opposite)
-        inside = self.where(np.all((self.points >= low) & (self.points <= high), axis=1))
-        if len(inside.points) < 100:
+        """The bone between two opposite corners of a box. What lies outside joins `rest`."""
+        low = np.minimum(corner, opposite)
+        high = np.maximum(corner, opposite)
+        inside = {}
+        outside = self.rest.by_bone() if self.rest else {}
+        for name, bone in self.by_bone().items():
+            is_inside = np.all((bone.points >= low) & (bone.points <= high), axis=1)
+            if is_inside.any():
+                inside[name] = bone.where(is_inside)
+            if not is_inside.all():
+                outside[f"{name} outside the region".strip()] = bone.where(~is_inside)
+        if sum(len(bone.points) for bone in inside.values()) < FEWEST_POINTS:
             spans = zip("RAS", self.points.min(axis=0), self.points.max(axis=0), strict=True)
             extent = ", ".join(f"{axis} {first:.0f} to {last:.0f}" for axis, first, last in spans)
             raise SonostreamError(f"The region holds no bone. The CT's bone spans {extent} mm.")
-        return inside
+        return replace(Surface.of_bones(inside), rest=Surface.of_bones(outside) if outside else None)
 
 
 def from_mesh(mesh: Mesh) -> Surface:
