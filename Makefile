@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-LOWEST_TESTS := tests/released tests/test_docs.py tests/monitor
+LOWEST_TESTS := tests/released tests/sweeps tests/volumes tests/test_docs.py tests/monitor/test_monitor.py
 
 # The benchmarks save their inputs as the tests do.
 bench accuracy: export PYTHONPATH = tests
