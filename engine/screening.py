@@ -125,9 +125,12 @@ class Screening:
         if isinstance(located.pose, UnusableFrameError):
             self._gates.miss(located.pose)
             return located.pose
+        if located.problem:  # The gates read the image too, and a menu or a probe in air would mislead them.
+            self._gates.miss(located.problem)
+            return located.problem
         try:
-            centre_mm = self._gates.check(poses, located.pose, located.grey)
-            self._locator.check(located, centre_mm)
+            self._gates.check(poses, located.pose, located.grey)
+            self._locator.check(located)
         except UnusableFrameError as error:
             return error.detached()
         return None

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sonostream.engine.bone.models import BoneModel
-from sonostream.engine.config import Config
 from sonostream.engine.events import Frame
-from sonostream.engine.picture.locator import Locator
+from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.geometry.region import Region
 from sonostream.engine.pipeline import Pipeline
 
 
@@ -15,7 +15,7 @@ def warm_up_steps(model: BoneModel) -> list[Callable[[], object]]:
     """The steps of a warm-up, to be called in order. There are several so that a caller can show progress."""
     pixels = np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)
     frame = Frame(pixels, {"ImageToReference": np.diag([0.2, 0.2, 1, 1])})
-    grid = Locator(Config()).locate(frame).grid
+    grid = ScanGrid(Region((0, 0, 64, 64)), pixels.shape, (0.2, 0.2))
     pipeline = Pipeline(model=model)
     return [
         lambda: grid.sample(pixels),

@@ -16,7 +16,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.names import parsed
 
 if TYPE_CHECKING:
-    from sonostream.clients.sources import Source
+    from sonostream.clients.sources import OpenedSweep
     from sonostream.engine.config import Config
     from sonostream.stream.formats.sweeps.sweep import Sweep
 
@@ -41,10 +41,10 @@ def check(
     poses: Poses,
 ) -> None:
     """Listen to a scanner, and say what arrives and what is missing. It fails unless frames can be compounded."""
-    from sonostream.clients.sources import Reading, Source
+    from sonostream.clients.sources import OpenedSweep, Reading
 
     if sweep:
-        report = _check_recording(Source(sweep, Reading(config, *poses)))
+        report = _check_recording(OpenedSweep(sweep, Reading(config, *poses), strict=False))
     else:
         report = _check_scanner(igtl, options.load_config(config, poses.options.lag_s), igtl_image, seconds)
     problems = report["problems"]
@@ -60,7 +60,7 @@ def check(
         raise SonostreamError("\n".join(problems))
 
 
-def _check_recording(source: "Source") -> Report:
+def _check_recording(source: "OpenedSweep") -> Report:
     from sonostream.engine.events import Drop, Frame, Pose
     from sonostream.engine.inspection import Inspection
 
@@ -69,7 +69,9 @@ def _check_recording(source: "Source") -> Report:
         if isinstance(event, Frame | Pose | Drop):
             inspection.add(event)
     report = {"streams": {}, **inspection.report()}
-    report["warnings"].append(source.sweep.warning)
+    report["warnings"].append(source.warning)
+    if source.contradiction:
+        report["problems"].append(source.contradiction)
     return report
 
 

@@ -115,7 +115,7 @@ class Locator:
         grid = layout.grid if picture.hidden is None else layout.grid.without_lines_through(picture.hidden)
         return LocatedFrame(picture.grey, grid, pose, picture.changed, picture.problem)
 
-    def check(self, located: LocatedFrame, centre_mm: object = None) -> None:
+    def check(self, located: LocatedFrame) -> None:
         """Raise UnusableFrameError unless the frame just located is live tissue. Call it just before compounding."""
         if located.problem:
             raise located.problem.detached()

@@ -7,7 +7,7 @@ import msgspec
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.jumps import JumpGate, JumpState, Sighting, footprint_of
-from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, PointMm, flattened
+from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, flattened
 from sonostream.engine.tracking.repeats import RepeatGate, RepeatState
 from sonostream.engine.tracking.thumbnails import thumbnail
 from sonostream.engine.tracking.transforms import FramePoses
@@ -76,8 +76,8 @@ class PoseGates:
         if problem.reason == "clocks_disagree":  # It takes two frames to tell.
             self.retraction = Retraction(1, problem.reason, str(problem))
 
-    def check(self, poses: FramePoses, image_to_reference: Matrix, grey: Array) -> PointMm:
-        """Raise UnusableFrameError unless the pose can be believed. Returns the image's centre, in millimetres."""
+    def check(self, poses: FramePoses, image_to_reference: Matrix, grey: Array) -> None:
+        """Raise UnusableFrameError unless the pose can be believed."""
         self.retraction = None
         route = poses.route()
         tracked = {name: flattened(poses.transforms[name]) for name in (route.tracked if route else ())}
@@ -96,7 +96,6 @@ class PoseGates:
         if at_identity and self._identity_frames == self._passed:
             self._identity_frames += 1
         self._passed += 1
-        return centre_mm
 
     def _check_unit(self, tracked: dict[str, FlatMatrix]) -> None:
         if not tracked:

@@ -41,12 +41,14 @@ class Readings(msgspec.Struct):
 
     moving: it has moved as a tracked pose does, between two readings in quick succession.
     far_readings: how many valid readings in a row have lain far from the origin, up to the number that is enough.
+    glided_from_identity: it has moved from the identity to a pose close by, so the identity is one of its poses.
     """
 
     last: FlatMatrix = ()
     last_s: float = 0.0
     moving: bool = False
     far_readings: int = 0
+    glided_from_identity: bool = False
 
     def note(self, numbers: FlatMatrix, status: str, time_s: float | None = None) -> str:
         """Take in a reading, and return its true status.
@@ -58,12 +60,14 @@ class Readings(msgspec.Struct):
             return status
         if not is_finite(numbers):
             return "MISSING"
-        if numbers == IDENTITY and self.far_readings == _ENOUGH_FAR_READINGS:
+        if numbers == IDENTITY and self.far_readings == _ENOUGH_FAR_READINGS and not self.glided_from_identity:
             return HIDDEN_AS_IDENTITY
         if math.hypot(*position(numbers)) > _FAR_FROM_ORIGIN_MM:
             self.far_readings = min(self.far_readings + 1, _ENOUGH_FAR_READINGS)
         else:
             self.far_readings = 0
+            if self.last == IDENTITY and numbers != IDENTITY:
+                self.glided_from_identity = True
         if not self.moving and self.last and numbers != self.last:
             in_stream = time_s is None or 0 < time_s - self.last_s <= _STREAM_INTERVAL_S
             # A calibration for a new depth has a new scale, and a pose keeps its own.

@@ -211,6 +211,3 @@ def _check_fed(link: Link, matrix: Matrix, applied_to: Matrix) -> None:
             "mirrored_pose",
             f"{name} is left-handed, so it would mirror the volume. Is one of the tracker's axes reversed?",
         )
-
-
-chains_from = paths_from

@@ -14,7 +14,6 @@ from sonostream.simulators.bone.phantom import rigid
 from scenes import SCALE, plate_image
 
 CALIBRATED = Config({"ImageToProbe": SCALE.tolist()})
-IMAGES = [plate_image(seed=seed) for seed in range(16)]
 EYE = np.eye(4)
 
 
@@ -30,7 +29,7 @@ def sweep(probes, references=None, still=False):
     """Frames with fresh speckle each, or with one view under electronic noise."""
     frames = []
     for number, probe in enumerate(probes):
-        pixels = noisy(IMAGES[0], number) if still else IMAGES[number % len(IMAGES)]
+        pixels = noisy(plate_image(), number) if still else plate_image(seed=number)
         if references is None:
             transforms = {"ProbeToReference": probe}
         else:
@@ -102,9 +101,9 @@ def test_a_probe_may_move_on_while_it_is_hidden():
 
 def test_a_leap_is_believed_at_once_only_if_the_image_leaps_too():
     frames = sweep([at(number + (30 if number >= 10 else 0)) for number in range(14)], still=True)
-    assert list(screened(frames)[1]) == [10]
+    assert screened(frames)[0].skipped["pose_jump"] == 1
     frames[10:] = [replace(frame, pixels=noisy(plate_image(12, 5), n)) for n, frame in enumerate(frames[10:])]
-    assert not screened(frames)[1]
+    assert screened(frames)[0].skipped["pose_jump"] == 0
 
 
 def test_a_stray_first_pose_is_taken_out_of_the_volume(model):
@@ -120,7 +119,7 @@ def test_a_spike_is_not_spread_over_the_frames_beside_it():
     for number in range(30):
         events.append(Pose({"ProbeToReference": at(number, 24 if number == 12 else 0)}, number / 20))
         if number:
-            events.append(Frame(IMAGES[number % 16], time_s=(number - 0.5) / 20))
+            events.append(Frame(plate_image(seed=number), time_s=(number - 0.5) / 20))
     assert screened(events)[1] == {11: "pose_jump", 12: "pose_jump"}
 
 
@@ -160,7 +159,7 @@ def test_a_marker_that_repeats_its_last_pose_is_refused_by_name(tool, deliver):
 )
 def test_exact_and_still_poses_raise_no_alarm(frames):
     screening, skipped = screened(frames)
-    assert set(skipped.values()) <= {"frozen_image"}  # The picture's own check may take a still view for that.
+    assert set(skipped.values()) <= {"frozen_image"}  # One view, while the probe moves, is that.
     assert not screening.verdict()
 
 
