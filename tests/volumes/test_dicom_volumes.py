@@ -185,8 +185,8 @@ def test_an_older_ultrasound_file_is_a_volume_only_without_frame_times(tmp_path)
     assert read_scan(save(files.image(kind, pixels, **sized), tmp_path / "a")).spacing_mm == pytest.approx(
         [0.4, 0.5, 0.7]
     )
-    with pytest.raises(SonostreamError, match="cine loop"):
-        read_scan(save(files.image(kind, pixels, FrameTime=30, **sized), tmp_path / "b"))
+    with pytest.raises(SonostreamError, match="is a cine loop"):
+        read_scan(save(files.image(kind, pixels, Modality="US", FrameTime=30, **sized), tmp_path / "b"))
     with pytest.raises(SonostreamError, match="no voxel size"):
         read_scan(unsized := save(files.image(kind, pixels, PixelSpacing=[0.5, 0.4]), tmp_path / "c"))
     assert read_scan(unsized, [0.6]).spacing_mm == pytest.approx(0.6)
@@ -284,6 +284,7 @@ def samples(tmp_path_factory):
 
 @given(st.integers(0, 1), DAMAGE)
 @pytest.mark.parser
+@pytest.mark.filterwarnings("ignore::UserWarning")  # As the reader does, where pytest does not undo it.
 def test_a_damaged_dicom_volume_is_read_or_refused_and_names_no_patient(tmp_path, samples, caplog, which, damage):
     (path := tmp_path / "ct.dcm").write_bytes(damaged(samples[which], damage))
     try:

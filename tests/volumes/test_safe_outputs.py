@@ -15,7 +15,7 @@ import trimesh
 from PIL import Image
 from pydicom import uid
 
-from sonostream import Frame, SonostreamError, Volume, write_mesh, write_transform, write_volume
+from sonostream import Frame, SequenceWriter, SonostreamError, Volume, write_mesh, write_transform, write_volume
 from sonostream.clients.jobs.detect import Detect
 from sonostream.clients.jobs.job import no_bar, stamp
 from sonostream.engine.errors import OutputError
@@ -33,6 +33,11 @@ NOISE = np.random.default_rng(0).integers(0, 255, (20, 30, 40), np.uint8)
 SPHERE = trimesh.creation.icosphere(2, 10)
 
 
+def write_sequence(path):
+    with SequenceWriter(path) as writer:
+        writer.write(Frame(NOISE[0]))
+
+
 WRITERS = {
     **dict.fromkeys(
         ["v.nii", "v.nii.gz", "v.nrrd", "v.mha"], lambda path: write_volume(path, Volume(NOISE, np.eye(4)))
@@ -40,6 +45,7 @@ WRITERS = {
     **dict.fromkeys(["t.tfm", "t.h5"], lambda path: write_transform(path, rigid((1, 2, 3), (4, 5, 6)))),
     **dict.fromkeys(["m.stl", "m.ply"], lambda path: write_mesh(path, Mesh(SPHERE.vertices, SPHERE.faces))),
     "a.mrk.json": lambda path: write_markups(path, {"head": [Box(np.zeros(3), np.eye(3), 80)]}),
+    "s.igs.mha": write_sequence,
     "p.png": lambda path: PictureWriter(path).write(Frame(NOISE[0])),
 }
 
@@ -246,11 +252,12 @@ def test_a_batch_on_a_full_disk_does_not_say_ok(plane, tmp_path):
 @pytest.mark.parametrize("pixel_mm", [(0.25, 0.25), (0.2, 0.3)])
 def test_a_dicom_plane_is_measured_with_its_own_pixel_size(plane, tmp_path, pixel_mm):
     pixels = skull(pixel_mm)
+    pixels[:20] = 255  # The banner with the patient's name.
     region = dicom_files.item(
         RegionSpatialFormat=1,
         RegionDataType=1,
         RegionLocationMinX0=0,
-        RegionLocationMinY0=0,
+        RegionLocationMinY0=20,
         RegionLocationMaxX1=pixels.shape[1] - 1,
         RegionLocationMaxY1=pixels.shape[0] - 1,
         PhysicalUnitsXDirection=3,
@@ -264,6 +271,7 @@ def test_a_dicom_plane_is_measured_with_its_own_pixel_size(plane, tmp_path, pixe
     assert head.value_mm == pytest.approx(detect(plane, None).result.findings["head"].value_mm, abs=1)
     assert head.center_mm == pytest.approx((60, 50, 0), abs=0.3)
     assert all(dicom_files.PATIENT.encode() not in content for content in contents(tmp_path / "out").values())
+    assert not np.asarray(Image.open(tmp_path / "out" / "head.png"))[:20, 300:].any()
     del dataset.SequenceOfUltrasoundRegions
     with pytest.raises(SonostreamError, match="no pixel size"):
         detect(dicom_files.save(dataset, path), None, pixel_mm=None)

@@ -11,7 +11,7 @@ from damage import DAMAGE, damaged
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonostream import SonostreamError, Volume, read_ct, read_scan, read_volume, write_volume
+from sonostream import Frame, SequenceWriter, SonostreamError, Volume, read_ct, read_scan, read_volume, write_volume
 from sonostream.engine.arrays import LPS_TO_RAS, affine
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.formats.volumes.facts import describe
@@ -143,6 +143,15 @@ def test_colour_and_flat_images_are_not_volumes(tmp_path, name):
         sitk.WriteImage(sitk.GetImageFromArray(pixels, isVector=pixels.ndim == 4), tmp_path / name)
         with pytest.raises(SonostreamError, match="not a 3-D volume with one value per voxel"):
             read_volume(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["s.igs.mha", "s.igs.nrrd"])
+def test_a_sweep_is_not_taken_for_a_ct(tmp_path, name):
+    with SequenceWriter(tmp_path / name) as writer:
+        for number in range(3):
+            writer.write(Frame(np.full((20, 20), 250, np.uint8), time_s=number))
+    with pytest.raises(SonostreamError, match="is a sweep"):
+        read_ct(tmp_path / name)
 
 
 def nifti_file(path, sform, qform, codes=(2, 1), kind=nibabel.Nifti1Image):

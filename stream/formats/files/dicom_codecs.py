@@ -53,4 +53,4 @@ def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytearray:
 for _syntax in _CODECS:
     pixels.get_decoder(_syntax).add_plugin(PLUGIN, (__name__, decode_frame.__name__))
 warnings.filterwarnings("ignore", module="pydicom")
-logging.getLogger("pydicom").propagate = False
+logging.getLogger("pydicom").setLevel(logging.CRITICAL)

@@ -78,6 +78,8 @@ def read_ct_image(path: Path) -> StoredImage:
             f"Cannot read {path}. Give a mesh ({', '.join(meshes.SUFFIXES)}), a volume or segmentation as "
             f"{images.TYPES}, or a folder of DICOM files, masks or meshes."
         ) from None
+    if image.is_sweep:
+        raise SonostreamError(f"{path} is a sweep of ultrasound frames, not a volume.")
     if not image.is_sized:
         raise SonostreamError(f"{path} gives no voxel size.")
     return image

@@ -11,7 +11,7 @@ from sonostream.engine.arrays import LPS_TO_RAS, Array, affine
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.files.parsing import CUT_OFF
-from sonostream.stream.formats.volumes.stored import NOT_A_VOLUME, StoredImage
+from sonostream.stream.formats.volumes.stored import NOT_A_VOLUME, StoredImage, describes_frames
 from sonostream.stream.formats.volumes.voxel_data import AT_END, ZLIB, Encoding, VoxelData, write_voxels
 
 _Fields = dict[str, str]
@@ -46,7 +46,7 @@ def read_metaimage(path: Path) -> StoredImage:
     origin = _numbers(fields, ["offset", "position", "origin"], np.zeros(rank))
     directions = _numbers(fields, ["transformmatrix", "rotation", "orientation"], np.eye(rank))
     voxel_to_lps = affine(directions[:3, :3] * spacing[:3, None], origin[:3])
-    return StoredImage(list(voxels), LPS_TO_RAS @ voxel_to_lps)
+    return StoredImage(list(voxels), LPS_TO_RAS @ voxel_to_lps, is_sweep=describes_frames(fields))
 
 
 def write_metaimage(file: BinaryIO, volume: Volume) -> None:

@@ -39,7 +39,7 @@ def read_nifti(path: Path) -> StoredImage:
     entries = _LABEL_ENTRY.findall(before_voxels)  # A label table in an extension, as TotalSegmentator writes.
     segments = [Segment(name.decode(errors="replace").strip(), int(label)) for label, name in entries if int(label)]
     is_sized = bool((header["pixdim"][1:4] != 0).all())
-    return StoredImage(list(voxels), matrix, segments, is_sized, ambiguity=ambiguity)
+    return StoredImage(list(voxels), matrix, segments, is_sized=is_sized, ambiguity=ambiguity)
 
 
 def write_nifti(file: BinaryIO, volume: Volume, compress: bool) -> None:

@@ -12,7 +12,7 @@ from sonostream.engine.arrays import LPS_TO_RAS, Matrix, affine
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.files.parsing import CUT_OFF
-from sonostream.stream.formats.volumes.stored import NOT_A_VOLUME, Segment, StoredImage
+from sonostream.stream.formats.volumes.stored import NOT_A_VOLUME, Segment, StoredImage, describes_frames
 from sonostream.stream.formats.volumes.voxel_data import GZIP, Encoding, VoxelData, write_voxels
 
 _Fields = dict[str, Any]
@@ -65,7 +65,7 @@ def read_nrrd(path: Path) -> StoredImage:
         raise SonostreamError("A segment lies in a layer that the file does not hold.")
     spatial_axes = [axis for axis in range(len(sizes)) if axis != layer_axis]
     matrix, is_sized = _position(fields, spatial_axes)
-    return StoredImage(layers, matrix, segments, is_sized)
+    return StoredImage(layers, matrix, segments, is_sized=is_sized, is_sweep=describes_frames(fields))
 
 
 def write_nrrd(file: BinaryIO, volume: Volume) -> None:

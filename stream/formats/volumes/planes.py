@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.sweeps import opening, pictures
@@ -42,10 +44,20 @@ def read_plane(path: Path, pixel_mm: float | None = None) -> Plane:
             "Save the head's plane by itself, or give its pixel size."
         )
     pixels = next(iter(sweep)).pixels
+    if sweep.config.clip_px and sweep.images_per_frame == 1:
+        pixels = _only_within(pixels, *sweep.config.clip_px)
     stated_mm = sweep.config.pixel_mm
     if pixel_mm is not None or stated_mm is None:
         return Plane(pixels, pixel_mm)
     return _squared(pixels, *stated_mm)
+
+
+def _only_within(pixels: Array, left: int, top: int, width: int, height: int) -> Array:
+    """Blank the screen round the imaged area. It shows the patient's name, which must not reach a report."""
+    area = np.s_[max(top, 0) : top + height, max(left, 0) : left + width]
+    blanked = np.zeros_like(pixels)
+    blanked[area] = pixels[area]
+    return blanked
 
 
 def _squared(pixels: Array, width_mm: float, height_mm: float) -> Plane:

@@ -52,12 +52,19 @@ def read_scan(path: str | Path, voxel_mm: Sequence[float] | None = None) -> Volu
 
 
 def _refuse_other_kinds(path: Path) -> None:
-    """Refuse a vendor's private format, and a sweep. The DICOM reader tells a cine loop for itself."""
+    """Refuse a vendor's private format, and 2-D frames."""
     files = sorted(path.iterdir())[:_FILES_CHECKED_FOR_VENDOR] if path.is_dir() else [path]
     for file in files:
         refuse_private(file)
+    if is_dicom(path):
+        # Frames without times may be a volume whose voxel size the user gives.
+        if not opening.holds_volumes(path) and opening.open_sweep(path).times_s() is not None:
+            raise SonostreamError(
+                f"{path} is a cine loop of 2-D frames, not a volume. Save one frame to measure on it."
+            )
+        return
     may_be_sweep = path.is_dir() or (path.is_file() and path.suffix.lower() in opening.SUFFIXES)
-    if may_be_sweep and not is_dicom(path) and not opening.holds_volumes(path):
+    if may_be_sweep and not opening.holds_volumes(path):
         raise SonostreamError(
             f"{path} holds 2-D frames, not a volume. `sonostream reconstruct` makes a volume of a sweep."
         )

@@ -1,7 +1,7 @@
 """What every reader of a volume file gives."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,7 @@ class StoredImage:
     voxel_to_reference: takes (x, y, z) indices to RAS millimetres.
     segments: those that the file names.
     is_sized: False if the header leaves out a voxel size, which is then 1 mm.
+    is_sweep: the slices are really the frames of a PLUS sequence.
     note: what was done to put the file on one grid.
     ambiguity: why the position cannot be relied on, if it cannot.
     """
@@ -40,6 +41,7 @@ class StoredImage:
     voxel_to_reference: Matrix
     segments: Sequence[Segment] = ()
     is_sized: bool = True
+    is_sweep: bool = False
     note: str = ""
     ambiguity: str = ""
 
@@ -56,6 +58,11 @@ class StoredImage:
     def states_voxel_size(self) -> bool:
         """Whether to believe the voxel size. Programs that know none write 1 mm on every axis."""
         return self.is_sized and not np.allclose(self.volume().spacing_mm, 1, atol=1e-5)
+
+
+def describes_frames(field_names: Iterable[str]) -> bool:
+    """Whether a header has PLUS's fields for a second frame."""
+    return any(name.lower().startswith("seq_frame0001_") for name in field_names)
 
 
 def check_shape(shape: Sequence[int]) -> None:
