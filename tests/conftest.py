@@ -18,6 +18,7 @@ from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
 
+from faulty_disk import FaultyDisk
 from wire import Wire
 
 settings.register_profile(
@@ -146,3 +147,8 @@ def data():
     if not os.environ.get("SONOSTREAM_DATA"):
         pytest.skip("SONOSTREAM_DATA is not set")
     return Path(os.environ["SONOSTREAM_DATA"])
+
+
+@pytest.fixture
+def faulty_disk(monkeypatch):
+    return FaultyDisk(monkeypatch)

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from sonostream import Frame
+from sonostream import Frame, Sender, Volume
 from sonostream.engine.bone.maps import BoneMap
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.region import Region
@@ -52,3 +52,32 @@ def eventually(condition, patience_s=90):
         assert time.monotonic() < deadline, "The condition never held."
         time.sleep(0.02)
     return result
+
+
+def plates(count, first=0):
+    """Frames of a plate, a millimetre apart."""
+    return [plate_frame(z, z, time_s=z / 30) for z in range(first, first + count)]
+
+
+def send(address, events, config=None, probe=None, source="replay"):
+    """Sends events one at a time, so that even a live probe loses none. Returns their fates."""
+    with Sender(config, address, probe, source, timeout_s=60) as sender:
+        for event in events:
+            sender.send(event)
+            if source == "live":
+                sender.flush()
+    return sender.fates
+
+
+def small_scan(seed=0):
+    """A 3-D scan of noise."""
+    voxels = np.random.default_rng(seed).integers(0, 255, (40, 40, 40), np.uint8)
+    return Volume(voxels, np.diag([0.6, 0.6, 0.6, 1]))
+
+
+def flip_bit(path, offset, bit=0):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        (byte,) = file.read(1)
+        file.seek(offset)
+        file.write(bytes([byte ^ (1 << bit)]))

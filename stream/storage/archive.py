@@ -80,7 +80,7 @@ class CaseFolder:
 
     def delete(self) -> None:
         """Removes a closed case that holds nothing."""
-        shutil.rmtree(self.path, ignore_errors=True)
+        disk.remove_folder(self.path)
 
 
 class _Listed(msgspec.Struct, frozen=True):

@@ -1,6 +1,7 @@
 """The few ways in which a server changes the disk. Its files are private, and none is ever shortened."""
 
 import os
+import shutil
 import struct
 from collections.abc import Sequence
 from io import FileIO
@@ -47,6 +48,11 @@ def rename(draft: Path, path: Path) -> None:
 def remove(path: Path) -> None:
     """Deletes a file, if it exists. This works even on a full disk."""
     path.unlink(missing_ok=True)
+
+
+def remove_folder(path: Path) -> None:
+    """Deletes a folder and everything in it, as far as it can."""
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def write_blocks(path: Path, blocks: Sequence[Part]) -> None:
