@@ -1,6 +1,6 @@
 """The files made from a volume, the same way whether it is live or offline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.boxes import ChannelReader, SparseChannel, dense_boxes
-from sonostream.engine.volume.dense import Channel, Volume
+from sonostream.engine.volume.dense import Channel
 from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 from sonostream.stream.formats.geometry import meshes
 from sonostream.stream.formats.volumes import images
@@ -68,9 +68,6 @@ class Outputs:
         if len(volumes) > 1:
             text += f"\nThe volume holds {len(volumes)} places far apart. {self._volume} has the most bone."
         return text
-
-    def write(self, snapshot: Callable[[Channel], Volume]) -> str:
-        return self.save(snapshot.__self__.channel)  # type: ignore[attr-defined]
 
     def _check(self, path: Path, suffixes: Sequence[str]) -> str:
         keep_inputs(path, *self._inputs)

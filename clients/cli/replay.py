@@ -56,7 +56,7 @@ def replay(
     poses: Poses,
 ) -> None:
     """Play a recording to the server, as a scanner would."""
-    from sonostream.clients.sources import Reading, Source
+    from sonostream.clients.sources import OpenedSweep, Reading
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps.opening import holds_volumes
@@ -71,7 +71,7 @@ def replay(
             raise SonostreamError("--igtl plays sweeps, not volumes.")
         _replay_volumes(sweep, options.voxel_size(voxel_mm), pass_numbers, multiple, server, case)
         return
-    source = Source(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
+    source = OpenedSweep(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
     passes = (with_faults(paced(source.events(), multiple), chosen_faults, seed) for seed in pass_numbers)
     total = None if loop else len(source.sweep)
     own_config = source.config if source.configured else None
@@ -79,7 +79,7 @@ def replay(
         _as_plus_server(passes, igtl, own_config, total)
     else:
         to_server(passes, own_config, server, probe, total, case)
-    terminal.note(source.sweep.warning)
+    terminal.note(source.warning)
     if isinstance(source.sweep, RecordedSweep) and source.sweep.began_mid_case:
         terminal.note("The recording began in mid-case. Only `reconstruct` adds the volume from before it.")
 

@@ -90,6 +90,10 @@ class _Listed(msgspec.Struct, frozen=True):
     port: int
     replaces: list[str]
 
+    def sparing(self, folder: str) -> "_Listed":
+        """The same, but no longer in the place of a case that has been brought back."""
+        return _Listed(self.folder, self.port, [name for name in self.replaces if name != folder])
+
 
 class Archive:
     """The cases in one folder. port: this server's, which tells its case from those of others."""
@@ -144,7 +148,8 @@ class Archive:
                 replaces = replaces if after.is_unused else replaces[:1]
             else:
                 replaces = [entry.folder for entry in others if not self._case(entry.folder).is_open]
-            entries[:] = [*others, _Listed(case.path.name, self._port, replaces)]
+            entries[:] = [entry.sparing(case.path.name) for entry in others]
+            entries.append(_Listed(case.path.name, self._port, replaces))
 
     def waiting(self) -> list[CaseFolder]:
         """The current cases that no server has. Those of this server's port come alone, if there are any."""

@@ -1,7 +1,9 @@
 import json
+import os
 import sys
 import urllib.request
 
+import msgpack
 import msgspec
 import numpy as np
 import pytest
@@ -9,12 +11,15 @@ import SimpleITK as sitk
 import zmq
 
 from sonostream import Control, Sender, SonostreamError, Subscriber
+from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.ct import simulated_ct
+from sonostream.stream import account, protocol
 from sonostream.stream.connection import Endpoint, NoServerError
 from sonostream.stream.keys import ClientKey, ServerKeys, add_clients, read_keys
 from sonostream.stream.server.sockets import Server
 
-from scenes import eventually, free_port, plate_frame
+from scenes import eventually, free_port, plate_frame, plates, send, small_scan
+from wire import HELLO, frame_message
 
 
 def test_an_address_beyond_loopback_needs_keys():
@@ -22,7 +27,7 @@ def test_an_address_beyond_loopback_needs_keys():
         Server(0, "0.0.0.0")
 
 
-def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, tmp_path):
+def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, phantom, tmp_path):
     roles = ("sender", "viewer", "operator")
     files = add_clients(tmp_path / "keys", {role: role for role in roles})
     assert sys.platform == "win32" or not any(path.stat().st_mode & 0o077 for path in (tmp_path / "keys").iterdir())
@@ -33,7 +38,15 @@ def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, tmp_p
             assert watching.receive(20).fate == "compounded"
         with pytest.raises(SonostreamError, match="sender's key"):
             Subscriber(sender)
-        for endpoint, forbidden in ((sender, Control.status), (viewer, Control.reset), (viewer, Control.new_case)):
+        for endpoint, forbidden in (
+            (sender, Control.status),
+            (sender, Control.latest),
+            (viewer, Control.reset),
+            (viewer, Control.new_case),
+            (viewer, lambda control: control.record(False)),
+            (viewer, lambda control: control.load_ct(from_mesh(phantom.mesh))),
+            (viewer, lambda control: control.send_volume(small_scan())),
+        ):
             with Control(endpoint) as control, pytest.raises(SonostreamError, match="key does not allow"):
                 forbidden(control)
         with pytest.raises(SonostreamError, match="viewer's key"):
@@ -44,6 +57,134 @@ def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, tmp_p
                 stranger.status()
         with Control(operator) as control:
             assert control.snapshot().voxels.max() > 0.5 and control.reset()
+
+
+def subscribes(server, **options):
+    """Whether a bare SUB socket with these options hears a heartbeat, which comes four times a second."""
+    with zmq.Context() as context, context.socket(zmq.SUB) as socket, Subscriber(server.endpoint) as admitted:
+        socket.linger = 0
+        for name, value in options.items():
+            setattr(socket, name, value)
+        socket.subscribe("")
+        socket.connect(f"tcp://127.0.0.1:{server.publish_port}")
+        for _ in range(6):  # The wait is counted in heartbeats, so that a slow machine cannot pass for a refusal.
+            last = admitted.status
+            eventually(lambda last=last: not admitted.receive(0.05) and admitted.status is not last)
+        return bool(socket.poll(0))
+
+
+def test_a_senders_key_cannot_subscribe(serving, tmp_path):
+    files = add_clients(tmp_path / "keys", {"scanner": "sender", "screen": "viewer"})
+    with serving(keys=read_keys(tmp_path / "keys", ServerKeys)) as server:
+        for path, expected in zip(files, (False, True), strict=True):
+            key = read_keys(path, ClientKey)
+            curve = {"curve_serverkey": key.server, "curve_publickey": key.public, "curve_secretkey": key.secret}
+            assert subscribes(server, **{name: text.encode() for name, text in curve.items()}) == expected
+
+
+def test_keys_work_without_pyzmqs_authenticator_which_needs_tornado_on_windows(serving, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "zmq.auth.thread", None)
+    monkeypatch.setitem(sys.modules, "tornado", None)
+    (path,) = add_clients(tmp_path / "keys", {"me": "operator"})
+    with serving(keys=read_keys(tmp_path / "keys", ServerKeys)) as server, monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        assert send(Endpoint(server.address, read_keys(path, ClientKey)), plates(1)) == {"compounded": 1}
+
+
+@pytest.mark.parametrize("token", ["", "a guess"])
+def test_another_account_can_neither_read_nor_control(serving, phantom, token):
+    with serving(record=True) as server, Control(Endpoint(server.address, token=token)) as stranger:
+        send(server.address, plates(2))
+        for forbidden in (
+            stranger.status,
+            stranger.latest,
+            stranger.snapshot,
+            stranger.ct,
+            stranger.findings,
+            stranger.detect,
+            stranger.pause,
+            stranger.reset,
+            stranger.new_case,
+            lambda: stranger.held_volume(1),
+            lambda: stranger.record(False),
+            lambda: stranger.load_ct(from_mesh(phantom.mesh)),
+            lambda: Subscriber(Endpoint(server.address, token=token)),
+        ):
+            with pytest.raises(SonostreamError, match="Only the account that started this server"):
+                forbidden()
+        assert not subscribes(server, **({"plain_username": b"token", "plain_password": b"a guess"} if token else {}))
+        assert subscribes(server, plain_username=b"token", plain_password=server.endpoint.token.encode())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+def test_the_token_is_private_and_goes_with_its_server(serving, home):
+    with serving() as server:
+        path = home / ".sonostream" / f"127.0.0.1-{server.port}.token"
+        assert path.read_text() == server.endpoint.token
+        assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
+    assert not path.exists()
+
+
+def test_an_account_without_a_home_keeps_its_token_in_the_temporary_folder(serving, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "file"))
+    monkeypatch.setattr(account.tempfile, "tempdir", str(tmp_path))
+    with serving() as server, Control(server.address) as control:
+        assert control.status().probes == {}
+        assert len(list(tmp_path.glob("sonostream-*/*.token"))) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+def test_what_is_saved_from_a_server_or_a_recording_is_private(serving, cli, tmp_path):
+    with serving(record=True) as server:
+        send(server.address, plates(3))
+        cli("save", "out/live.nrrd", "--surface", "out/live.stl", "--server", server.address)
+    cli("convert", next(tmp_path.rglob("*.mcap")), "-o", "out/frames.mha")
+    assert {os.stat(path).st_mode & 0o077 for path in (tmp_path / "out").iterdir()} == {0}  # noqa: PTH116
+
+
+def test_a_sender_cannot_feed_anothers_probe_or_speak_for_anothers_sender(address):
+    guest = Endpoint(address, token="")
+    with Sender(server=address) as own, Control(guest) as bare, Control(address) as control:
+        own.send(plate_frame())
+        own.flush()
+        with pytest.raises(SonostreamError, match="belongs to another sender"):
+            Sender(server=guest)
+        name = control.latest().sender
+        for parts in (frame_message(2, sender=name), [msgpack.packb(HELLO | {"sender": name, "probe": "live"})]):
+            bare.connection.writable(20)
+            bare.connection.try_send(parts)
+            assert isinstance(bare.connection.receive(20)[0], protocol.Failure)
+        assert control.status().probes["live"].received == 1
+
+
+def test_a_frame_on_another_probe_leaves_the_registration_as_it_was(address, phantom, frames):
+    send(address, frames, phantom.config)
+    with Control(address) as control:
+        control.load_ct(from_mesh(phantom.mesh))
+        before = eventually(lambda: (live := control.status().registration).current and live)
+        assert send(Endpoint(address, token=""), plates(1), probe="other") == {"compounded": 1}
+        assert control.status().registration == before and before.result.trusted
+
+
+def test_empty_hellos_and_strangers_probes_lock_nobody_out(address):
+    guest = Endpoint(address, token="")
+    for number in range(40):
+        Sender(server=guest, probe=f"empty {number}").close()
+    Sender(server=guest, probe="left", source="replay").close()
+    assert send(address, plates(1), probe="left", source="live") == {"compounded": 1}
+    for number in range(16):
+        assert send(guest, plates(1), probe=f"guest {number}") == {"compounded": 1}
+    with pytest.raises(SonostreamError, match="limit of 16 probes"):
+        Sender(server=guest, probe="one more")
+    assert send(address, plates(1), probe="right") == {"compounded": 1}
+
+
+@pytest.mark.parametrize("kind", ["post_registration", "post_findings", "get_job"])
+def test_no_client_can_speak_as_a_worker(wire, kind):
+    reply = wire.ask(kind, epoch="", version=0, result=None, problem="")
+    assert reply["code"] == "malformed" and "message type" in reply["message"]
 
 
 def test_an_operator_registers_over_the_wire_and_no_patient_field_is_kept(launch, cli, phantom, recording, tmp_path):

@@ -1,4 +1,5 @@
 import threading
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,11 +11,14 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonostream import Config, Control, Sender, SonostreamError, Subscriber
-from sonostream.stream import protocol
+from sonostream import Config, Control, Pose, Sender, SonostreamError, Subscriber
+from sonostream.engine.events import Drop
+from sonostream.stream import outbox, protocol
+from sonostream.stream import sender as sender_module
 from sonostream.stream.mirror import BrickMirror
+from sonostream.stream.server import unread
 
-from scenes import SCALE, eventually, plate_frame, plate_image
+from scenes import SCALE, eventually, plate_frame, plate_image, send
 from wire import HELLO, TOKEN, Wire, frame_message
 
 
@@ -234,6 +238,68 @@ def test_clients_outlive_a_restart_and_old_frames_stay_out_of_the_new_case(servi
         )
         sender.send(plate_frame(3, 3))
         assert subscriber.receive(20).seq == 4
+
+
+@pytest.mark.parametrize(
+    ("status", "fate"), [("N/A", "applied"), ("", "applied"), (None, "malformed"), (7, "malformed")]
+)
+def test_a_pose_with_an_odd_status_gets_a_fate_and_is_not_used(wire, status, fate):
+    pose = {"transforms": {"ImageToReference": SCALE.ravel().tolist()}, "statuses": {"ImageToReference": status}}
+    wire.say(frame_message(1, type="pose", time_s=1.0, **pose)[:1])
+    wire.say(frame_message(2, transforms={}, time_s=1.0))
+    assert wire.settle(now=1.0).compounded == 0
+    assert [reply["fate"] for reply in wire.replies if reply["type"] == "fate"][0] == fate  # noqa: RUF015
+    assert wire.settle(now=1.0).received == 1
+
+
+def test_no_bad_message_wedges_a_sender(address):
+    with Sender(server=address) as sender:
+        sender.send(Pose({"A/B": np.eye(4)}, 1.0))
+        sender.send(Pose({"ProbeToTracker": np.eye(4)}, 1.0, {"ProbeToTracker": "N/A"}))
+        sender.send(Drop("no such reason", ""))
+        with pytest.raises(SonostreamError, match="65,536 bytes"):
+            sender.send(Pose({"ProbeToTracker": np.eye(4)}, 1.0, {"ProbeToTracker": "x" * 70_000}))
+        sender.send(plate_frame())
+    assert sender.fates == {"malformed": 1, "compounded": 1}
+
+
+def test_a_sender_whose_server_is_away_holds_a_bounded_amount(serving, monkeypatch):
+    for module in (outbox, sender_module):
+        monkeypatch.setattr(module, "MAX_BYTES", 200_000)
+        monkeypatch.setattr(module, "MAX_MESSAGES", 100)
+    with serving() as first:
+        sender = Sender(server=first.address, timeout_s=60)
+    sender.send(Pose({"ImageToProbe": SCALE}, 0.0))
+    tracemalloc.start()
+    for number in range(3000):
+        sender.send(Pose({"StylusToTracker": np.eye(4)}, number))
+        if number % 10 == 0:
+            sender.send(plate_frame())
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held_bytes < 400_000
+    with serving(first.port), sender:
+        sender.flush()
+        sender.send(replace(plate_frame(), transforms={"ProbeToReference": np.eye(4)}, time_s=3000.0))
+    assert sender.fates.total() == 301 and sender.fates["compounded"] == 1
+
+
+def test_replies_that_are_never_read_take_bounded_memory(serving, monkeypatch):
+    monkeypatch.setattr(unread, "MAX_UNREAD_BYTES", 1 << 20)
+    with serving() as server, zmq.Context() as context, context.socket(zmq.DEALER) as deaf:
+        send(server.address, [plate_frame()])
+        deaf.rcvhwm = 1
+        deaf.rcvbuf = 4096
+        deaf.connect(f"tcp://{server.address}")
+        for number in range(1000):
+            deaf.send_multipart(protocol.encode(protocol.GetLatest(id=number + 1, token=server.endpoint.token)))
+        deaf.send(b"junk")
+        with Control(server.address, 60) as control:
+            eventually(lambda: control.status().rejected_messages)
+            assert control.latest().grey.shape == (200, 160)
+        replies = [protocol.decode_reply(deaf.recv_multipart()) for _ in range(1000)]
+    refused = [reply for reply in replies if isinstance(reply, protocol.Failure)]
+    assert len(refused) > 700 and "has not read" in refused[0].message
 
 
 def test_two_probes_at_once_keep_their_own_volumes(address):
