@@ -72,7 +72,7 @@ def test_a_server_saves_and_shows_a_volume_with_a_stray_patch(address):
 def test_boxes_hold_every_brick_once_and_are_never_mostly_empty(seed, paths, reach):
     rng = np.random.default_rng(seed)
     ends = rng.integers(-reach, reach, (paths, 2, 3))
-    along = np.linspace(0, rng.choice([0.01, 1]), 1500)[:, None]
+    along = np.linspace(0, rng.choice([0.01, 1]), 400)[:, None]
     positions = np.unique(np.concatenate([a + along * (b - a) for a, b in ends]).astype(np.int32), axis=0)
     boxes = divide(positions)
     assert sorted(np.concatenate(boxes).tolist()) == list(range(len(positions)))

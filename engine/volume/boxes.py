@@ -90,16 +90,7 @@ def divide(positions: Array) -> list[Array]:
     if _fits_one_box(positions):
         return [everything]
     pieces = [piece for group in connected_groups(positions) for piece in _halved(positions, group)]
-    boxes: list[Array] = []
-    for piece in sorted(pieces, key=len, reverse=True):
-        for index, box in enumerate(boxes):
-            joined = np.concatenate([box, piece])
-            if _box_voxels(positions[joined]) <= max(_SMALL_BOX_VOXELS, _box_voxels(positions[box])):
-                boxes[index] = joined
-                break
-        else:
-            boxes.append(piece)
-    return boxes
+    return _merged(positions, sorted(pieces, key=len, reverse=True))
 
 
 def connected_groups(positions: Array) -> list[Array]:
@@ -123,6 +114,28 @@ def connected_groups(positions: Array) -> list[Array]:
     group_of_brick = group_of_cell[cell_of_brick.ravel()]
     order = np.argsort(group_of_brick, kind="stable")
     return np.split(order, np.cumsum(np.bincount(group_of_brick))[:-1])
+
+
+def _merged(positions: Array, pieces: list[Array]) -> list[Array]:
+    """Puts each piece in the first box that stays small with it, or need not grow."""
+    boxes: list[list[Array]] = []
+    lows = np.empty((len(pieces), 3))
+    highs = np.empty((len(pieces), 3))
+    for piece in pieces:
+        count = len(boxes)
+        lows[count] = positions[piece].min(axis=0)
+        highs[count] = positions[piece].max(axis=0) + 1
+        joined_lows = np.minimum(lows[: count + 1], lows[count])
+        joined_highs = np.maximum(highs[: count + 1], highs[count])
+        voxels = np.prod(highs[: count + 1] - lows[: count + 1], axis=1) * BRICK**3
+        joined_voxels = np.prod(joined_highs - joined_lows, axis=1) * BRICK**3
+        index = int(np.argmax(joined_voxels <= np.maximum(voxels, _SMALL_BOX_VOXELS)))  # Its own box always will do.
+        if index == count:
+            boxes.append([])
+        boxes[index].append(piece)
+        lows[index] = joined_lows[index]
+        highs[index] = joined_highs[index]
+    return [np.concatenate(box) for box in boxes]
 
 
 def _halved(positions: Array, group: Array) -> list[Array]:
