@@ -120,6 +120,7 @@ def train(
 ) -> None:
     """Reproduce the shipped fetal model, or train one with your own annotated volumes."""
     from sonostream.stream.formats.files.outputs import check_output, replacing
+    from sonostream.stream.formats.files.private import as_private_as
 
     check_output(output, [".npz"])
     options.require_training_packages()
@@ -132,7 +133,7 @@ def train(
         for scan, boxes in annotated_volumes(data, options.voxel_size(voxel_mm)):
             own.append(Example(Pyramid(scan), boxes))
     model = _trained(own, simulated=simulated, steps=steps, seed=seed)
-    with replacing(output) as draft, draft.open("wb") as file:
+    with as_private_as(data), replacing(output) as draft, draft.open("wb") as file:
         model.save(file)
     print(f"Saved {output}")
 

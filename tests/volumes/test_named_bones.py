@@ -138,6 +138,12 @@ def test_a_folder_of_masks_and_meshes(tmp_path):
         read_bones(tmp_path / "ct.mha")
 
 
+def test_a_folder_of_nothing_usable_is_refused_with_what_is_read(tmp_path):
+    (tmp_path / "notes.txt").write_text("Left knee")
+    with pytest.raises(SonostreamError, match="folder of DICOM files, masks or meshes"):
+        read_ct(tmp_path)
+
+
 def test_the_command_takes_a_name_and_a_folder(cli, phantom, tmp_path):
     pose = rigid((20, -30, 50), (40, -15, 90))
     write_mesh(tmp_path / "bones" / "007.stl", phantom.mesh)

@@ -13,7 +13,7 @@ from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.geometry import meshes
 from sonostream.stream.formats.volumes import images
 from sonostream.stream.formats.volumes.masks import LabelMap, Mask
-from sonostream.stream.formats.volumes.stored import StoredImage
+from sonostream.stream.formats.volumes.stored import StoredImage, UnknownTypeError
 
 Label = int | str
 """Picks a bone by its label's number, or by its name."""
@@ -73,8 +73,8 @@ def read_ct_image(path: Path) -> StoredImage:
     """Read a volume file or DICOM folder that stands for a CT or a scan of bone."""
     try:
         image = images.read_placed(path)
-    except images.UnknownTypeError:
-        raise images.UnknownTypeError(
+    except UnknownTypeError:
+        raise UnknownTypeError(
             f"Cannot read {path}. Give a mesh ({', '.join(meshes.SUFFIXES)}), a volume or segmentation as "
             f"{images.TYPES}, or a folder of DICOM files, masks or meshes."
         ) from None

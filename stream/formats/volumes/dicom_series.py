@@ -9,6 +9,7 @@ import numpy as np
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.volumes.dicom_slices import Slice, looks_like_dicom, may_belong_to, read_slices
+from sonostream.stream.formats.volumes.stored import UnknownTypeError
 
 _MOST_SCOUTS = 4
 _PARALLEL = 5e-4
@@ -67,7 +68,7 @@ def _is_same_stack(one: Slice, other: Slice) -> bool:
 def _only_stack(slices: list[Slice], folder: Path) -> list[Slice]:
     """Set localisers and scouts aside, and refuse to choose among what remains."""
     if not slices:
-        raise SonostreamError("It holds no DICOM slices with positions.")
+        raise UnknownTypeError("It holds no DICOM slices with positions.")
     stacks: list[list[Slice]] = []
     for one in slices:
         stack = next((stack for stack in reversed(stacks) if _is_same_stack(one, stack[0])), None)

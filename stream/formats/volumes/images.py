@@ -14,17 +14,13 @@ from sonostream.stream.formats.files.outputs import check_output, replacing
 from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.volumes.metaimage import read_metaimage, write_metaimage
 from sonostream.stream.formats.volumes.nrrd_files import read_nrrd, write_nrrd
-from sonostream.stream.formats.volumes.stored import StoredImage
+from sonostream.stream.formats.volumes.stored import StoredImage, UnknownTypeError
 
 SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 """Of the files that are written."""
 READ_SUFFIXES = (*SUFFIXES, ".nhdr", ".mhd", ".hdr")
 """DICOM is known by its content."""
 TYPES = "NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr, .seg.nrrd, .seq.nrrd), MetaImage (.mha, .mhd) or DICOM"
-
-
-class UnknownTypeError(SonostreamError):
-    """A file is of no type that is read."""
 
 
 def write_volume(path: str | Path, volume: Volume) -> None:

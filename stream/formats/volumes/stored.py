@@ -15,6 +15,10 @@ NOT_A_VOLUME = "It is not a 3-D volume with one value per voxel."
 _FARTHEST_MM = 1e9
 
 
+class UnknownTypeError(SonostreamError):
+    """A file, or what a folder holds, is of no type that is read."""
+
+
 @dataclass(frozen=True)
 class Segment:
     """A named part of a segmentation: the voxels of one layer that hold its label."""
