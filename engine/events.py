@@ -9,6 +9,7 @@ from typing import Literal
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
+from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.dense import Volume
 from sonostream.engine.volume.page_batch import PageBatch
 
@@ -66,10 +67,12 @@ class Restore:
 
     state: a packed `PipelineState`.
     pages: call it for the volume's pages.
+    surfaces: the bone points of its frames, for registration.
     """
 
     state: bytes
     pages: Callable[[], Iterator[PageBatch]]
+    surfaces: FrameSurfaces | None = None
 
 
 @dataclass(frozen=True, slots=True)

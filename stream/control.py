@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
 from sonostream.stream import protocol, results
@@ -36,6 +37,14 @@ class Pull(NamedTuple):
     header: protocol.BricksHeader
     empty: list[Bricks]
     filled: list[Bricks]
+
+
+class SurfacesPull(NamedTuple):
+    """Frames' bone points. numbers: (frames,), each frame's own, which it keeps when others are thinned out."""
+
+    header: protocol.SurfacesHeader
+    numbers: Array
+    frames: FrameSurfaces
 
 
 class Control:
@@ -115,8 +124,19 @@ class Control:
         """One channel as dense volumes that together hold all of it. There is usually one."""
         return dense_boxes(lambda wanted: self.channel(wanted, probe), channel)
 
+    def surfaces(self, probe: str | None = None, epoch: str = "", since: int = 0) -> SurfacesPull:
+        """The bone points of each frame from number `since` on, or of all if `epoch` is not the volume's."""
+        header, parts = self.request(protocol.GetSurfaces(epoch, since, probe=probe), protocol.SurfacesHeader)
+        return SurfacesPull(header, *results.surfaces_from_wire(header, parts))
+
     def load_ct(
-        self, surface: "Surface", start: Matrix | None = None, probe: str | None = None, bone: str = ""
+        self,
+        surface: "Surface",
+        start: Matrix | None = None,
+        probe: str | None = None,
+        bone: str = "",
+        each_bone: bool = False,
+        target_mm: Sequence[float] | None = None,
     ) -> None:
         """Has the server register the volume to this CT, and again whenever the volume has grown.
 
@@ -124,17 +144,37 @@ class Control:
 
         start: a rough `ct_to_reference`.
         bone: a name for the CT. Those of other names stay, in `status().registrations`.
+        each_bone: give each of the CT's bones a pose of its own.
+        target_mm: the point of the CT at which to state the error.
         """
-        numbers = None if start is None else np.ravel(start).tolist()
-        request = protocol.LoadCt(start=numbers, bone=bone, probe=probe, case=self._own_case())
-        surface_part = results.surface_to_wire(surface)
-        done, _ = self.request(request, protocol.Done, surface_part, patience_s=_TRANSFER_PATIENCE_S)
+        request = protocol.LoadCt(
+            start=None if start is None else np.ravel(start).tolist(),
+            bone=bone,
+            plan=surface.plan(each_bone, target_mm),
+            probe=probe,
+            case=self._own_case(),
+        )
+        done, _ = self.request(request, protocol.Done, surface.rows(), patience_s=_TRANSFER_PATIENCE_S)
         _warn(done.problem)
 
     def ct(self, bone: str | None = None) -> Array:
-        """A CT's surface, by default the one loaded last, as (n, 6): each point, then its normal."""
-        _, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
-        return results.surface_from_wire(parts[0])
+        """The surface of a bone, or of the CT that was loaded last, as (n, 6): each point, then its normal."""
+        header, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
+        rows = results.surface_from_wire(parts[0])
+        first = 0
+        for run in header.plan.bones:
+            if header.plan.each_bone and run.name == bone:
+                return rows[first : first + run.count]
+            first += run.count
+        return rows[: len(rows) - header.plan.rest_count]
+
+    def lock_registration(self, locked: bool = True) -> None:
+        """Keeps the registration in use as it is, or lets it follow the volume again. A bump still withdraws trust."""
+        self._order(protocol.LockRegistration(locked))
+
+    def keep_since_bump(self, probe: str | None = None) -> list[str]:
+        """As `reset`, but registration goes on from the frames since the reference marker was bumped."""
+        return self._order(protocol.GiveCommand("reset", since_bump=True, probe=probe)).saved
 
     def send_volume(self, volume: Volume) -> int:
         """Adds a 3-D scan to the case, and returns its number."""

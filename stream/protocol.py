@@ -14,6 +14,7 @@ from sonostream.engine.config import MAX_TRANSFORMS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action
 from sonostream.engine.fetal.findings import Findings
+from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.volume.dense import Channel
 from sonostream.stream.status import (
     CaseStatus,
@@ -171,6 +172,13 @@ class GetCt(Request, frozen=True, tag="get_ct"):
     bone: str | None = None
 
 
+class GetSurfaces(Request, frozen=True, tag="get_surfaces"):
+    """A request for the bone points of each frame from number `since` on, or of all if `epoch` is not the volume's."""
+
+    epoch: str = ""
+    since: Count = 0
+
+
 class GetVolume(Request, frozen=True, tag="get_volume"):
     """A request for a 3-D scan, by its number."""
 
@@ -186,10 +194,15 @@ class Change(Request, frozen=True):
 
 
 class GiveCommand(Change, frozen=True, tag="command"):
-    """An order to one probe. save: whether a replay's volume is saved before a reset. A live one always is."""
+    """An order to one probe.
+
+    save: whether a replay's volume is saved before a reset. A live one always is.
+    since_bump: a reset keeps, for registration, the frames since the reference marker was bumped.
+    """
 
     action: Action
     save: bool = True
+    since_bump: bool = False
 
 
 class NewCase(Change, frozen=True, tag="new_case"):
@@ -209,6 +222,13 @@ class LoadCt(Change, frozen=True, tag="load_ct"):
 
     start: Numbers | None = None
     bone: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{0,64}\Z")] = ""
+    plan: CtPlan = CtPlan()
+
+
+class LockRegistration(Change, frozen=True, tag="lock_registration"):
+    """An order to keep the registrations in use as they are, or to let them follow the volume again."""
+
+    locked: bool
 
 
 class PutVolume(Change, frozen=True, tag="put_volume"):
@@ -302,6 +322,20 @@ class CtHeader(Reply, frozen=True, tag="ct"):
     probe: str | None
     bone: str = ""
     ct: str = ""
+    plan: CtPlan = CtPlan()
+
+
+class SurfacesHeader(Reply, frozen=True, tag="surfaces"):
+    """Frames' bone points, up to `version` of the volume. Its parts are the frames' numbers and their arrays.
+
+    held: how many frames the server keeps in all.
+    """
+
+    probe: str
+    epoch: str
+    version: int
+    count: int
+    held: int
 
 
 class HeldScan(Reply, frozen=True, tag="volume"):
@@ -369,12 +403,12 @@ class ResultHeader(Reply, frozen=True, tag="result"):
 
 
 _FromSender = Hello | FrameHeader | ScanHeader | PoseHeader | Dropped | Sync | Bye
-_Question = Greet | GetStatus | GetLatest | GetBricks | GetCt | GetVolume | GetFindings
-_Order = GiveCommand | NewCase | SetRecording | LoadCt | PutVolume | Detect
+_Question = Greet | GetStatus | GetLatest | GetBricks | GetSurfaces | GetCt | GetVolume | GetFindings
+_Order = GiveCommand | NewCase | SetRecording | LoadCt | LockRegistration | PutVolume | Detect
 ToServer = _FromSender | _Question | _Order
 
 _ToSender = Welcome | Received | Fate | Released | Failure
-_Answer = Done | Stored | CtHeader | HeldScan | FindingsHeader | Status | BricksHeader | ResultHeader
+_Answer = Done | Stored | CtHeader | HeldScan | FindingsHeader | Status | BricksHeader | SurfacesHeader | ResultHeader
 ToClient = _ToSender | _Answer
 
 _Message = TypeVar("_Message", bound=Message)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, cast, get_args
+from typing import Self, cast, get_args
 
 import numpy as np
 
@@ -12,12 +12,20 @@ from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.voxel_size import check_voxel_size
 from sonostream.engine.picture.pixels import check_layout
+from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream import protocol
-from sonostream.stream.protocol import Part, array_from, matrices
+from sonostream.stream.protocol import Part, array_bytes, array_from, matrices
 
-if TYPE_CHECKING:
-    from sonostream.engine.registration.surfaces import Surface
+# Each frame's share of these arrays, and their types, in the order of their parts.
+_FRAME_ARRAYS: dict[str, tuple[tuple[int, ...], str]] = {
+    "times_s": ((), "float64"),
+    "image_to_reference": ((4, 4), "float64"),
+    "face_px": ((2,), "float32"),
+    "apex_px": ((2,), "float32"),
+    "paused": ((), "bool"),
+    "counts": ((), "int32"),
+}
 
 
 @dataclass(frozen=True)
@@ -113,14 +121,26 @@ def volume_header(volume: Volume) -> protocol.PutVolume:
     )
 
 
-def surface_to_wire(surface: "Surface") -> Array:
-    """A CT's surface as (n, 6) float32: each point, then its normal."""
-    return np.hstack([surface.points, surface.normals]).astype(np.float32)
-
-
 def surface_from_wire(part: Part) -> Array:
-    """The (n, 6) array that `surface_to_wire` made."""
+    """A CT's surface as (n, 6) float32: each point, then its normal. It is what `Surface.rows` gave."""
     return protocol.rows_from(part, columns=6)
+
+
+def surfaces_to_wire(numbers: Array, frames: FrameSurfaces) -> list[Part]:
+    """The parts of a `SurfacesHeader`."""
+    parts: list[Part] = [array_bytes(numbers.astype(np.int64))]
+    for name, (_, dtype) in _FRAME_ARRAYS.items():
+        parts.append(array_bytes(getattr(frames, name).astype(dtype)))
+    return [*parts, array_bytes(frames.points_px.astype(np.float32))]
+
+
+def surfaces_from_wire(header: protocol.SurfacesHeader, parts: Sequence[Part]) -> tuple[Array, FrameSurfaces]:
+    """The frames' numbers, and the frames."""
+    arrays = {}
+    for (name, (shape, dtype)), part in zip(_FRAME_ARRAYS.items(), parts[1:-1], strict=True):
+        arrays[name] = array_from(part, (header.count, *shape), dtype)
+    numbers = array_from(parts[0], (header.count,), "int64")
+    return numbers, FrameSurfaces(**arrays, points_px=protocol.rows_from(parts[-1], columns=2))
 
 
 def detection_from_wire(header: protocol.FindingsHeader, parts: Sequence[Part]) -> Detection:

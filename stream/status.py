@@ -43,6 +43,8 @@ class LiveRegistration(msgspec.Struct, frozen=True):
     result: None until there is one, and `problem` says why.
     current: whether it takes in every frame so far.
     ct: an id that changes with the CT.
+    age_s: the time since the result was found.
+    locked: whether later results leave it as it is.
     """
 
     probe: str | None
@@ -51,6 +53,8 @@ class LiveRegistration(msgspec.Struct, frozen=True):
     current: bool
     ct: str = ""
     bone: str = ""
+    age_s: float | None = None
+    locked: bool = False
 
 
 class HeldVolume(msgspec.Struct, frozen=True):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from sonostream.engine.fetal.detect import detect as detect
     from sonostream.engine.fetal.detect import measure_head as measure_head
     from sonostream.engine.pipeline import Pipeline as Pipeline
+    from sonostream.engine.registration.frames import FrameSurfaces as FrameSurfaces
+    from sonostream.engine.registration.frames import frame_surface as frame_surface
     from sonostream.engine.registration.register import register as register
     from sonostream.engine.registration.target import Target as Target
     from sonostream.engine.volume.dense import Volume as Volume
@@ -41,6 +43,7 @@ _HOMES = {
     "Config": "engine.config",
     "Control": "stream.control",
     "Frame": "engine.events",
+    "FrameSurfaces": "engine.registration.frames",
     "Pipeline": "engine.pipeline",
     "Pose": "engine.events",
     "PoseOptions": "stream.formats.poses.options",
@@ -52,6 +55,7 @@ _HOMES = {
     "Target": "engine.registration.target",
     "Volume": "engine.volume.dense",
     "detect": "engine.fetal.detect",
+    "frame_surface": "engine.registration.frames",
     "measure_head": "engine.fetal.detect",
     "open_sweep": "stream.formats.sweeps.opening",
     "read_config": "stream.formats.configurations.config_file",

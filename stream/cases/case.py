@@ -13,12 +13,12 @@ from typing import Any
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
-from sonostream.engine.pipeline import Pipeline, PipelineState, Result
+from sonostream.engine.pipeline import Pipeline, PipelineState
 from sonostream.engine.state import pack_state, unpack_state
 from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.stream import protocol
 from sonostream.stream.cases.handover import Handover, thumbnail
-from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.probes import ProbeQueue, Publish
 from sonostream.stream.cases.recorder import CaseRecorder
 from sonostream.stream.cases.registrations import Registrations, surface_file
 from sonostream.stream.cases.roster import Roster
@@ -31,7 +31,7 @@ from sonostream.stream.status import CaseStatus
 from sonostream.stream.storage.archive import CaseFolder
 from sonostream.stream.storage.exports import export_volume
 from sonostream.stream.storage.saver import Moment, Saver
-from sonostream.stream.storage.state import FORMAT, CaseInfo, CaseState
+from sonostream.stream.storage.state import FORMAT, CaseInfo, CaseState, NumberedSurfaces
 
 _AWAITING_S = 0.005
 
@@ -95,13 +95,17 @@ class Case:
             notes=list(self.notes),
         )
 
-    def restore(self, state: CaseState, now: float) -> None:
-        """Goes on from a state whose CTs have been loaded. The volumes are left empty, for the caller to fill."""
+    def restore(self, state: CaseState, read_frames: Callable[[str], NumberedSurfaces | None], now: float) -> None:
+        """Goes on from a state whose CTs have been loaded. The volumes are left empty, for the caller to fill.
+
+        read_frames: gives what a file of kept frames holds, or None if it is lost.
+        """
         self.roster.probes.clear()
         for name, saved in state.probes.items():
             pipeline = Pipeline(model=self._model)
             pipeline.restore(unpack_state(saved.pipeline, PipelineState))
-            probe = self.roster.probes[name] = ProbeQueue(name, saved.origin, saved.owner, pipeline, now)
+            probe = self.roster.probes[name] = ProbeQueue(name, saved.origin, saved.owner, pipeline, self.saver, now)
+            probe.surfaces.restore(saved.surfaces, read_frames)
             probe.used = saved.used
             probe.last_image = saved.thumbnail
         self.roster.sessions = {name: Session.restored(name, saved) for name, saved in state.senders.items()}
@@ -147,7 +151,7 @@ class Case:
         self._take_in(record, data, now)
         self.recorder.write(record, data)
 
-    def consume(self, probe: ProbeQueue, queued: Queued, now: float) -> Result | None:
+    def consume(self, probe: ProbeQueue, queued: Queued, now: float, publish: Publish | None = None) -> None:
         """Takes in an event whose turn has come, and records it."""
         result = None
         scan = None
@@ -155,7 +159,7 @@ class Case:
             scan = self._paired(probe, queued.event)
             self._take_in(Record(scan=scan), queued.data, now)
         elif queued.event is not None:
-            result = probe.consume(queued, queued.event)
+            result = probe.consume(queued, queued.event, publish)
         if queued.session and queued.message:
             if scan:
                 queued.fate = _stored(queued.message.seq, scan)
@@ -165,7 +169,6 @@ class Case:
         self.saver.note_change()
         if self.recorder.is_on:
             queued.recorded = self.recorder.write(_as_record(probe, queued, scan), queued.data)
-        return result
 
     def replay(self, record: Record, now: float) -> None:
         """Takes in a record from the case's recording."""
@@ -177,7 +180,7 @@ class Case:
         if probe is None:  # The record is about no probe, or the one that made its probe was lost.
             return
         if event is not None and not isinstance(event, Configure):
-            result = probe.pipeline.handle(event)
+            result = probe.handle(event, record.keep_from)
         if isinstance(event, Frame):
             probe.last_image = event.pixels
         if record.sender:
@@ -198,6 +201,8 @@ class Case:
                 self.recorder.write(Record(probe=name, pose=pose))
             if pipeline.paused:
                 self.recorder.write(Record(probe=name, action="pause"))
+            for file, frames in probe.surfaces.files.items():
+                self.recorder.write(Record(probe=name, frames_file=file), pack_state(frames))
         for ct in self.registrations.cts.values():
             self.recorder.write(Record(ct=ct), self.registrations.surfaces[ct.surface])
         self.recorder.write(Record(state=True), pack_state(self.state()))
@@ -251,7 +256,8 @@ class Case:
     def _take_in(self, record: Record, data: Part, now: float) -> None:
         if record.config and record.source:
             pipeline = Pipeline(record.config, self._model)
-            self.roster.probes[record.probe] = ProbeQueue(record.probe, record.source, record.owner, pipeline, now)
+            probe = ProbeQueue(record.probe, record.source, record.owner, pipeline, self.saver, now)
+            self.roster.probes[record.probe] = probe
             self.registrations.forget_probe(record.probe)
             self.handover.paused.discard(record.probe)
         elif record.action:
@@ -263,6 +269,8 @@ class Case:
             self.registrations.note_result(record.registration)
         elif record.withdrawal:
             self.registrations.note_withdrawal(record.withdrawal)
+        elif record.lock is not None:
+            self.registrations.note_lock(record.lock)
         elif record.scan:
             self.scans.add(record.scan)
             self.saver.attach(scan_file(record.scan.number), [pack_state(record.scan), data])
@@ -324,5 +332,5 @@ def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Re
         case Drop(reason, message):
             fields["drop"] = (reason, message)
         case Command(action):
-            fields["action"] = action
+            fields |= {"action": action, "keep_from": queued.keep_from}
     return Record(**fields)

@@ -24,7 +24,7 @@ from sonostream.stream.storage.archive import Archive, CaseFolder
 from sonostream.stream.storage.finding import StoredCase, find_case
 from sonostream.stream.storage.page_files import PageReader
 from sonostream.stream.storage.saved_case import LatestSave, RecordingPlace, read_latest
-from sonostream.stream.storage.state import CaseInfo, CaseState
+from sonostream.stream.storage.state import CaseInfo, CaseState, NumberedSurfaces
 
 log = logging.getLogger("sonostream")
 
@@ -170,7 +170,15 @@ def _restore(case: Case, latest: LatestSave, now: float) -> str:
             case.registrations.load(ct, disk.read_blocks(folder / surface_file(ct), count=1)[0])
         except disk.DamageError as error:
             damage.append(f"{error} Load that CT again.")
-    case.restore(state, now)
+
+    def read_frames(name: str) -> NumberedSurfaces | None:
+        try:
+            return unpack_state(disk.read_blocks(folder / name, count=1)[0], NumberedSurfaces)
+        except disk.DamageError as error:
+            damage.append(f"{error} Registration goes on without those frames.")
+            return None
+
+    case.restore(state, read_frames, now)
     for text in damage:
         case.note(text)
     losses = []
@@ -192,10 +200,14 @@ def _rebuild(case: Case, recording: Recording, now: float) -> None:
     """Fills a case from a whole recording."""
     case.roster.probes.clear()
     case.roster.sessions.clear()
+    earlier_frames = {}
     for record in recording.records():
-        if record.state:
+        if record.frames_file:
+            earlier_frames[record.frames_file] = unpack_state(record.content(), NumberedSurfaces)
+            case.saver.attach(record.frames_file, [record.content()])
+        elif record.state:
             state = unpack_state(record.content(), CaseState)
-            case.restore(state, now)
+            case.restore(state, earlier_frames.get, now)
             for name, probe in case.roster.probes.items():
                 saved = state.probes[name]
                 probe.pipeline.volume.restore(recording.pages(name, saved.page_count), saved.volume_version)

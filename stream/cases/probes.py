@@ -4,15 +4,19 @@ import logging
 import math
 import uuid
 from collections import deque
+from collections.abc import Callable
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.events import Command, Drop, Event, Frame, Pose, Scan
 from sonostream.engine.pipeline import Pipeline, Result
+from sonostream.engine.registration.frames import frame_surface
 from sonostream.engine.state import pack_state
 from sonostream.engine.tracking.tools import Tools
 from sonostream.stream.cases.handover import thumbnail
 from sonostream.stream.cases.sessions import Queued
+from sonostream.stream.cases.surfaces import KeptSurfaces
 from sonostream.stream.status import Counts, Details, Origin
+from sonostream.stream.storage.saver import Saver
 from sonostream.stream.storage.state import ProbeState
 
 CREDIT = 8
@@ -24,6 +28,9 @@ _OVERLOAD = Drop("overload", "Frames came faster than the server could take them
 
 log = logging.getLogger("sonostream")
 
+Publish = Callable[[Result], None]
+"""Is given a frame's result at the first moment that there is one."""
+
 
 class ProbeQueue:
     """One probe of a case.
@@ -34,11 +41,12 @@ class ProbeQueue:
     last_image: the pixels of the last frame, or the middle slice of the last scan.
     """
 
-    def __init__(self, name: str, origin: Origin, owner: str, pipeline: Pipeline, now: float) -> None:
+    def __init__(self, name: str, origin: Origin, owner: str, pipeline: Pipeline, saver: Saver, now: float) -> None:
         self.name = name
         self.origin = origin
         self.owner = owner
         self.pipeline = pipeline
+        self.surfaces = KeptSurfaces(saver)
         self.used = False
         self.queue: deque[Queued] = deque()
         self.latest: tuple[Queued, Result] | None = None
@@ -72,6 +80,7 @@ class ProbeQueue:
             volume_version=self.pipeline.volume.version,
             page_count=self.pipeline.volume.page_count,
             used=self.used,
+            surfaces=self.surfaces.state(),
             thumbnail=None if image is None else thumbnail(image),
         )
 
@@ -118,10 +127,22 @@ class ProbeQueue:
         self.waiting_bytes -= len(first.data)
         return self.queue.popleft()
 
-    def consume(self, queued: Queued, event: Event) -> Result | None:
-        """Gives the pipeline an event that was taken."""
+    def handle(self, event: Event, keep_from: int | None = None, publish: Publish | None = None) -> Result | None:
+        """Gives the pipeline an event, and keeps the frame's bone points. keep_from: as in `Queued`."""
+        epoch = self.pipeline.epoch
+        result = self.pipeline.handle(event)
+        if result and publish:
+            publish(result)
+        if self.pipeline.epoch != epoch:
+            self.surfaces.start_again(keep_from)
+        if result and isinstance(event, Frame) and (surface := frame_surface(result, event.time_s)):
+            self.surfaces.add(surface)
+        return result
+
+    def consume(self, queued: Queued, event: Event, publish: Publish | None) -> Result | None:
+        """Handles an event that was taken from the queue."""
         try:
-            result = self.pipeline.handle(event)
+            result = self.handle(event, queued.keep_from, publish)
         except Exception as error:  # A fault of ours must not cost the volume.
             log.exception("Probe %s could not process an event.", self.name)
             if not isinstance(event, Frame):

@@ -40,12 +40,14 @@ class Registrations:
         self._roster = roster
         self._results: dict[str, Registered] = {}
         self._withdrawals: dict[str, TrustWithdrawn] = {}
+        self._locked: set[str] = set()
 
     def state(self) -> RegistrationsState:
         return RegistrationsState(
             cts=list(self.cts.values()),
             results=list(self._results.values()),
             withdrawals=list(self._withdrawals.values()),
+            locked=sorted(self._locked),
         )
 
     def restore(self, state: RegistrationsState) -> None:
@@ -54,6 +56,7 @@ class Registrations:
             self.note_result(result)
         for withdrawal in state.withdrawals:
             self.note_withdrawal(withdrawal)
+        self._locked = set(state.locked)
 
     def check(self, request: protocol.LoadCt, part: Part) -> CtLoaded:
         """The event for a request to load a CT, if it can be granted."""
@@ -66,7 +69,7 @@ class Registrations:
             rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
         if request.bone not in self.cts and len(self.cts) >= _MOST_BONES:
             raise SonostreamError(f"The case already has its limit of {_MOST_BONES} bones.")
-        return CtLoaded(start=request.start, probe=request.probe, bone=request.bone, surface=uuid.uuid4().hex[:12])
+        return CtLoaded(request.start, request.probe, request.bone, surface=uuid.uuid4().hex[:12], plan=request.plan)
 
     def load(self, ct: CtLoaded, surface: Part) -> None:
         if replaced := self.cts.pop(ct.bone, None):
@@ -81,6 +84,21 @@ class Registrations:
 
     def note_withdrawal(self, withdrawal: TrustWithdrawn) -> None:
         self._withdrawals[withdrawal.probe] = withdrawal
+
+    def check_lock(self, locked: bool) -> None:
+        """Refuses to lock where there is no trusted result."""
+        if locked and not any(live.result and live.result.trusted for live in self.status("").values()):
+            raise SonostreamError("There is no trusted registration to lock.")
+
+    def note_lock(self, locked: bool) -> None:
+        self._locked = {ct.surface for ct in self.cts.values()} if locked else set()
+
+    def bump_frame(self, probe: ProbeQueue) -> int:
+        """The number of the first frame after the reference marker was bumped."""
+        frame = self._withdrawals[probe.name].frame if self.doubt_about(probe) else None
+        if frame is None:
+            raise SonostreamError("No bump of the reference marker is known, so there are no frames since it.")
+        return frame
 
     def forget_probe(self, name: str) -> None:
         """The probe starts again, and counts its epochs afresh."""

@@ -34,6 +34,7 @@ class Queued:
     session, message, data: its sender, and its header and part as they came.
     receipt_owed: its `Received` waits until it is in the recording.
     answer, save_first: for a command, how to reply, and whether a reset must save the volume.
+    keep_from: for a reset, the first frame whose bone points are kept.
     recorded: the recorder that it was given to, and its number there.
     """
 
@@ -45,6 +46,7 @@ class Queued:
     receipt_owed: bool = False
     answer: Answer | None = None
     save_first: bool = False
+    keep_from: int | None = None
     fate: Fate | None = None
     consumed: bool = False
     recorded: tuple[Recorder, int] | None = None

@@ -4,8 +4,9 @@ Slicer keeps whatever it was last sent, for ever. So each stream of a case that 
 stopped, is overwritten with a blank one.
 """
 
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.igtl import contents
-from sonostream.stream.igtl.framing import Packet
+from sonostream.stream.igtl.framing import NAME_BYTES, Packet
 from sonostream.stream.igtl.remote import volume_packet
 from sonostream.stream.results import Update
 
@@ -61,19 +62,21 @@ class SlicerStreams:
     def show_volume(self, bone: Volume | None) -> None:
         self._send(volume_packet(VOLUME[1], bone or _NOTHING))
 
-    def show_registration(self, result: Registration | None) -> None:
-        """Only a trusted transform is sent. One that loses its trust becomes the identity."""
-        if result is None:
-            verdict = "none"
-        elif result.trusted:
-            verdict = "trusted"
-        else:
-            verdict = f"NOT TRUSTED. {' '.join(result.doubts)}"
-        if result and result.trusted:
-            self._send_if_new(_packet(_TRANSFORM, contents.write_transform(np.array(result.ct_to_reference))))
-        self._send_if_new(_packet(_VERDICT, contents.write_string(verdict)))
-        if verdict != "trusted" and _TRANSFORM in self.latest:
-            self._send_if_new(_blank(_TRANSFORM))
+    def show_registrations(self, results: Mapping[str, Registration | None]) -> None:
+        """Shows each bone's verdict, and its transform while that is trusted. Any other becomes the identity."""
+        shown = {}
+        for bone, result in results.items():
+            transform_name, verdict_name = _bone_streams(bone, others=list(results))
+            if result and result.trusted:
+                shown[transform_name] = contents.write_transform(np.array(result.ct_to_reference))
+                shown[verdict_name] = contents.write_string("trusted")
+            elif result:
+                shown[verdict_name] = contents.write_string(f"NOT TRUSTED. {' '.join(result.doubts)}")
+        for name, content in shown.items():
+            self._send_if_new(_packet(name, content))
+        for name in list(self.latest):
+            if name[0] != "IMAGE" and name not in shown:
+                self._send_if_new(_blank(name))
 
     def show_planes(self, detection: Detection) -> None:
         for key, finding in detection.result.findings.items():
@@ -97,10 +100,22 @@ class SlicerStreams:
         self._offer(packet)
 
 
+def _bone_streams(bone: str, others: list[str]) -> tuple[StreamName, StreamName]:
+    """The names of a bone's transform and verdict. One that is too long, or could be mistaken, ends in its place."""
+    if not bone:
+        return _TRANSFORM, _VERDICT
+    room = NAME_BYTES - len(_VERDICT[1])
+    short = re.sub(r"[^A-Za-z0-9_]", "", bone)
+    if short != bone or len(short) > room or short == "Ct":
+        number = f"-{others.index(bone) + 1}"
+        short = short[-(room - len(number)) :] + number
+    return ("TRANSFORM", f"{short}ToReference"), ("STRING", f"{short}{_VERDICT[1]}")
+
+
 def _blank(name: StreamName) -> Packet:
-    if name == _VERDICT:
+    if name[0] == "STRING":
         return _packet(name, contents.write_string("none"))
-    if name == _TRANSFORM:
+    if name[0] == "TRANSFORM":
         return _packet(name, contents.write_transform(np.eye(4)))
     return volume_packet(name[1], _NOTHING)
 

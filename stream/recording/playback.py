@@ -19,7 +19,7 @@ from sonostream.engine.tracking.pairing import PoseHistory
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
-from sonostream.stream.storage.state import CaseState
+from sonostream.stream.storage.state import CaseState, NumberedSurfaces
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,18 @@ class RecordedSweep(Sweep):
 
         earlier_work: also give what was done before the recording began, as a `Restore`.
         """
+        earlier_frames = []
         for _, record in self._records():
             if record.probe == self.probe and (event := record.event()):
                 yield event
+            elif record.probe == self.probe and record.frames_file and earlier_work:
+                earlier_frames.append(unpack_state(record.content(), NumberedSurfaces))
             elif record.state and earlier_work:
                 state = unpack_state(record.content(), CaseState).probes.get(self.probe)
                 if state:
-                    yield Restore(state.pipeline, partial(self._recording.pages, self.probe, state.page_count))
+                    pages = partial(self._recording.pages, self.probe, state.page_count)
+                    frames = NumberedSurfaces.joined([*earlier_frames, state.surfaces.tail])
+                    yield Restore(state.pipeline, pages, frames.surfaces)
 
     def poses(self) -> Iterator[Pose]:
         """Every transform in the stream, at its own time."""

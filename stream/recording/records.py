@@ -11,6 +11,7 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action, Command, Configure, Drop, Event, Frame
 from sonostream.engine.fetal.findings import Findings
+from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
 from sonostream.stream import protocol, results
 from sonostream.stream.protocol import Part
@@ -46,10 +47,16 @@ class CtLoaded(msgspec.Struct, frozen=True):
     probe: str | None = None
     bone: str = ""
     surface: str = "first"
+    plan: CtPlan = CtPlan()
 
 
 class Registered(msgspec.Struct, frozen=True):
-    """The outcome of registering a CT to one version of a probe's volume. epoch: the pipeline's."""
+    """The outcome of registering a CT to one version of a probe's volume.
+
+    epoch: the pipeline's.
+    bones: where each bone has its own pose, the result of each.
+    at_s: the server's clock.
+    """
 
     bone: str
     surface: str
@@ -58,14 +65,17 @@ class Registered(msgspec.Struct, frozen=True):
     version: int
     result: Registration | None
     problem: str = ""
+    bones: dict[str, Registration] = {}
+    at_s: float = 0.0
 
 
 class TrustWithdrawn(msgspec.Struct, frozen=True):
-    """A doubt that holds for every registration to this volume, until it is reset."""
+    """A doubt that holds for every registration to this volume, until it is reset. frame: the first after a bump."""
 
     probe: str
     epoch: int
     doubt: str
+    frame: int | None = None
 
 
 class ScanStored(msgspec.Struct, frozen=True):
@@ -93,6 +103,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     number: counts from 1. at_s: the server's clock.
     settled: every message of `sender` up to this number is in the recording.
     owner: who made the probe, or whose sender this is.
+    keep_from: with a reset, the number of the first frame whose bone points are kept.
+    lock: whether the registrations are now locked.
+    frames_file: the data is the content of this file of the probe's kept frames, at the state that follows.
     state: the data is a packed `CaseState`.
     pages: the data is a packed `PageBatch`, of this many pages of the probe's volume at that state.
     """
@@ -108,6 +121,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     source: Origin | None = None
     config: Config | None = None
     action: Action | None = None
+    keep_from: int | None = None
     frame: protocol.FrameHeader | None = None
     pose: protocol.PoseHeader | None = None
     drop: tuple[str, str] | None = None
@@ -115,16 +129,18 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     ct: CtLoaded | None = None
     registration: Registered | None = None
     withdrawal: TrustWithdrawn | None = None
+    lock: bool | None = None
     findings: QueryAnswered | None = None
     state: bool = False
     pages: int = 0
+    frames_file: str = ""
     zstd: bool = False
     data: bytes = b""
 
     @property
     def is_vital(self) -> bool:
         """Whether later records would mean something else without it. Such a record is written twice."""
-        return bool(self.about or self.config or self.action or self.withdrawal or self.state)
+        return bool(self.about or self.config or self.action or self.withdrawal or self.state or self.lock is not None)
 
     def content(self) -> bytes:
         """The data, uncompressed."""

@@ -21,6 +21,7 @@ _ALLOWED: dict[Role, tuple[type, ...]] = {
         protocol.GetStatus,
         protocol.GetLatest,
         protocol.GetBricks,
+        protocol.GetSurfaces,
         protocol.GetCt,
         protocol.GetVolume,
         protocol.GetFindings,

@@ -28,7 +28,10 @@ def queue_command(case: Case, request: protocol.GiveCommand, answer: Answer, now
         return
     probe = case.roster.find(request.probe)
     save_first = request.action == "reset" and (request.save or probe.origin == "live")  # Only a replay can be redone.
-    probe.add(Queued(Command(request.action), now, answer=answer, save_first=save_first))
+    queued = Queued(Command(request.action), now, answer=answer, save_first=save_first)
+    if request.action == "reset" and request.since_bump:
+        queued.keep_from = case.registrations.bump_frame(probe)
+    probe.add(queued)
 
 
 def carry_out_command(case: Case, probe: ProbeQueue, queued: Queued, now: float) -> None:
@@ -60,6 +63,13 @@ def load_ct(case: Case, request: protocol.LoadCt, part: Part, answer: Answer) ->
     _check_room(case)
     case.mark_used()
     case.happen(Record(ct=ct), part)
+    _answer_once_saved(case, answer)
+
+
+def lock_registration(case: Case, locked: bool, answer: Answer) -> None:
+    """Locks or unlocks the registrations in use."""
+    case.registrations.check_lock(locked)
+    case.happen(Record(lock=locked))
     _answer_once_saved(case, answer)
 
 

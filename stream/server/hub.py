@@ -180,6 +180,8 @@ class Hub:
                 changes.queue_command(case, request, answer, now)
             case protocol.LoadCt():
                 changes.load_ct(case, request, part, answer)
+            case protocol.LockRegistration():
+                changes.lock_registration(case, request.locked, answer)
             case protocol.PutVolume():
                 changes.store_volume(case, request, part, answer)
             case protocol.SetRecording():
@@ -220,9 +222,7 @@ class Hub:
                 continue
             is_frame = isinstance(queued.event, Frame)
             began = time.perf_counter()
-            result = case.consume(probe, queued, now)
-            if result and result.map:
-                self._publish(probe.name, queued, result)
+            case.consume(probe, queued, now, publish=partial(self._publish, probe.name, queued))
             if is_frame:
                 probe.note_latency(now - queued.arrived_at + time.perf_counter() - began)
                 return True
@@ -233,7 +233,7 @@ class Hub:
         frame_topic = f"frame/{probe}/".encode()
         result_wanted = self._outlet.wanted(result_topic)
         frame_wanted = self._outlet.wanted(frame_topic)
-        if not (result_wanted or frame_wanted):
+        if result.map is None or not (result_wanted or frame_wanted):
             return
         header, arrays = readout.result_message(self.case, probe, queued, result)
         parts = [*encode(header), *arrays]

@@ -15,10 +15,18 @@ from sonostream.stream.cases.scans import answer_file, scan_file, split_pictures
 from sonostream.stream.cases.sessions import Answer, Queued
 from sonostream.stream.protocol import Part, array_bytes
 from sonostream.stream.recording.records import QueryAnswered, ScanStored
+from sonostream.stream.results import surfaces_to_wire
 
 _PAGE_BRICKS = 256  # About a millisecond's work, so that a pull never holds frames up for long.
 
-Question = protocol.GetLatest | protocol.GetBricks | protocol.GetCt | protocol.GetVolume | protocol.GetFindings
+Question = (
+    protocol.GetLatest
+    | protocol.GetBricks
+    | protocol.GetSurfaces
+    | protocol.GetCt
+    | protocol.GetVolume
+    | protocol.GetFindings
+)
 
 
 def answer_question(case: Case, question: Question, answer: Answer) -> None:
@@ -28,9 +36,11 @@ def answer_question(case: Case, question: Question, answer: Answer) -> None:
             _answer_latest(case, question, answer)
         case protocol.GetBricks():
             _answer_bricks(case, question, answer)
+        case protocol.GetSurfaces():
+            _answer_surfaces(case, question, answer)
         case protocol.GetCt():
             ct = case.registrations.find(question.bone)
-            header = protocol.CtHeader(ct.start, ct.probe, bone=ct.bone, ct=ct.surface)
+            header = protocol.CtHeader(ct.start, ct.probe, bone=ct.bone, ct=ct.surface, plan=ct.plan)
             answer(header, case.registrations.surfaces[ct.surface])
         case protocol.GetVolume():
             _answer_from_file(case, scan_file(case.scans.find(question.volume)), _send_scan, answer)
@@ -105,6 +115,14 @@ def _answer_bricks(case: Case, request: protocol.GetBricks, answer: Answer) -> N
     )
     filled_first = np.argsort(~filled, kind="stable")
     answer(header, array_bytes(bricks.positions[filled_first]), array_bytes(bricks.values[filled]))
+
+
+def _answer_surfaces(case: Case, request: protocol.GetSurfaces, answer: Answer) -> None:
+    probe = case.roster.find(request.probe)
+    kept = probe.surfaces.since(request.since if request.epoch == probe.epoch else 0)
+    version = probe.pipeline.volume.version
+    header = protocol.SurfacesHeader(probe.name, probe.epoch, version, len(kept.numbers), held=len(probe.surfaces))
+    answer(header, *surfaces_to_wire(kept.numbers, kept.surfaces))
 
 
 def _answer_from_file(

@@ -1,5 +1,6 @@
 """A case's two workers, from the server's side: when they run, what they are asked, and what they report."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -98,8 +99,10 @@ class CaseWorkers:
             return  # The volume that it registered is gone.
         epoch = probe.pipeline.epoch
         if report.drift and not registrations.doubt_about(probe):
-            self._case.happen(Record(withdrawal=TrustWithdrawn(probe.name, epoch, report.drift)))
+            self._case.happen(Record(withdrawal=TrustWithdrawn(probe.name, epoch, report.drift, report.drift_frame)))
             self._case.saver.save_soon()
+        if report.version < 0:
+            return
         registered = Registered(
             bone=report.bone,
             surface=report.surface,
@@ -108,6 +111,8 @@ class CaseWorkers:
             version=report.version,
             result=report.result,
             problem=report.problem,
+            bones=report.bones,
+            at_s=time.time(),
         )
         self._case.happen(Record(registration=registered))
 

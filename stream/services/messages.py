@@ -7,7 +7,12 @@ from sonostream.engine.registration.result import Registration
 
 
 class RegistrationReport(msgspec.Struct, frozen=True):
-    """A bone's registration to one version of a volume. drift: why new frames cast doubt on it, if they do."""
+    """A bone's registration to one version of a volume.
+
+    version: -1 if it reports only a drift.
+    bones: where each bone has its own pose, the result of each.
+    drift, drift_frame: why new frames cast doubt on it, if they do, and the number of the first such frame.
+    """
 
     bone: str
     surface: str
@@ -16,7 +21,9 @@ class RegistrationReport(msgspec.Struct, frozen=True):
     version: int
     result: Registration | None
     problem: str = ""
+    bones: dict[str, Registration] = {}
     drift: str = ""
+    drift_frame: int | None = None
 
 
 class FetalQuery(msgspec.Struct, frozen=True):

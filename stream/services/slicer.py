@@ -42,7 +42,7 @@ class SentNames:
 
     def add(self, name: StreamName) -> None:
         if name not in self.names:
-            self.names = [*self.names[-63:], name]
+            self.names = [*self.names[-255:], name]
             with suppress(SonostreamError, OSError):
                 disk.replace_blocks(account_folder() / self._file_name, [pack_state(self.names)])
 
@@ -87,7 +87,7 @@ class SlicerOutlet:
 
     def lose_server(self) -> None:
         """Nothing vouches for the registration while the server is silent."""
-        self._streams.show_registration(None)
+        self._streams.show_registrations({})
 
     def say_goodbye(self) -> None:
         """Blanks every stream, as the process ends. It runs on another thread."""
@@ -111,8 +111,8 @@ class SlicerOutlet:
         live = status.registration
         if live and self._probe is None and live.result:
             self._probe = live.probe
-        shows_its_probe = live is not None and live.probe == self._probe
-        self._streams.show_registration(live.result if live and shows_its_probe else None)
+        results = {bone: own.result if own.probe == self._probe else None for bone, own in status.registrations.items()}
+        self._streams.show_registrations(results)
 
     def _greet(self, client: Client) -> None:
         """Brings the streams up to date first, so that the client is not sent a blank one needlessly."""

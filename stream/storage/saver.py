@@ -87,6 +87,7 @@ class Saver:
         self._on_disk: dict[str, _OnDisk] = {}
         self._first_tries: dict[str, PageTable] = {}
         self._attachments: dict[str, Sequence[Part]] = {}
+        self._detached: list[str] = []
         self._waiting: list[AfterSave] = []
         self._save: _Save | None = None
         self._changed = False
@@ -96,7 +97,7 @@ class Saver:
         # These belong to the saver's thread.
         self._number = 0
         self._state_files = list(STATE_FILES)  # The first may be stale, so it is the one to write over first.
-        self._unused_tables: list[PageTable] = []
+        self._unused_files: set[Path] = set()
 
     @property
     def attachment_bytes(self) -> int:
@@ -118,6 +119,10 @@ class Saver:
         """Adds a file to the folder, with the next save. It is kept in memory until a save succeeds."""
         self._attachments[name] = blocks
         self.note_change()
+
+    def detach(self, name: str) -> None:
+        """Deletes an attached file, once a save that does not need it stands."""
+        self._detached.append(name)
 
     def attachment(self, name: str, count: int) -> "Future[Sequence[Part]]":
         """The blocks of an attached file."""
@@ -186,10 +191,14 @@ class Saver:
             if volume.version > on_disk.version:
                 copies[probe] = volume.copy_out(since=on_disk.version)
         kept_names = {target.table.name for target in targets.values()}
-        replaced = [old.table for old in self._on_disk.values() if old.table.name not in kept_names]
+        unused = [self._folder / name for name in self._detached]
+        for old in self._on_disk.values():
+            if old.table.name not in kept_names:
+                unused += old.table.paths(self._folder)
         changed_at = now if self._changed_at is None else self._changed_at
         save = _Save(moment, targets, copies, dict(self._attachments), [moment.after, *self._waiting], changed_at)
-        save.written = self._thread.submit(self._write, save, list(copies), replaced)
+        save.written = self._thread.submit(self._write, save, list(copies), unused)
+        self._detached = []
         self._save = save
         self._waiting = []
         self._changed = False
@@ -238,8 +247,9 @@ class Saver:
             if not len(target.table.sides):
                 self._first_tries[probe] = target.table
 
-    def _write(self, save: _Save, changed: list[str], replaced: list[PageTable]) -> dict[str, PageTable]:
+    def _write(self, save: _Save, changed: list[str], unused: list[Path]) -> dict[str, PageTable]:
         """Runs on the saver's thread. Returns each probe's new table."""
+        self._unused_files.update(unused)
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         for name, blocks in save.attachments.items():
             disk.write_blocks(self._folder / name, blocks)
@@ -251,12 +261,10 @@ class Saver:
         disk.write_blocks(self._folder / self._state_files[0], [content])
         # The save now stands, whatever becomes of the rest.
         self._state_files.reverse()
-        self._unused_tables += replaced
         with suppress(OSError):
             disk.write_blocks(self._folder / self._state_files[0], [content])
-            while self._unused_tables:
-                for path in self._unused_tables.pop().paths(self._folder):
-                    disk.remove(path)
+            while self._unused_files:
+                disk.remove(self._unused_files.pop())
         return tables
 
     def _write_pages(self, save: _Save, saved: PageTable, page_count: int) -> PageTable:

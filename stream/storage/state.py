@@ -3,10 +3,14 @@
 Stored states must open in every later release, so these structs only ever gain fields, each with a default.
 """
 
+from collections.abc import Sequence
+
 import msgspec
+import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
+from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.stream.protocol import Fate
 from sonostream.stream.recording.records import CtLoaded, Registered, TrustWithdrawn
 from sonostream.stream.status import HeldVolume, Origin
@@ -29,6 +33,31 @@ class CaseInfo(msgspec.Struct, frozen=True):
     configs: dict[str, Config] = {}
 
 
+class NumberedSurfaces(msgspec.Struct, frozen=True):
+    """Some frames' bone points. numbers: (frames,) int64, ascending."""
+
+    numbers: Array
+    surfaces: FrameSurfaces
+
+    @classmethod
+    def joined(cls, batches: Sequence["NumberedSurfaces"]) -> "NumberedSurfaces":
+        """Several batches as one."""
+        numbers = np.concatenate([np.empty(0, np.int64), *(batch.numbers for batch in batches)])
+        return cls(numbers, FrameSurfaces.joined([batch.surfaces for batch in batches]))
+
+    def where(self, chosen: Array) -> "NumberedSurfaces":
+        """The frames that a mask picks."""
+        return NumberedSurfaces(self.numbers[chosen], self.surfaces.where(chosen))
+
+
+class SurfacesState(msgspec.Struct, frozen=True):
+    """A probe's kept frames: the files that hold the earlier ones, and the rest."""
+
+    files: list[str]
+    tail: NumberedSurfaces
+    next_number: int
+
+
 class ProbeState(msgspec.Struct, frozen=True):
     """One probe, but for its volume's pages.
 
@@ -44,6 +73,7 @@ class ProbeState(msgspec.Struct, frozen=True):
     volume_version: int
     page_count: int
     used: bool
+    surfaces: SurfacesState
     thumbnail: Array | None = None
 
 
@@ -68,6 +98,7 @@ class RegistrationsState(msgspec.Struct, frozen=True):
     cts: list[CtLoaded] = []
     results: list[Registered] = []
     withdrawals: list[TrustWithdrawn] = []
+    locked: list[str] = []  # The ids of the CTs whose result is not replaced.
 
 
 class ScansState(msgspec.Struct, frozen=True):

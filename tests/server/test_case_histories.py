@@ -316,7 +316,7 @@ class Theatre(RuleBasedStateMachine):
     def check_publication(self, message, parts):
         if isinstance(message, protocol.Status):
             self.slicer.follow_case(message.case.id)
-            self.slicer.show_registration(message.registration and message.registration.result)
+            self.slicer.show_registrations({bone: live.result for bone, live in message.registrations.items()})
             return
         own = {self.patients[message.case].number}
         assert {int(number) for number in MARKS.findall(b"".join(parts))} <= own
