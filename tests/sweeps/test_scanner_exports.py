@@ -223,6 +223,16 @@ def boastful_png(tmp_path, side):
     return tmp_path / "frame0.png"
 
 
+def boastful_jpeg(tmp_path, in_dicom):
+    content = bytearray(imagecodecs.jpeg8_encode(IMAGES[0]))
+    size_at = content.index(b"\xff\xc0") + 5
+    content[size_at : size_at + 4] = struct.pack(">HH", 4000, 4000)
+    if in_dicom:
+        return saved(compressed(cine(IMAGES), uid.JPEGBaseline8Bit, [content] * 12), tmp_path / "a.dcm")
+    (tmp_path / "a.jpg").write_bytes(content)
+    return tmp_path / "a.jpg"
+
+
 def boastful_avi(tmp_path):
     content = bytearray(write_video(tmp_path / "a.avi", IMAGES, "ffv1", "gray").read_bytes())
     length_at = content.index(b"strh") + 40
@@ -244,6 +254,8 @@ def boastful_cine(tmp_path, syntax):
     [
         (lambda folder: boastful_png(folder, 9000), "declares 9000 x 9000"),
         (lambda folder: boastful_png(folder, 90_000), "declares over"),
+        (lambda folder: boastful_jpeg(folder, in_dicom=False), "declares 4000 x 4000"),
+        (lambda folder: boastful_jpeg(folder, in_dicom=True), "declares 4000 x 4000"),
         (boastful_avi, "declares 9,000,000 frames but holds 12"),
         (lambda folder: boastful_cine(folder, uid.ExplicitVRLittleEndian), "but holds 12"),
         (lambda folder: boastful_cine(folder, uid.DeflatedExplicitVRLittleEndian), "but holds 12"),

@@ -1,5 +1,6 @@
 """A DICOM cine loop or picture, as a sweep without poses. Its clock starts at its first frame."""
 
+import io
 import itertools
 import os
 import struct
@@ -12,6 +13,7 @@ from typing import IO
 
 import numpy as np
 import pydicom
+from PIL import Image
 from pydicom import encaps, pixels, uid
 
 from sonostream.engine.arrays import Array
@@ -21,6 +23,7 @@ from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream.formats.files.dicom_codecs import plugin_for
 from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.sweeps import dicom_fields
+from sonostream.stream.formats.sweeps.pictures import check_jpeg_size
 from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep, check_frame_count, cut_off_warning
 from sonostream.stream.formats.sweeps.vendors import refuse_private
 
@@ -108,8 +111,17 @@ class DicomCine(Sweep):
         options = pixels.as_pixel_options(self._header, number_of_frames=1, pixel_keyword="PixelData", pixel_vr="OW")
         options.pop("extended_offsets", None)
         for stored in self._stored_frames():
+            if self._syntax == uid.JPEGBaseline8Bit:
+                self._check_jpeg(stored)
             source = encaps.encapsulate([stored]) if self._syntax.is_encapsulated else stored
             yield decoder.as_array(source, decoding_plugin=plugin_for(self._syntax), **options)[0]
+
+    def _check_jpeg(self, stored: bytes) -> None:
+        """A JPEG states its own size, which its decoder believes."""
+        with Image.open(io.BytesIO(stored), formats=["JPEG"]) as jpeg:
+            if jpeg.size != (self._header.Columns, self._header.Rows):
+                raise SonostreamError(f"A frame declares {jpeg.width} x {jpeg.height} pixels, unlike the header.")
+            check_jpeg_size(jpeg, len(stored))
 
     def _stored_frames(self) -> Iterator[bytes]:
         """Each whole frame's bytes, not yet decoded."""

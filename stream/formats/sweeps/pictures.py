@@ -20,6 +20,7 @@ from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep, check_frame
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 MAX_PIXELS = 25_000_000
 _SMALLEST_PAGE_BYTES = 30
+_MOST_JPEG_PIXELS_PER_BYTE = 512  # A block of 8 x 8 takes at least one bit.
 # Pillow's decoders raise whatever they run into.
 _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, LookupError, OverflowError, struct.error)
 
@@ -47,6 +48,12 @@ def read_picture(path: Path) -> Array:
         if pages > 1:
             raise SonostreamError(f"It has {pages} pages. Give that file alone, as a sweep.")
         return _pixels(stored)
+
+
+def check_jpeg_size(jpeg: Image.Image, size_bytes: int) -> None:
+    """Refuse a JPEG that is too short for its pixels. A decoder would fill in the rest with grey."""
+    if jpeg.width * jpeg.height > _MOST_JPEG_PIXELS_PER_BYTE * size_bytes:
+        raise SonostreamError(f"It declares {jpeg.width} x {jpeg.height} pixels in a JPEG of {size_bytes:,} bytes.")
 
 
 class PictureFile(Sweep):
@@ -86,6 +93,8 @@ class PictureWriter:
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=("PNG", "JPEG", "BMP", "TIFF")) as stored:
+            if stored.format in ("JPEG", "MPO"):
+                check_jpeg_size(stored, path.stat().st_size)
             yield stored
     except SonostreamError as error:
         raise SonostreamError(f"Cannot read the picture {path}. {error}") from error
