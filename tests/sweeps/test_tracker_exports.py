@@ -97,6 +97,7 @@ def blocks(poses, height=4, before=lambda n: "", delimiter=" "):
         ("probe_{}", "reference_{}"),
         ("{}_probe", "{}_ref"),
         ("probe{}", "ref{}"),
+        ("{}probe", "{}ref"),
         ("US.pose.{}", "Patient.pose.{}"),
         ("ProbeToTracker_{}", "ReferenceToTracker_{}"),
         ("Transducer {}", "DRB {}"),
@@ -182,9 +183,11 @@ def test_tools_may_be_named_in_the_row_above(tmp_path):
         (wide(("{}", PROBE), ("ref_{}", MARKER)).replace("ref_q", "other"), "ref_x, ref_y, ref_z .* no whole pose"),
         ("x,y,z,x,y,z,qw,qx,qy,qz\n1,2,3,100,200,300,1,0,0,0", "Several columns are called x"),
         (blocks(TRUTH).replace("0.0 0.0 0.0 1.0\n", "", 1), "Is one missing"),
-        (blocks(TRUTH) + "1 2 3\n", "Line 49 has 3 numbers"),
+        (blocks(TRUTH).replace("0.0 0.0 0.0 1.0\n", "0 0 1\n", 1), "Is one missing"),
+        (wide(("{}", PROBE), ("ref_k{}k", MARKER)), "ref_kxk, .* no whole pose"),
+        (wide(("ImageToReference_{}", TRUTH)), "not to be the probe"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_would_give_wrong_poses_is_refused(tmp_path, text, cause):
     with pytest.raises(SonostreamError, match=cause):
@@ -204,13 +207,14 @@ def test_what_would_give_wrong_poses_is_refused(tmp_path, text, cause):
         blocks(TRUTH, before=lambda n: f"# Frame {n}\n"),
         blocks(TRUTH, before=lambda n: f"{n / 20}\n"),
         f"{COUNT}\n" + blocks(TRUTH),
+        blocks(TRUTH, before=lambda n: f"{n} {n} {n + 1}\n"),
         "\n".join(np.array2string(pose, suppress_small=True) for pose in TRUTH),
         "".join(blocks([MARKER[n], PROBE[n]], before=["Reference\n", "Probe\n"].__getitem__) for n in range(COUNT)),
         text_of(TRUTH[:, :3].reshape(-1, 12), " "),
         text_of(np.column_stack([TIMES_S, TRUTH.reshape(-1, 16)])),
         text_of([n, *pose[:3].ravel()] for n, pose in enumerate(TRUTH)),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_matrices_need_no_header_and_may_take_several_lines(tmp_path, text):
     assert_true(read(tmp_path, text, "poses.txt"))
@@ -288,7 +292,15 @@ def test_the_identity_is_a_pose_only_where_the_probe_passes_the_origin(tmp_path,
     assert statuses(hidden) == ["MISSING" if n == origin else "OK" for n in range(COUNT)]
 
 
-@pytest.mark.parametrize(("name", "good", "bad"), [("valid", "1.0", "0.0"), ("is_missing", "False", "True")])
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("valid", "1.0", "0.0"),
+        ("is_missing", "False", "True"),
+        ("probe_status", "OK", "Missing"),
+        ("ReferenceVisible", "yes", "no"),
+    ],
+)
 def test_flags_for_a_hidden_tool(tmp_path, name, good, bad):
     rows = [[*cells(pose), bad if n == 3 else good] for n, pose in enumerate(TRUTH)]
     statuses = read(tmp_path, text_of([[*AXES, name], *rows])).statuses

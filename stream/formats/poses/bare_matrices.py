@@ -44,10 +44,6 @@ def read_blocks(lines: list[str]) -> tuple[list[str], list[TableRow]] | None:
         cells = _split(line)
         if len(cells) == 4 and all(map(_is_value, cells)):
             matrix_rows.append(TableRow(number, cells))
-        elif len(cells) > 1 and all(map(is_number, cells)):
-            if matrix_rows:
-                raise SonostreamError(f"Line {number} has {len(cells)} numbers, where a matrix's row has 4.")
-            return None
         elif cells:
             labels[len(matrix_rows)] = line.strip(' \t,;"')
     height = next((height for height in (4, 3) if _are_blocks(matrix_rows, height)), None)

@@ -37,6 +37,7 @@ _PATTERNS = [(re.compile(pattern), role) for pattern, role in _ROLES]
 _FILLERS = {"field", "msg", "pose", "poses", "transform", "transforms0", "header", "data"}
 _UNITS_ANYWHERE = ("mm", "cm", "deg", "rad")
 _GLUED_TOOL = re.compile(r"(probe|reference|ref|pose|transform)(.+)")
+_GLUED_ENDING = re.compile(r"(.+?)(probe|reference|ref)")
 _GLUED_NUMBER = re.compile(r"([a-z]+|q0)(\d+)")
 _TRANSFORM_ENTRY = re.compile(r"\bto\b.* \d\d?$")
 
@@ -86,10 +87,10 @@ def _without_unit(words: list[str]) -> tuple[list[str], str | None]:
 
 
 def _unglued(words: list[str]) -> list[str]:
-    """Part words such as `refx` and `tx2`."""
+    """Part words such as `refx`, `xref` and `tx2`."""
     parted: list[str] = []
     for word in words:
-        match = _GLUED_TOOL.fullmatch(word) or _GLUED_NUMBER.fullmatch(word)
+        match = _GLUED_TOOL.fullmatch(word) or _GLUED_ENDING.fullmatch(word) or _GLUED_NUMBER.fullmatch(word)
         parted.extend(match.groups() if match else [word])
     return parted
 

@@ -16,6 +16,8 @@ _ROW_ROLES = ("file", "frame", "time", "capture time", "tool", "label")
 _POSITIONS = (["x", "y", "z"], ["p0", "p1", "p2"], ["p1", "p2", "p3"])
 # Columns such as x_std describe a tool's pose, and are not another tool's.
 _NOT_A_TOOL = re.compile(r"\b(std|stdev|sd|sigma|err|error|var|variance|cov|v|vel|velocity|speed|acc|twist|delta|d)\b")
+_TRACKER = re.compile(r"probe|us|tracker|tracking|marker|sensor|tool|ref|reference")
+_REFERENCE = re.compile(r"ref|patient|drb|drf", re.IGNORECASE)
 _PORT = re.compile(r"port\W*\w*\d", re.IGNORECASE)
 
 
@@ -53,13 +55,13 @@ class ToolColumns:
     """The columns of one tool's pose.
 
     name: as the header gives it. It is empty for a table's only tool, and a number for one of several without names.
-    pose: the columns of the form's numbers. state: by role, those that say whether it was tracked.
+    pose: the columns of the form's numbers. state: those that say whether it was tracked, and their roles.
     """
 
     name: str
     form: Form
     pose: list[int]
-    state: dict[str, int]
+    state: dict[int, str]
 
     @property
     def position(self) -> list[int]:
@@ -72,7 +74,7 @@ class Columns:
 
     of_row: by role, the columns that describe a whole row: `file`, `frame`, `time`, `tool` and `label`.
     nanoseconds: the column that holds the time's fraction, where it is split in two as ROS does.
-    partial_tools: by name, the columns of tools that have a position but no whole pose.
+    stray_reference: columns that seem to be a reference marker's pose, but cannot be read as one.
     """
 
     names: list[str]
@@ -80,7 +82,7 @@ class Columns:
     tools: list[ToolColumns]
     of_row: dict[str, int]
     nanoseconds: int | None = None
-    partial_tools: dict[str, list[int]] = field(default_factory=dict)
+    stray_reference: list[int] = field(default_factory=list)
 
     def shown(self, indices: Sequence[int]) -> str:
         """These columns' names, for a message."""
@@ -115,7 +117,8 @@ def find_columns(names: Sequence[str], above: Sequence[str] = ()) -> Columns | N
     if not whole:
         return None
     _check_repeats(names, groups, whole)
-    shared = [group for group in groups if not group.tool and not group.form() and "x" not in group.by_role]
+    without_pose = [group for group in groups if "x" not in group.by_role and not group.form()]
+    shared = [group for group in without_pose if not group.tool or (len(whole) == 1 and _TRACKER.fullmatch(group.tool))]
     tools = []
     for number, group in enumerate(whole, 1):
         name = group.tool or group.title
@@ -129,11 +132,7 @@ def find_columns(names: Sequence[str], above: Sequence[str] = ()) -> Columns | N
         tools=tools,
         of_row=of_row,
         nanoseconds=nanoseconds,
-        partial_tools={
-            group.tool: sorted(index for indices in group.by_role.values() for index in indices)
-            for group in groups
-            if group.tool and not group.form() and group.by_role.keys() >= {"x", "y", "z"}
-        },
+        stray_reference=_stray_reference(names, groups),
     )
 
 
@@ -183,10 +182,9 @@ def _tool_columns(names: Sequence[str], name: str, group: _Group, shared: list[_
     assert entry
     form, roles = entry
     state = {}
-    for role in _STATE_ROLES:
-        owners = [own for own in (group, *shared) if role in own.by_role]
-        if owners:
-            state[role] = _only(names, owners[0].by_role[role])
+    for owner in (group, *shared):
+        for role in owner.by_role.keys() & _STATE_ROLES:
+            state[_only(names, owner.by_role[role])] = role
     return ToolColumns(name=name, form=form, pose=[_only(names, group.by_role[role]) for role in roles], state=state)
 
 
@@ -206,6 +204,15 @@ def _row_columns(names: Sequence[str], groups: list[_Group]) -> tuple[dict[str, 
     for role, indices in found.items():
         of_row[role] = indices[0] if role in ("tool", "label") else _only(names, indices)
     return of_row, nanoseconds
+
+
+def _stray_reference(names: Sequence[str], groups: list[_Group]) -> list[int]:
+    named = [group for group in groups if _REFERENCE.search(group.tool)]
+    if any(group.form() for group in named):
+        return []
+    indices = [index for index, name in enumerate(names) if _REFERENCE.search(name)]
+    has_position = any(group.by_role.keys() >= {"x", "y", "z"} for group in named)
+    return indices if has_position or len(indices) >= 6 else []
 
 
 def _title_above(above: Sequence[str], group: _Group) -> str:

@@ -65,7 +65,8 @@ def find_layout(text: str, names: list[str] | None, suffix: str = "") -> Layout:
     widest = max(lines[:10], key=len)[:200]
     raise SonostreamError(
         f"No row names a pose's columns, such as x, y, z, qw, qx, qy, qz, or m00 to m33. It has {widest!r}. "
-        "Add such a header, or name the columns with --columns."
+        "Add such a header, or name the columns with --columns. A pose must be on one line, unless it is a matrix "
+        "in a block of three or four lines."
     )
 
 

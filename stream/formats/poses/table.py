@@ -11,7 +11,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.text import read_text
 from sonostream.stream.formats.poses import matrices, tools
-from sonostream.stream.formats.poses.columns import ToolColumns
+from sonostream.stream.formats.poses.columns import Columns, ToolColumns
 from sonostream.stream.formats.poses.layout import find_layout
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.values import TableValues
@@ -91,7 +91,7 @@ class PoseTable:
             poses = _relative(poses, marker, _simultaneous(probe, reference, order))
             self.note = f"The poses are taken relative to the marker {choice.reference} ({reference.place})."
         elif not self._options.reference_tool:
-            _refuse_partial_reference(values)
+            _refuse_stray_reference(values.columns)
 
         rows = probe.rows
         self.tools = [name for name in found if name]
@@ -247,10 +247,9 @@ def _relative(probe: _Poses, reference: _Poses, indices: Array) -> _Poses:
     return _Poses(poses, statuses)
 
 
-def _refuse_partial_reference(values: TableValues) -> None:
-    for name, indices in values.columns.partial_tools.items():
-        if tools.is_reference(name):
-            raise SonostreamError(
-                f"Its columns {values.columns.shown(indices)} seem to be a reference marker's, but are no whole pose. "
-                "Name them with --columns, or give --reference-tool none to ignore them."
-            )
+def _refuse_stray_reference(columns: Columns) -> None:
+    if columns.stray_reference:
+        raise SonostreamError(
+            f"Its columns {columns.shown(columns.stray_reference[:16])} seem to be a reference marker's, but are no "
+            "whole pose. Name them with --columns, or give --reference-tool none to ignore them."
+        )

@@ -26,12 +26,6 @@ class ToolChoice(NamedTuple):
     reference: str | None
 
 
-def is_reference(name: str) -> bool:
-    """Whether a tool's name is that of a reference marker, and not of a pose relative to one."""
-    start, _ = _ends(name)
-    return bool(_REFERENCE.search(start)) and not (_PROBE.search(start) or _INSTRUMENT.search(start))
-
-
 def choose_tools(tools: Mapping[str, str], options: PoseOptions) -> ToolChoice:
     """Take the tools that the user named, or whose own names leave no doubt.
 
@@ -51,8 +45,8 @@ def choose_tools(tools: Mapping[str, str], options: PoseOptions) -> ToolChoice:
             raise SonostreamError(f"{probe} cannot be both the probe and the reference.")
         return ToolChoice(probe, reference)
 
-    is_already_relative = _REFERENCE.search(f"{start} {end}") and not is_reference(probe)
-    references = [name for name in others if is_reference(name)]
+    is_already_relative = _REFERENCE.search(f"{start} {end}") and not _is_reference(probe)
+    references = [name for name in others if _is_reference(name)]
     unknown = [name for name in others if not _INSTRUMENT.search(_ends(name)[0])]
     if is_already_relative or not unknown:
         return ToolChoice(probe, None)
@@ -76,6 +70,12 @@ def count_alternating(positions_mm: Array) -> int:
     return 1
 
 
+def _is_reference(name: str) -> bool:
+    """Whether a tool's name is that of a reference marker, and not of a pose relative to one."""
+    start, _ = _ends(name)
+    return bool(_REFERENCE.search(start)) and not (_PROBE.search(start) or _INSTRUMENT.search(start))
+
+
 def _ends(name: str) -> tuple[str, str]:
     """The words before and after the `to` of a name such as ProbeToTracker."""
     start, _, end = " ".join(words_of(name)).partition(" to ")
@@ -85,7 +85,8 @@ def _ends(name: str) -> tuple[str, str]:
 def _probe_by_name(tools: Mapping[str, str], listed: str) -> str:
     if len(tools) == 1:
         (only,) = tools
-        if is_reference(only) and not _PROBE.search(_ends(only)[1]):
+        start, end = _ends(only)
+        if (_is_reference(only) or start == "image") and not _PROBE.search(end):
             raise SonostreamError(f"Its only tool, {listed}, seems not to be the probe. If it is, give --probe-tool.")
         return only
     probes = [name for name in tools if _PROBE.search(_ends(name)[0])]

@@ -46,7 +46,7 @@ class TableValues:
         self._decimal_mark = find_decimal_mark(text for text in texts if ":" not in text)
 
         worded = {index for role, index in self.columns.of_row.items() if role != "time"}
-        worded.update(index for tool in self.columns.tools for index in tool.state.values())
+        worded.update(index for tool in self.columns.tools for index in tool.state)
         self._words: dict[int, list[str]] = {index: [] for index in worded}
         lines = array("q")
         for row in layout.rows():
@@ -95,18 +95,15 @@ class TableValues:
 
     def statuses(self, tool: ToolColumns) -> list[str]:
         """The table's word on a tool in each row: `OK`, why it has no pose, or an empty text if it says nothing."""
-        state = {role: [word.upper().rstrip(".") for word in self._words[index]] for role, index in tool.state.items()}
-        nothing = [""] * len(self.lines)
-        words = state.get("status", nothing)
-        codes = set(words) - {""}
-        if all(code.lstrip("-").removesuffix(".0").isdecimal() for code in codes):
-            if len(codes) > 1:
-                raise SonostreamError(
-                    "Its status column holds numbers, and 0 can mean either good or bad. If 1 means tracked, "
-                    "name that column valid, in the header or with --columns. If 0 does, name it missing."
-                )
-            words = nothing
-        return list(map(_status, words, state.get("valid", nothing), state.get("hidden", nothing)))
+        statuses = [""] * len(self.lines)
+        for index, role in tool.state.items():
+            words = [word.upper().rstrip(".") for word in self._words[index]]
+            if role == "status" and self._holds_one_code(index, words):
+                continue
+            for row, word in enumerate(words):
+                if word and statuses[row] in ("", "OK"):
+                    statuses[row] = _status(word, role)
+        return statuses
 
     def unit(self, indices: Sequence[int], quantity: Quantity) -> float | None:
         """The unit of these columns in millimetres, degrees or seconds, if the table or the user gives it."""
@@ -120,6 +117,18 @@ class TableValues:
         if given and unit != given:
             raise SonostreamError(f"Its header says {unit}, but --units says {given}.")
         return known[unit] if unit else None
+
+    def _holds_one_code(self, index: int, words: list[str]) -> bool:
+        """Whether a status column holds one number throughout. Several numbers are an error."""
+        codes = set(words) - {""}
+        if not all(code.lstrip("-").removesuffix(".0").isdecimal() for code in codes):
+            return False
+        if len(codes) > 1:
+            raise SonostreamError(
+                f"Its column {self.columns.names[index]} holds numbers, and 0 can mean either good or bad. If 1 means "
+                "tracked, name that column valid, in the header or with --columns. If 0 does, name it missing."
+            )
+        return True
 
     def _number(self, row: TableRow, index: int) -> float:
         text = row.cells[index]
@@ -155,11 +164,9 @@ class TableValues:
         return 3600 * hours + 60 * int(clock["minutes"]) + float(clock["seconds"].replace(",", "."))
 
 
-def _status(word: str, valid: str, hidden: str) -> str:
-    if word and word not in _TRACKED:
-        return "_".join(word.split())[:40]
-    if valid and valid not in _TRACKED:
-        return "INVALID"
-    if hidden and hidden not in _FALSE:
-        return "MISSING"
-    return "OK" if word or valid or hidden else ""
+def _status(word: str, role: str) -> str:
+    if role == "hidden":
+        return "OK" if word in _FALSE else "MISSING"
+    if word in _TRACKED:
+        return "OK"
+    return "INVALID" if role == "valid" else "_".join(word.split())[:40]

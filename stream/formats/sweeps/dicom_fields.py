@@ -14,7 +14,7 @@ from sonostream.engine.config import Config
 _TWO_DIMENSIONAL = 1
 _TISSUE = 1
 _CENTIMETRES = 3
-_RATE_FIELDS = ("FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate")
+_RATE_FIELDS = ("FrameTime", "FrameTimeVector", "CineRate")
 _SLICE_FIELDS = ("SpacingBetweenSlices", "SliceThickness")
 _SECTIONAL_MODALITIES = ("CT", "MR", "PT", "NM", "SEG")
 _POSITION_FIELDS = {
@@ -59,6 +59,8 @@ def holds_slices(header: Dataset) -> bool:
     if header.get("SamplesPerPixel", 1) > 1:
         return False
     measures = _pixel_measures(header)
+    if header.get("RecommendedDisplayFrameRate") and not measures.get("SpacingBetweenSlices"):
+        return False
     distances_mm = [float(measures.get(name)) for name in _SLICE_FIELDS if measures.get(name)]
     if any(distance_mm != 1 for distance_mm in distances_mm):
         return True
