@@ -24,10 +24,10 @@ class AirCheck:
     def __init__(self, region: Region, frame_shape: tuple[int, ...]) -> None:
         self.inside = cells_inside(region, frame_shape)
         left, top, right, bottom = region.box
-        self._window = np.s_[top:bottom, left:right]
         if bottom - top < frame_shape[0] / 2:  # A region that was learnt from the ring-down alone ends with it.
             bottom = frame_shape[0]
             region = Region((left, top, right, bottom))
+        self._window = np.s_[top:bottom, left:right]
         y, x = lattice(frame_shape)
         across, along = region.to_scan(x + RUN / 2, y[:, None])
         self._deep = cells_inside(region, frame_shape) & (along > 0.55) & (np.abs(across - 0.5) < 0.4)
@@ -35,8 +35,9 @@ class AirCheck:
         # Before any tissue has shown the fan, the scan lines are known only near the middle.
         spread = region.to_pixels(np.linspace(0.14, 0.86, _LINES)[:, None], samples)
         middle = Region(region.box).to_pixels(np.linspace(0.485, 0.515, _LINES)[:, None], samples)
-        self._x_px = np.clip(np.round([spread[0], middle[0]]), left + 1, right - 2).astype(np.int32)
-        self._y_px = np.clip(np.round([spread[1], middle[1]]), top, bottom - 1).astype(np.int32)
+        x, y = np.stack([spread] if region.fan else [spread, middle], axis=1).round()
+        self._x_px = np.ascontiguousarray(x.clip(left + 1, right - 2), np.int32)
+        self._y_px = np.ascontiguousarray(y.clip(top, bottom - 1), np.int32)
 
     def is_empty(self, grey: Array, thumbnail: Thumbnail) -> bool:
         """Whether the frame shows nothing but noise and the lens's ring-down."""
@@ -86,7 +87,7 @@ def _judge(grey: Array, sums: Array, inside: Array, deep: Array, x_px: Array, y_
         spread = _sampled(grey, x_px[0], y_px[0])
         rings = _is_ring_down(spread, floor, np.True_)
         outer_peak = max(spread[0].max(), spread[-1].max())
-        if not rings and outer_peak < 0.5 * spread.max():
+        if not rings and len(x_px) > 1 and outer_peak < 0.5 * spread.max():
             rings = _is_ring_down(_sampled(grey, x_px[1], y_px[1]), floor, np.False_)
     return total / (RUN * count), highest / RUN, rings
 
@@ -132,7 +133,8 @@ def _is_ring_down(levels: Array, floor: float, may_be_one_band: np.bool_) -> boo
         extent -= 1
     if profile[: extent // 3 + 3].max() < 0.9 * peak or not _lines_agree(levels, faces, profile, extent, floor):
         return False
-    is_one_band = highest_face <= 0.06 * samples and extent <= 0.15 * samples and peak > floor + 50
+    starts_at_top = 2 * np.count_nonzero((faces >= 0) & (faces <= 0.06 * samples)) > lit
+    is_one_band = starts_at_top and extent <= 0.15 * samples and peak > floor + 50
     if may_be_one_band and is_one_band:
         return True
     third = max(extent // 3, 1)
@@ -186,4 +188,4 @@ def _has_regular_rings(profile: Array, floor: float) -> bool:
         return False
     spacings = peaks[1 : count + 1] - peaks[:count]
     heights = profile[peaks[: count + 1]] - floor
-    return bool(spacings.max() <= 1.4 * spacings.min() + 1 and (heights[1:] < 1.2 * heights[:-1]).all())
+    return bool(spacings.max() <= 1.4 * spacings.min() + 1 and (heights[2:] < 1.2 * heights[1:-1]).all())

@@ -15,14 +15,16 @@ _SMALLEST_PANEL = 0.004
 
 
 def background_level(brightest: Array) -> int:
-    """The highest grey level of the screen's darkest patches, noise included."""
+    """The level of the screen's darkest patches, with the little that a frame grabber's noise may add to it."""
     rows, columns = (side // 6 for side in brightest.shape)
     if not rows or not columns:
         return 0
     lines = reduce(np.maximum, (brightest[n : rows * 6 : 6] for n in range(0, 6, 2)))
-    patches = reduce(np.maximum, (lines[:, n : columns * 6 : 6] for n in range(0, 6, 2))).ravel()
-    rank = len(patches) * 3 // 100
-    return min(int(np.partition(patches, rank)[rank]), _BRIGHTEST_BACKGROUND)
+    patches = reduce(np.maximum, (lines[:, n : columns * 6 : 6] for n in range(0, 6, 2)))
+    darkest = _third_percentile(brightest[::3, ::3])
+    with_noise = _third_percentile(patches)
+    is_speckle = with_noise > darkest + 2 * FLAT_DIFFERENCE
+    return min(darkest if is_speckle else with_noise, _BRIGHTEST_BACKGROUND)
 
 
 def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
@@ -42,6 +44,8 @@ def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
     areas = np.bincount(labels.ravel())
     for number, window in enumerate(ndimage.find_objects(labels), start=1):
         if areas[number] < _SMALLEST_PANEL * flat.size:
+            continue
+        if _is_an_echo(window, rough):
             continue
         part = labels[window] == number
         at_border = any(side.start == 0 or side.stop == size for side, size in zip(window, flat.shape, strict=True))
@@ -97,6 +101,11 @@ def opened(mask: Array, side: int = 5) -> Array:
     return dilated(~dilated(~mask, side), side)
 
 
+def _third_percentile(levels: Array) -> int:
+    rank = levels.size * 3 // 100
+    return int(np.partition(levels.ravel(), rank)[rank])
+
+
 def _continues_inwards(brightest: Array, panels: Array) -> Array:
     """Cells whose level is not that of a panel beside them. The others are the panel's rim, which is not flat."""
     same = np.zeros(panels.shape, bool)
@@ -104,6 +113,15 @@ def _continues_inwards(brightest: Array, panels: Array) -> Array:
     same[1:] |= panels[:-1] & (np.abs(levels[1:] - levels[:-1]) <= FLAT_DIFFERENCE)
     same[:, 1:] |= panels[:, :-1] & (np.abs(levels[:, 1:] - levels[:, :-1]) <= FLAT_DIFFERENCE)
     return ~same
+
+
+def _is_an_echo(window: tuple[slice, slice], rough: Array) -> bool:
+    """Whether a flat part is a thin band under speckle, as a saturated echo is, and no bar along the screen's edge."""
+    rows, columns = window
+    is_thin = rows.stop - rows.start < 0.1 * len(rough)
+    if not is_thin or rows.start < 8 or rows.stop >= len(rough) - 1:
+        return False
+    return bool(rough[rows.start - 8 : rows.start - 2, columns].mean() > 0.4)
 
 
 def _is_rectangle(part: Array) -> bool:

@@ -101,17 +101,17 @@ class DepthWatch:
         earlier = before or now
         levels, outline, has_speckle = _changes(earlier.sums, now.sums, now.spreads)
         state = self.state
-        if state.marks is None or before is None:
-            self._begin(grey, now, has_speckle, may_choose)
-            return
         usual_levels, usual_outline = state.usual_change or (levels, outline)
         is_abrupt = levels > _ABRUPT * usual_levels + 0.5 or outline > 2 * usual_outline + 12
-        if state.other_marks is None:
-            is_due = state.marks.ruler is not None and not state.marks.ruler.is_shown(grey)
-        else:
+        if state.other_marks:
             is_due = state.frames_since_look >= _LOOK_EVERY
+        else:
+            is_due = state.marks is None or not (state.marks.ruler is None or state.marks.ruler.is_shown(grey))
         if is_abrupt or is_due:
-            self._look(grey, now.sums, before.sums, inside, has_speckle, may_choose)
+            if state.marks is None:
+                self._begin(grey, now, has_speckle, may_choose)
+                return
+            self._look(grey, now.sums, earlier.sums, inside, has_speckle, may_choose)
             if self.state.warp != state.warp or self.state.index != state.index:
                 return  # The picture changed, so this frame says nothing of how much is usual.
         self.state = replace(
@@ -140,19 +140,19 @@ class DepthWatch:
     def _begin(self, grey: Array, now: Thumbnail, has_speckle: bool, may_choose: bool) -> None:
         """Recognise the first picture."""
         state = self.state
-        if state.other_marks and state.frames_since_look < _LOOK_EVERY:
-            self.state = replace(state, frames_since_look=state.frames_since_look + 1)
-            return
         index = state.index
         marks = Marks((grey.shape[1], grey.shape[0]), ruler=find_ruler(grey))
         if index is None and may_choose and self.calibrations.have_marks:
             marks = read_marks(grey, self._config, has_speckle)
             index = self.calibrations.recognise(marks)
             if index is None:
-                self.state = DepthState(other_marks=marks)
+                self.state = DepthState(other_marks=marks, usual_change=state.usual_change)
                 return
         self.state = DepthState(
-            index or 0, marks=replace(marks, lens=None), sums=now.sums, grace_frames=state.grace_frames
+            index or 0,
+            marks=replace(marks, lens=None, upside_down=False),
+            sums=now.sums,
+            grace_frames=state.grace_frames,
         )
 
     def _look(
@@ -166,7 +166,8 @@ class DepthWatch:
             if state.marks.ruler and not state.marks.ruler.is_shown(grey):
                 self.state = replace(state, marks=replace(state.marks, ruler=find_ruler(grey)))
             return
-        marks = read_marks(grey, self._config, has_speckle)
+        was_upside_down = state.other_marks is not None and state.other_marks.upside_down
+        marks = read_marks(grey, self._config, has_speckle, was_upside_down)
         warp, is_exact = self._warp(step, marks, sums, inside)
         if warp.keeps_scale:
             calibrated = replace(state.marks, ruler=marks.ruler)

@@ -59,7 +59,7 @@ class _Trial:
 def fit_fan(body: Array, aspect: float) -> FanFit | None:
     """The fan that opens downwards and best explains a mask, if one does. aspect: columns per row."""
     outline = _outline(body, aspect)
-    if not (outline.left.size and outline.right.size):
+    if not (outline.left.size and outline.right.size and 0.1 < aspect < 10):
         return None
     coarse = _best_trial(outline, _COARSE_DEG)
     trial = _best_trial(outline, coarse.half_angle_deg + _FINE_DEG)
@@ -70,10 +70,11 @@ def fit_fan(body: Array, aspect: float) -> FanFit | None:
     evidence = _Evidence(outline, trial)
     far = evidence.far_radius(rows=len(body))
     near = evidence.near_radius()
-    if not near + 8 < far < 1e4:
+    if not near + 8 < far < 4000:
         return None
     apex = (float(trial.apex[0] * aspect), float(trial.apex[1]))
-    fan = Fan(apex, (near, far), (-trial.half_angle_deg, trial.half_angle_deg), aspect)
+    half_angle_deg = evidence.half_angle_deg()
+    fan = Fan(apex, (near, far), (-half_angle_deg, half_angle_deg), aspect)
     return FanFit(fan, trial.support, plain=evidence.is_plain(), whole=evidence.is_whole())
 
 
@@ -170,9 +171,13 @@ class _Evidence:
         less, more = sorted(self._share_of_side(radii) for radii in self._sides)
         if self._trial.half_angle_deg < 15:
             return False
+        bottoms = self._outline.bottom[1]
+        far_edge = self._share_of_far_edge()
+        if far_edge <= np.mean(bottoms > bottoms.max() - 2.5):
+            far_edge = 0.0  # A level line fits it as well.
         if self._share_of_face() > 0.7 and self._face_sag() >= 3:
-            return more > 0.3 or self._share_of_far_edge() > 0.4
-        return less > 0.5 or (less > 0.2 and self._share_of_far_edge() > 0.5)
+            return (more > 0.3 and less > 0.1) or far_edge > 0.4
+        return less > 0.5 or (less > 0.2 and far_edge > 0.5)
 
     def is_whole(self) -> bool:
         """Whether both sides are seen where they leave the face."""
@@ -188,11 +193,22 @@ class _Evidence:
         x, y = np.hstack([left, right]).astype(float)
         sign = np.repeat([-1.0, 1.0], [left.shape[1], right.shape[1]])
         axis, offset, slope = np.linalg.lstsq(np.column_stack([np.ones_like(y), sign, sign * y]), x)[0]
+        if abs(math.atan(slope) - self._half_angle) > 0.1:
+            return self._trial
         apex = np.array([axis, -offset / slope])
         lift = self._trial.apex[1] - apex[1]
         near = _median_near(_distances(self._outline.top, apex[0], apex[1]), self._trial.near + lift)
         far = _median_near(_distances(self._outline.bottom, apex[0], apex[1]), self._trial.far + lift)
         return _Trial(math.degrees(math.atan(slope)), apex, near, far, self._trial.support)
+
+    def half_angle_deg(self) -> float:
+        """The sides' angle, or the face's if that is wider: lines that have lost contact still show the face."""
+        on_face = np.abs(self._top_angles[np.abs(self._top_radii - self._trial.near) < 1.5])
+        if self._share_of_face() < 0.75 or len(on_face) < 8:
+            return self._trial.half_angle_deg
+        face_deg = math.degrees(np.sort(on_face)[-2])
+        is_wider = math.radians(face_deg - self._trial.half_angle_deg) * self._trial.near > 4
+        return face_deg if is_wider else self._trial.half_angle_deg
 
     def near_radius(self) -> float:
         return max(min(self._trial.near, float(np.percentile(self._top_radii, 3))), 0.0)

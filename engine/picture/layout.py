@@ -36,6 +36,7 @@ class Layout:
         self.shape = shape
         self.pixel_mm = (float(f"{pixel_mm[0]:.3g}"), float(f"{pixel_mm[1]:.3g}"))
         self.depth_index = depth_index
+        self.has_given_face = bool(config.probe and config.probe.face_px)
         self._config = config
         self._grid: ScanGrid | None = None
         self.forget()

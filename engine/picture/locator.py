@@ -16,7 +16,7 @@ from sonostream.engine.picture.depth import DepthState, DepthWatch
 from sonostream.engine.picture.layout import Layout, LayoutState
 from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.picture.repeats import RepeatGate, RepeatsState
-from sonostream.engine.picture.screen import UPSIDE_DOWN, Picture, Screen, ScreenState
+from sonostream.engine.picture.screen import Picture, Screen, ScreenState
 from sonostream.engine.tracking.transforms import FramePoses, TransformGraph, pixel_size
 
 
@@ -109,9 +109,8 @@ class Locator:
         if picture.problem is None and (is_placed or layout is self._untracked):
             layout.learn_from_tissue(picture.grey)
         self._repeats.see(picture.changed, picture.thumbnail, layout.inside, pose)
-        if layout.fit.upside_down:
-            layout.forget()
-            raise UnusableFrameError("upside_down", UPSIDE_DOWN)
+        if picture.problem and picture.problem.reason == "upside_down":
+            raise picture.problem.detached()
         grid = layout.grid if picture.hidden is None else layout.grid.without_lines_through(picture.hidden)
         return LocatedFrame(picture.grey, grid, pose, picture.changed, picture.problem)
 
@@ -126,8 +125,10 @@ class Locator:
     ) -> tuple[Picture, Matrix | UnusableFrameError, Layout]:
         """Judge the picture. If it shows another depth, the frame is placed again."""
         before = self._screen.state.live
-        picture = self._screen.read(grey, layout)
         known = self._depth.state
+        picture = self._screen.read(grey, layout, judge_orientation=known.index is None or not self._depth.has_changed)
+        if self._screen.state.upside_down:
+            self._depth.state = DepthState()  # What it has seen so far was not the calibrated picture.
         if picture.problem is None and (picture.changed or known.index is None):
             self._depth.see(grey, picture.thumbnail, before, layout.inside, layout.fit, self._may_choose(poses))
         now = self._depth.state

@@ -8,6 +8,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.geometry.region import Region
+from sonostream.engine.picture.orientation import is_upside_down
 from sonostream.engine.picture.region_finder import RegionFinder
 from sonostream.engine.picture.ruler import Ruler, find_ruler
 
@@ -45,7 +46,7 @@ class Marks(msgspec.Struct, frozen=True):
         return f"{face} and {ticks}"
 
 
-def read_marks(grey: Array, config: Config, has_speckle: bool = True) -> Marks:
+def read_marks(grey: Array, config: Config, has_speckle: bool = True, was_upside_down: bool = False) -> Marks:
     """The marks of one frame. Without speckle, the lit area is no guide to the probe's face."""
     size_px = (grey.shape[1], grey.shape[0])
     if not has_speckle:
@@ -54,7 +55,8 @@ def read_marks(grey: Array, config: Config, has_speckle: bool = True) -> Marks:
     finder = RegionFinder(Config(clip_px=config.clip_px), grey.shape, (1.0, 1.0))
     finder.add(grey)
     fit = finder.fit
-    return Marks(size_px, fit.face_px, find_ruler(grey), read_lens(grey, fit.region), fit.upside_down)
+    upside_down = fit.upside_down or is_upside_down(grey, fit.region, was_upside_down)
+    return Marks(size_px, fit.face_px, find_ruler(grey), read_lens(grey, fit.region), upside_down)
 
 
 def read_lens(grey: Array, region: Region) -> tuple[float, ...] | None:

@@ -33,6 +33,8 @@ def find_menu(
     if count < _SMALLEST_WITH_TEXT * cells and new_lines <= _MOST_NEW_LINES:
         return None
     text = _text_cells(frame)
+    if before is None:
+        speckled -= int(np.count_nonzero(text & inside & (now.spreads > FLAT_SPREAD)))
     if new_lines > _MOST_NEW_LINES and (before is not None or speckled < 0.05 * cells):
         return np.asarray(text | drawn)  # A menu that the image shows through, or a page of text.
     if speckled < 0.1 * cells:
@@ -77,8 +79,8 @@ def _is_menu(part: Array, sums: Array, drawn: Array, text: Array, inside: Array)
     bottoms = (part & ~padded[2:, 1:-1]).sum(axis=1)
     lefts = (part & ~padded[1:-1, :-2]).sum(axis=0)
     rights = (part & ~padded[1:-1, 2:]).sum(axis=0)
-    has_level_edge = max(tops.max(), bottoms.max()) >= max(0.6 * len(columns), 4)
-    has_plumb_edge = max(lefts.max(), rights.max()) >= max(0.6 * len(rows), 4)
+    has_level_edge = _is_straight(tops, bottoms, len(columns))
+    has_plumb_edge = _is_straight(lefts, rights, len(rows))
     spans_width = len(columns) > 0.9 * len(region_columns)
     spans_height = height > 0.9
     if not ((has_level_edge or spans_height) and (has_plumb_edge or spans_width)):
@@ -90,7 +92,18 @@ def _is_menu(part: Array, sums: Array, drawn: Array, text: Array, inside: Array)
     reaches_far_edge = rows[-1] >= region_rows[-1] - 1
     if has_text:
         return bool(not reaches_far_edge or np.count_nonzero((part & text).any(axis=1)) > 0.25 * len(rows))
-    return not reaches_far_edge and not spans_width and not _lies_under_an_echo(part, sums, rows[0], inside)
+    is_enclosed = rows[0] > region_rows[0] and columns[0] > region_columns[0] and columns[-1] < region_columns[-1]
+    return bool(is_enclosed and not reaches_far_edge and not _lies_under_an_echo(part, sums, rows[0], inside))
+
+
+def _is_straight(first: Array, second: Array, length: int) -> bool:
+    """Whether one of two opposite edges is straight for most of a part's length, or both for most of their own.
+
+    first, second: how many of the edge's cells lie in each row, or in each column.
+    """
+    if max(first.max(), second.max()) >= max(0.6 * length, 4):
+        return True
+    return bool(first.max() + second.max() >= max(0.8 * (first.sum() + second.sum()), 6))
 
 
 def _lies_under_an_echo(part: Array, sums: Array, top: int, inside: Array) -> bool:

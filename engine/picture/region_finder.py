@@ -119,7 +119,8 @@ class RegionFinder:
                 upright = fit_fan(body, self._aspect)
             if upright is None or not upright.plain:
                 inverted = fit_fan(closed[::-1], self._aspect)
-                if inverted and inverted.plain and (upright is None or inverted.support > 1.5 * upright.support):
+                is_better = inverted is not None and (upright is None or inverted.support > 1.5 * upright.support)
+                if inverted and is_better and inverted.plain and _stands_alone(inverted.fan, lit[::-1]):
                     return RegionFit(Region(self._clip), upside_down=True)
             if upright:
                 return self._fan_region(upright, closed, limits)
@@ -213,7 +214,15 @@ def _fills_its_corners(body: Array) -> bool:
     """Whether a mask is plainly a rectangle, which spares the search for a fan."""
     left, top, right, bottom = _extent(body)
     sides = body[top:bottom, [min(left + 1, right - 1), max(right - 2, left)]]
-    return bool(sides[: max(len(sides) // 4, 1)].mean() > 0.9 and sides.mean() > 0.6)
+    return bool(sides[: max(len(sides) // 5, 1)].mean() > 0.9)
+
+
+def _stands_alone(fan: Fan, lit: Array) -> bool:
+    """Whether a fan is mostly lit, and the screen beside it is dark but for some text."""
+    y, x = np.ogrid[0 : lit.shape[0] : 3, 0 : lit.shape[1] : 3]
+    inside = Region((0, 0, lit.shape[1], lit.shape[0]), fan).contains(x, y)
+    some = lit[::3, ::3]
+    return bool(np.sum(some & inside) > 0.45 * np.sum(inside) and np.sum(some & ~inside) < 0.15 * np.sum(~inside))
 
 
 def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:

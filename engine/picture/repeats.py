@@ -20,7 +20,15 @@ _TILES = 8
 _PRINT = _TILES * _TILES
 _UNIT = 24
 """The sum that one step of a fingerprint stands for."""
-_FEWEST_TILES = 8
+_MOST_ERROR = 4.0
+_FEWEST_TILES = 10
+_SIGNS = np.tile(
+    np.random.RandomState(0)
+    .permutation(np.resize(np.int16([1, -1]), SHAPE[0] * SHAPE[1] // _PRINT))
+    .reshape(-1, SHAPE[1] // _TILES),
+    (_TILES, _TILES),
+)
+"""Stored fingerprints depend on these, and RandomState's numbers are the same in every version of NumPy."""
 _SAME_PLACE_MM = 1.5
 _SAME_STEP_MM = 0.005
 _REPEATS_WITHOUT_A_POSE = 4
@@ -132,13 +140,15 @@ class RepeatGate:
             raise UnusableFrameError(self._refusal, _MESSAGES[self._refusal])
 
     def _is_reviewed(self, thumbnail: Thumbnail, inside: Array, pose: Array, frame_shape: tuple[int, ...]) -> bool:
-        fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside)
-        unmoved = _share_unmoved(self._last_fingerprint, fingerprint, weights)
+        fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside, _SIGNS)
+        unmoved, novelty = _compare(self._last_fingerprint, fingerprint, weights)
         self._last_fingerprint = fingerprint
         if unmoved > 0.5:  # A drawn scene with one fixed speckle: all its pictures have nearly one fingerprint.
             return self._refusal == "reviewed_image"
         remembered = self._fingerprints[: self._count]
-        match, distance_mm = _recall(remembered, self._poses, fingerprint, weights, pose, *frame_shape)
+        # A true match is much closer than the last picture is, however faint the speckle.
+        most_error = _MOST_ERROR if self._refusal == "reviewed_image" else 0.45 * novelty
+        match, distance_mm = _recall(remembered, self._poses, fingerprint, weights, most_error, pose, *frame_shape)
         last_match = self._last_match
         last_pose = self._last_pose
         was_replay = self._is_replay
@@ -183,10 +193,10 @@ def _displacement_mm(first: Array, second: Array, rows: int, columns: int) -> fl
 
 
 @kernel
-def _fingerprint(sums: Array, spreads: Array, inside: Array) -> tuple[Array, Array]:
+def _fingerprint(sums: Array, spreads: Array, inside: Array, signs: Array) -> tuple[Array, Array]:
     """A byte for each tile of cells, and 1 for each tile that is full of speckle.
 
-    The byte is the tile's sum with the signs of a chessboard, so it follows the speckle and not the gain.
+    The byte is the tile's sum with half of its cells negated, so it follows the speckle and not the gain.
     """
     fingerprint = np.empty(_PRINT, np.uint8)
     weights = np.empty(_PRINT, np.uint8)
@@ -198,38 +208,47 @@ def _fingerprint(sums: Array, spreads: Array, inside: Array) -> tuple[Array, Arr
         signed[:] = 0
         speckled[:] = 0
         for row in range(band * height, (band + 1) * height):
-            sign = np.int16(1 - 2 * (row % 2))
             for column in range(SHAPE[1]):
-                signed[column] += sign * sums[row, column]
+                signed[column] += signs[row, column] * sums[row, column]
                 is_lit = inside[row, column] & (sums[row, column] > DARK_SUM)
                 speckled[column] += is_lit & (spreads[row, column] > FLAT_SPREAD)
         for tile in range(_TILES):
             total = count = 0
             for column in range(tile * width, (tile + 1) * width):
-                total += signed[column] * (1 - 2 * (column % 2))
+                total += signed[column]
                 count += speckled[column]
             fingerprint[band * _TILES + tile] = (total // _UNIT) & 255
-            weights[band * _TILES + tile] = count > height * width // 2
+            weights[band * _TILES + tile] = count > height * width // 3
     return fingerprint, weights
 
 
 @kernel
-def _share_unmoved(last: Array, fingerprint: Array, weights: Array) -> float:
-    """Of the speckled tiles, those whose byte is just as it was in the last picture."""
-    same = 0
+def _compare(first: Array, second: Array, weights: Array) -> tuple[float, float]:
+    """Over the speckled tiles: the share whose bytes are equal, and their mean difference, each taken as 12 at most."""
+    equal = error = tiles = 0
     for tile in range(_PRINT):
-        same += weights[tile] * (last[tile] == fingerprint[tile])
-    return same / max(int(weights.sum()), 1)
+        difference = abs(int(np.int8(first[tile] - second[tile])))
+        equal += weights[tile] * (difference == 0)
+        error += weights[tile] * min(difference, 12)
+        tiles += weights[tile]
+    return equal / max(tiles, 1), error / max(tiles, 1)
 
 
 @kernel
 def _recall(
-    fingerprints: Array, poses: Array, fingerprint: Array, weights: Array, pose: Array, rows: int, columns: int
+    fingerprints: Array,
+    poses: Array,
+    fingerprint: Array,
+    weights: Array,
+    most_error: float,
+    pose: Array,
+    rows: int,
+    columns: int,
 ) -> tuple[int, float]:
-    """The remembered frame that is likest this one, or -1, and how far off the nearest that matches was taken."""
+    """The remembered frame that is most like this one, or -1, and how far off the nearest match was taken."""
     tiles = weights.sum()
     best = -1
-    least_error = 1 << 30
+    least_error = np.inf
     nearest_mm = np.inf
     if tiles < _FEWEST_TILES:
         return best, nearest_mm
@@ -241,10 +260,10 @@ def _recall(
             unlike = np.uint8(unlike + (weights[tile] & is_unlike))
         if 5 * unlike > tiles:
             continue
+        _, error = _compare(earlier, fingerprint, weights)
+        if error > most_error:
+            continue
         nearest_mm = min(nearest_mm, _displacement_mm(poses[index], pose, rows, columns))
-        error = 0
-        for tile in range(_PRINT):
-            error += weights[tile] * min(abs(np.int64(np.int8(earlier[tile] - fingerprint[tile]))), 7)
         if error < least_error:
             best = index
             least_error = error

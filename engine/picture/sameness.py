@@ -1,7 +1,5 @@
 """Whether two frames show one picture. Importing this module does not import numba."""
 
-import numpy as np
-
 from sonostream.engine.arrays import Array
 from sonostream.engine.picture.pixels import GreyScale
 
@@ -12,11 +10,10 @@ def is_same_picture(first: Array, second: Array) -> bool:
     first, second: pixels in any accepted layout. Live tissue under a still probe is not the same.
     """
     from sonostream.engine.picture.text import without_text
-    from sonostream.engine.picture.thumbnail import SHAPE, is_unchanged
+    from sonostream.engine.picture.thumbnail import EVERYWHERE, is_unchanged
 
     if first.shape[:2] != second.shape[:2]:
         return False
-    everywhere = np.ones(SHAPE, bool)
-    before = without_text(GreyScale()(first), everywhere)
-    after = without_text(GreyScale()(second), everywhere)
-    return is_unchanged(before.thumbnail, after.thumbnail, everywhere)
+    before = without_text(GreyScale()(first), EVERYWHERE)
+    after = without_text(GreyScale()(second), EVERYWHERE)
+    return is_unchanged(before.thumbnail, after.thumbnail, EVERYWHERE)

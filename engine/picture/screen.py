@@ -10,6 +10,7 @@ from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import PixelBox
 from sonostream.engine.picture.layout import Layout
 from sonostream.engine.picture.menus import find_menu
+from sonostream.engine.picture.orientation import is_upside_down
 from sonostream.engine.picture.text import without_text
 from sonostream.engine.picture.thumbnail import RUN, SHAPE, Thumbnail, is_unchanged, lattice
 
@@ -17,8 +18,12 @@ UPSIDE_DOWN = (
     "The image is upside down, with the probe at the bottom. Flip the scanner's display, or correct the "
     "orientation where the frames are captured."
 )
-_NO_ECHOES = "The image shows no tissue: the probe is in air, or the screen is blank."
-_COVERED = "A menu or a panel covers part of the image. Close it or, if it stays, leave it out with clip_px."
+_MESSAGES = {
+    "upside_down": UPSIDE_DOWN,
+    "no_echoes": "The image shows no tissue: the probe is in air, or the screen is blank.",
+    "covered_image": "A menu or a panel covers part of the image. Close it or, if it stays, leave it out with clip_px.",
+}
+_ORIENTATION_FRAMES = 4
 
 
 class ScreenState(msgspec.Struct, frozen=True):
@@ -28,6 +33,7 @@ class ScreenState(msgspec.Struct, frozen=True):
     shown: Thumbnail | None = None
     live: Thumbnail | None = None
     text_lines: int = 0
+    upside_down: bool = False
 
 
 class Picture(NamedTuple):
@@ -46,7 +52,7 @@ class Screen:
     def __init__(self) -> None:
         self.state = ScreenState()
 
-    def read(self, grey: Array, layout: Layout) -> Picture:
+    def read(self, grey: Array, layout: Layout, judge_orientation: bool = True) -> Picture:
         """Judge a frame. Until a layout has seen tissue, any frame shapes it, since the checks need a region."""
         state = self.state
         frame = without_text(grey, layout.inside)
@@ -58,18 +64,30 @@ class Screen:
         shown = now if changed else state.shown
         row_mm = layout.pixel_mm[1] * len(grey) / SHAPE[0]
         menu = find_menu(frame, state.live, state.text_lines, layout.inside, row_mm)
+        hidden = (0, 0, grey.shape[1], grey.shape[0])
         if menu is not None:
-            picture = Picture(frame.grey, now, changed, UnusableFrameError("covered_image", _COVERED), _box(menu, grey))
-            if not layout.live_frames:
-                layout.forget()
+            reason = "covered_image"
+            hidden = _box(menu, grey)
         elif layout.air.is_empty(frame.grey, now):
-            everything = (0, 0, grey.shape[1], grey.shape[0])
-            picture = Picture(frame.grey, now, changed, UnusableFrameError("no_echoes", _NO_ECHOES), everything)
+            reason = "no_echoes"
+        elif judge_orientation and self._is_upside_down(frame.grey, layout):
+            reason = "upside_down"
         else:
             self.state = ScreenState(state.shape, shown, live=frame.as_shown, text_lines=len(frame.boxes))
             return Picture(frame.grey, now, changed)
-        self.state = msgspec.structs.replace(state, shown=shown)
-        return picture
+        if reason == "upside_down":
+            self.state = ScreenState(state.shape, shown, upside_down=True)
+        else:
+            self.state = msgspec.structs.replace(state, shown=shown)
+        if reason == "upside_down" or (reason == "covered_image" and not layout.live_frames):
+            layout.forget()
+        return Picture(frame.grey, now, changed, UnusableFrameError(reason, _MESSAGES[reason]), hidden)
+
+    def _is_upside_down(self, grey: Array, layout: Layout) -> bool:
+        """Only the first frames are asked. A later flip is a change, which the depth watch sees."""
+        if layout.live_frames >= _ORIENTATION_FRAMES or layout.has_given_face:
+            return False
+        return layout.fit.upside_down or is_upside_down(grey, layout.fit.region, was_before=self.state.upside_down)
 
 
 def _box(cells: Array, grey: Array) -> PixelBox:

@@ -16,6 +16,7 @@ from sonostream.engine.picture.pixels import read_only
 
 SHAPE = (96, 64)
 RUN = 8
+EVERYWHERE = np.ones(SHAPE, bool)
 
 FLAT_SPREAD = 5
 """The spread that noise alone gives a run of one colour."""
@@ -110,7 +111,7 @@ def _count_changes(
             ripple = np.int32(ripple + lit * abs(np.int16(ripples[row, column] - old_ripples[row, column])))
             counted = np.int32(counted + lit)
             speckled = np.int32(speckled + (lit & (spreads[row, column] > FLAT_SPREAD)))
-    noise = np.int16(min(max(3.5 * ripple / max(int(counted), 1), 14.0), 32.0))
+    noise = np.int16(min(max(3.5 * ripple / max(int(counted), 1), 14.0), 25.0))
     changed = 0
     for row in range(SHAPE[0]):
         in_row = width = np.int32(0)
