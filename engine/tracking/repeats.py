@@ -14,10 +14,12 @@ from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, PointMm
 from sonostream.engine.tracking.thumbnails import changed_share
 
+_REMEMBERED_RUNS = 60
 _RECENT_RUNS = 6
 _ENOUGH_RUNS = 3
 _LONGEST_LIVELY_RUN = 6
 _MOVED_SHARE = 0.1
+_FLICKER = 0.33
 _DOUBTFUL_IMAGES = 3
 _MOST_IMAGES = 7
 _IN_PLACE_MM = 2.0
@@ -27,7 +29,7 @@ class Run(NamedTuple):
     """The frames in a row for which one transform has had exactly one value.
 
     image, centre_mm: the first frame's thumbnail and place. other_images: how many since have shown another view.
-    earlier: the lengths of the last few runs before this one.
+    earlier: the lengths of the latest runs before this one.
     """
 
     numbers: FlatMatrix
@@ -77,7 +79,7 @@ class RepeatGate:
             if run is None:
                 self._runs[name] = Run(numbers, image, centre_mm)
             elif numbers != run.numbers:
-                self._runs[name] = Run(numbers, image, centre_mm, (*run.earlier[1 - _RECENT_RUNS :], run.frames))
+                self._runs[name] = Run(numbers, image, centre_mm, (*run.earlier[1 - _REMEMBERED_RUNS :], run.frames))
                 self._ever_moved = self._ever_moved or is_probe
             elif self._extend(name, run, is_probe, image, centre_mm):
                 stale = stale or name
@@ -91,7 +93,7 @@ class RepeatGate:
         frames = run.frames + 1
         stopped = _has_stopped(run.earlier, frames)
         other_images = run.other_images
-        if (is_probe or stopped) and changed_share(image, run.image) > _MOVED_SHARE:
+        if (is_probe or stopped) and changed_share(image, run.image, _FLICKER) > _MOVED_SHARE:
             other_images += 1
         self._runs[name] = Run(run.numbers, run.image, run.centre_mm, run.earlier, frames, other_images)
 
@@ -104,15 +106,15 @@ class RepeatGate:
             return False  # The probe is the origin, and the object moves past it.
         if other_images >= _DOUBTFUL_IMAGES and not run.earlier:
             self.warning = _message(name)
-        return other_images >= _MOST_IMAGES and frames > 2 * max(run.earlier, default=0)
+        return other_images >= _MOST_IMAGES and frames > 2 * max(run.earlier[-_RECENT_RUNS:], default=0)
 
 
 def _has_stopped(earlier: tuple[int, ...], frames: int) -> bool:
     """Whether a transform that changed every few frames, as a real tracker's does, has ceased to."""
-    if len(earlier) < _ENOUGH_RUNS:
+    if len(earlier) < _ENOUGH_RUNS or max(earlier[-_RECENT_RUNS:]) > _LONGEST_LIVELY_RUN:
         return False
-    longest = max(earlier)
-    return longest <= _LONGEST_LIVELY_RUN and frames > longest + 1
+    longest_usual = max(length for length in earlier if length <= _LONGEST_LIVELY_RUN)
+    return frames > 2 * longest_usual
 
 
 def _message(name: str) -> str:

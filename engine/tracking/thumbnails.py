@@ -14,13 +14,17 @@ def thumbnail(grey: Array) -> bytes:
     return grey[:: rows // _SIDE + 1, :: columns // _SIDE + 1].tobytes()
 
 
-def changed_share(first: bytes, second: bytes) -> float:
-    """The share of the lit pixels that differ by more than noise between two thumbnails."""
+def changed_share(first: bytes, second: bytes, flicker: float = 0.0) -> float:
+    """The share of the lit pixels that differ by more than noise between two thumbnails.
+
+    flicker: a difference of up to this share of a pixel's brightness is noise too.
+    """
     if len(first) != len(second):
         return 1.0
     before = np.frombuffer(first, np.uint8)
     after = np.frombuffer(second, np.uint8)
     brighter = np.maximum(before, after)
     difference = brighter - np.minimum(before, after)
+    changed = (difference > _NOISE) & (difference > flicker * brighter)
     lit = int(np.count_nonzero(brighter > _NOISE))
-    return int(np.count_nonzero(difference > _NOISE)) / max(lit, 1)
+    return int(np.count_nonzero(changed)) / max(lit, 1)

@@ -163,6 +163,12 @@ def test_exact_and_still_poses_raise_no_alarm(frames):
     assert not screening.verdict()
 
 
+def test_a_tracker_that_often_misses_an_update_is_not_stuck():
+    updated = np.random.default_rng(0).random(300) < 0.7
+    latest = np.maximum.accumulate(np.where(updated, np.arange(300), 0))
+    assert len(screened(sweep([at(100 + number / 2) for number in latest]))[1]) <= 1
+
+
 def test_poses_that_are_all_alike_spoil_the_sweep_until_the_probe_moves(model):
     pipeline = Pipeline(CALIBRATED, model)
     frames = sweep([at(40)] * 20 + [at(40.5)])
