@@ -77,7 +77,7 @@ def survive(folder, config, frames, kills):
             counts = control.status().probes["replay"]
     finally:
         server.kill()
-    (recording,) = Path(folder, "cases").glob("*.mcap")
+    (recording,) = Path(folder, "cases").rglob("*.mcap")
     recorded = len(open_sweep(recording))
     print(
         f"{kills} kills: {sent} frames sent, {sender.fates.total()} acknowledged, "
