@@ -172,7 +172,7 @@ def _has_regular_rings(profile: Array, floor: float) -> bool:
     for sample in range(len(profile)):
         level = profile[sample]
         peak = profile[peaks[count]]
-        has_dipped = peak - lowest > max(8.0, 0.25 * (peak - floor))
+        has_dipped = peak - lowest > max(8.0, 0.33 * (peak - floor))
         if has_dipped and level - lowest > max(6.0, 0.3 * (lowest - floor)):
             if count == len(peaks) - 1:
                 break

@@ -86,6 +86,13 @@ def mended(lit: Array, body: Array) -> Array:
     return np.asarray(touched.take(labels) | body)
 
 
+def extent(mask: Array) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of the cells of a mask that is not empty. Right and bottom are excluded."""
+    rows = np.flatnonzero(mask.any(axis=1))
+    columns = np.flatnonzero(mask.any(axis=0))
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
 def dilated(mask: Array, side: int, outside: bool = False) -> Array:
     """The mask grown by a square of an odd side. SciPy's filters would hold a frame up for milliseconds."""
     rows, columns = mask.shape

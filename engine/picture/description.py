@@ -32,7 +32,7 @@ def describe_region(
             finder.add(without_text(grey, EVERYWHERE).grey)
     fit = finder.fit
     marks = Marks((first.shape[1], first.shape[0]), fit.face_px, find_ruler(first))
-    description = {
+    description: dict[str, Any] = {
         "geometry": fit.region.geometry,
         "outline_px": [[round(x, 1), round(y, 1)] for x, y in fit.region.outline_px()],
         "face_width_px": marks.face_width_px and round(marks.face_width_px),

@@ -5,11 +5,13 @@ from scipy import ndimage
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
+from sonostream.engine.picture.body import extent
 from sonostream.engine.picture.text import Cleaned
 from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, RUN, SHAPE, Thumbnail, lattice
 
 _GREY_SUM = 28 * RUN
 """Shadow and a scanner's noise floor can be flat too, but only below this."""
+_WHITE_SUM = 250 * RUN
 _SMALLEST_WITH_TEXT = 0.015
 _SMALLEST_BARE = 0.04
 _THICKEST_ECHO_MM = 6.0
@@ -46,7 +48,7 @@ def find_menu(
         is_thin = np.count_nonzero(part.any(axis=1)) * row_mm < _THICKEST_ECHO_MM
         if is_thin and not (part & text).any():
             continue  # It may be a drawn or a saturated echo.
-        if _is_menu(part, now.sums, drawn, text, inside):
+        if _is_menu(part & drawn, part & text, now.sums, inside):
             return np.asarray(part)
     return None
 
@@ -59,41 +61,49 @@ def _text_cells(frame: Cleaned) -> Array:
     return cells
 
 
-def _is_menu(part: Array, sums: Array, drawn: Array, text: Array, inside: Array) -> bool:
-    """Whether a connected part of the drawn cells and the text has a menu's size and shape."""
-    has_text = bool((part & text).any())
-    rows = np.flatnonzero(part.any(axis=1))
-    columns = np.flatnonzero(part.any(axis=0))
-    region_rows = np.flatnonzero(inside.any(axis=1))
-    region_columns = np.flatnonzero(inside.any(axis=0))
-    share = np.count_nonzero(part & drawn) / np.count_nonzero(inside)
-    if share > 0.6:
-        level = np.median(sums[part])
-        return has_text or bool(level > _GREY_SUM and np.median(np.abs(sums[part] - level)) <= RUN)
-    height = len(rows) / len(region_rows)
+def _is_menu(drawn: Array, text: Array, sums: Array, inside: Array) -> bool:
+    """Whether flat cells, and the text that joins them, have a menu's size, shape and colour."""
+    if not drawn.any():
+        return False
+    part = drawn | text
+    has_text = bool(text.any())
+    left, top, right, bottom = extent(part)
+    region_left, region_top, region_right, region_bottom = extent(inside)
+    share = np.count_nonzero(drawn) / np.count_nonzero(inside)
+    height = (bottom - top) / (region_bottom - region_top)
     if share < (_SMALLEST_WITH_TEXT if has_text else _SMALLEST_BARE) or height < (0.09 if has_text else 0.12):
         return False
-    # A fan's own edge, where it cuts a menu, says nothing about the menu's shape.
+    level = np.median(sums[drawn])
+    is_one_grey = level > _GREY_SUM and np.median(np.abs(sums[drawn] - level)) <= RUN
+    if share > 0.6:
+        return bool(has_text or is_one_grey)
+    if has_text and is_one_grey and level < _WHITE_SUM:
+        return True
+    if not _has_straight_edges(part, inside):
+        return False
+    lower = drawn & (np.arange(SHAPE[0])[:, None] >= (top + bottom) // 2)
+    if not lower.any() or np.median(sums[lower]) > _GREY_SUM:
+        return True
+    # It is dark. Bone's shadow reaches the far edge, and a margin runs along one.
+    reaches_far_edge = bottom >= region_bottom - 1
+    if has_text:
+        return bool(not reaches_far_edge or np.count_nonzero(text.any(axis=1)) > 0.25 * (bottom - top))
+    is_enclosed = top > region_top and left > region_left and right < region_right and not reaches_far_edge
+    return is_enclosed and not _lies_under_an_echo(part, sums, top, inside)
+
+
+def _has_straight_edges(part: Array, inside: Array) -> bool:
+    """Whether a part has a level edge and a plumb one. Where the region's own edge cuts it, it needs none."""
+    left, top, right, bottom = extent(part)
+    region_left, region_top, region_right, region_bottom = extent(inside)
     padded = np.pad(part | ~inside, 1)
     tops = (part & ~padded[:-2, 1:-1]).sum(axis=1)
     bottoms = (part & ~padded[2:, 1:-1]).sum(axis=1)
     lefts = (part & ~padded[1:-1, :-2]).sum(axis=0)
     rights = (part & ~padded[1:-1, 2:]).sum(axis=0)
-    has_level_edge = _is_straight(tops, bottoms, len(columns))
-    has_plumb_edge = _is_straight(lefts, rights, len(rows))
-    spans_width = len(columns) > 0.9 * len(region_columns)
-    spans_height = height > 0.9
-    if not ((has_level_edge or spans_height) and (has_plumb_edge or spans_width)):
-        return False
-    lower = part & drawn & (np.arange(SHAPE[0])[:, None] >= rows[len(rows) // 2])
-    if not lower.any() or np.median(sums[lower]) > _GREY_SUM:
-        return True
-    # It is dark. Bone's shadow reaches the far edge, and a margin runs along one.
-    reaches_far_edge = rows[-1] >= region_rows[-1] - 1
-    if has_text:
-        return bool(not reaches_far_edge or np.count_nonzero((part & text).any(axis=1)) > 0.25 * len(rows))
-    is_enclosed = rows[0] > region_rows[0] and columns[0] > region_columns[0] and columns[-1] < region_columns[-1]
-    return bool(is_enclosed and not reaches_far_edge and not _lies_under_an_echo(part, sums, rows[0], inside))
+    is_level = _is_straight(tops, bottoms, right - left) or bottom - top > 0.9 * (region_bottom - region_top)
+    is_plumb = _is_straight(lefts, rights, bottom - top) or right - left > 0.9 * (region_right - region_left)
+    return is_level and is_plumb
 
 
 def _is_straight(first: Array, second: Array, length: int) -> bool:

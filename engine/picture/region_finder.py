@@ -14,7 +14,7 @@ from sonostream.engine.config import Config, Fan, Probe
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import PixelBox, Region
 from sonostream.engine.jit import kernel
-from sonostream.engine.picture.body import FLAT_DIFFERENCE, background_level, find_body, find_panels, mended
+from sonostream.engine.picture.body import FLAT_DIFFERENCE, background_level, extent, find_body, find_panels, mended
 from sonostream.engine.picture.fan_fit import FanFit, fit_fan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX, read_only
 
@@ -196,23 +196,17 @@ def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixe
     return left, top, right, bottom
 
 
-def _extent(mask: Array) -> PixelBox:
-    rows = np.flatnonzero(mask.any(axis=1))
-    columns = np.flatnonzero(mask.any(axis=0))
-    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-
-
 def _box_between(panels: Array) -> PixelBox:
     """What is left of the screen without the bars along its edges."""
     free = ~panels & (panels.mean(axis=1, keepdims=True) < 0.9) & (panels.mean(axis=0) < 0.9)
     if not free.any():
         return 0, 0, panels.shape[1], panels.shape[0]
-    return _extent(free)
+    return extent(free)
 
 
 def _fills_its_corners(body: Array) -> bool:
     """Whether a mask is plainly a rectangle, which spares the search for a fan."""
-    left, top, right, bottom = _extent(body)
+    left, top, right, bottom = extent(body)
     sides = body[top:bottom, [min(left + 1, right - 1), max(right - 2, left)]]
     return bool(sides[: max(len(sides) // 5, 1)].mean() > 0.9)
 
@@ -226,7 +220,7 @@ def _stands_alone(fan: Fan, lit: Array) -> bool:
 
 
 def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:
-    left, top, right, bottom = _extent(body)
+    left, top, right, bottom = extent(body)
     is_wide = body.sum(axis=1) > 0.6 * (right - left - 1)
     ends_in_bone = brightest[max(bottom - 3, 0) : bottom][body[max(bottom - 3, 0) : bottom]].mean() > max(
         1.8 * np.median(brightest[::4, ::4][body[::4, ::4]]), 128
@@ -240,7 +234,7 @@ def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:
 
 def _fan_box(body: Array, fan: Fan, limits: PixelBox) -> PixelBox:
     """The window that a fan is shown in. A side that is cut straight has its mirror image, even in the dark."""
-    left, top, right, bottom = _extent(body)
+    left, top, right, bottom = extent(body)
     axis = fan.apex_px[0]
     near, far = fan.radius_px
     half_width = far * math.sin(math.radians(min(max(np.abs(fan.angles_deg)), 90))) * fan.aspect

@@ -22,12 +22,9 @@ _UNIT = 24
 """The sum that one step of a fingerprint stands for."""
 _MOST_ERROR = 4.0
 _FEWEST_TILES = 10
-_SIGNS = np.tile(
-    np.random.RandomState(0)
-    .permutation(np.resize(np.int16([1, -1]), SHAPE[0] * SHAPE[1] // _PRINT))
-    .reshape(-1, SHAPE[1] // _TILES),
-    (_TILES, _TILES),
-)
+_TILE_SHAPE = (SHAPE[0] // _TILES, SHAPE[1] // _TILES)
+_TILE_SIGNS = np.random.RandomState(0).permutation(np.resize(np.array([1, -1], np.int16), math.prod(_TILE_SHAPE)))
+_SIGNS = np.tile(_TILE_SIGNS.reshape(_TILE_SHAPE), (_TILES, _TILES))
 """Stored fingerprints depend on these, and RandomState's numbers are the same in every version of NumPy."""
 _SAME_PLACE_MM = 1.5
 _SAME_STEP_MM = 0.005
@@ -200,8 +197,7 @@ def _fingerprint(sums: Array, spreads: Array, inside: Array, signs: Array) -> tu
     """
     fingerprint = np.empty(_PRINT, np.uint8)
     weights = np.empty(_PRINT, np.uint8)
-    height = SHAPE[0] // _TILES
-    width = SHAPE[1] // _TILES
+    height, width = _TILE_SHAPE
     signed = np.empty(SHAPE[1], np.int16)
     speckled = np.empty(SHAPE[1], np.int16)
     for band in range(_TILES):
