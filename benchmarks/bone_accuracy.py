@@ -1,5 +1,9 @@
-"""The accuracy of bone maps, surfaces and grey volumes. The real rows need SONOSTREAM_DATA."""
+"""The accuracy of bone maps, surfaces and grey volumes. The real rows need SONOSTREAM_DATA.
 
+Further models, such as `paper` or a file, can be named as arguments.
+"""
+
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,29 +11,63 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from sonostream import Config, Frame, Pipeline, Volume, open_sweep, read_config, read_mesh, read_volume, ridge_surface
-from sonostream.clients import datasets
+from sonostream.clients import bone_data, datasets
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.bone.models import load_model
 from sonostream.engine.bone.outline import Outline
-from sonostream.engine.bone.scoring import MapScore
-from sonostream.engine.bone.training.examples import Example
+from sonostream.engine.bone.scoring import MapScore, score_maps
+from sonostream.engine.bone.training.examples import BoneExample
 from sonostream.engine.bone.training.recipe import purpose
+from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.picture.locator import Locator
 from sonostream.simulators.bone.examples import simulated_frames
-from sonostream.simulators.bone.probes import LINES, SimulatedProbe
+from sonostream.simulators.bone.phantom import PhantomScene
+from sonostream.simulators.bone.probes import LINES, SimulatedProbe, random_probe
+from sonostream.simulators.bone.scanner import Look
+from sonostream.simulators.bone.shapes import vertebrae
 from sonostream.stream.formats.volumes.images import LPS_TO_RAS
 
-MODELS = {name: load_model(name) for name in ("default", "classic", "paper")}
+MODELS = {name: load_model(name) for name in ("default", "classic", *sys.argv[1:])}
 
 
-def report_maps(name, frames, keys=("f1", "band_mm")):
+def report_maps(name, frames, keys=("f1", "precision", "recall")):
     cells = []
     for model in MODELS.values():
-        score = MapScore()
-        for grey, grid, outline in frames:
-            score.add(model.map(grey, grid).on_pixels(), outline, grid.pixel_mm)
-        cells.append(", ".join(f"{key} {score.summary()[key]}" for key in keys))
+        scores = score_maps(model, frames)
+        cells.append(", ".join(f"{key} {scores[key]}" for key in keys))
     print(f"| {name}, {len(frames)} frames | {' | '.join(cells)} |", flush=True)
+
+
+def report_false_bone(name, frames):
+    report_maps(name, frames, ["frames_with_bone"])
+
+
+def held_out_frames(folder, name):
+    frames = bone_data.public_frames(folder, name)
+    return [(f.grey, f.grid, f.label.outline()) for f in frames if f.purpose == "test" and f.label]
+
+
+def report_constant_guess(folder, name, frames):
+    """One level line across the middle third of each frame, at the training labels' median depth."""
+    trained = (f.label.outline() for f in bone_data.public_frames(folder, name) if f.purpose == "train" and f.label)
+    row = int(np.median(np.concatenate([outline.y[outline.facing] for outline in trained])))
+    score = MapScore()
+    for grey, grid, outline in frames:
+        guess = np.zeros(grey.shape)
+        guess[row, grey.shape[1] // 3 : 2 * grey.shape[1] // 3] = 1
+        score.add(guess, outline, grid.pixel_mm)
+    print(f"| The same, by a constant guess | f1 {score.summary()['f1']} |")
+
+
+def frames_in_air(count):
+    """The phantom's probes, held off the skin. The grid is not gated, so the model alone decides."""
+    rng = np.random.default_rng(999)
+    bone = vertebrae()
+    for _ in range(count):
+        probe = random_probe(rng)
+        look = replace(Look.random(rng), lost_contact=1.1)
+        pixels, _ = PhantomScene(bone, probe, look, rng).image(np.eye(4), rng)
+        yield pixels, ScanGrid(probe.region, probe.shape, (probe.pixel_mm, probe.pixel_mm)), None
 
 
 def as_fan(grey, outline):
@@ -43,12 +81,14 @@ def as_fan(grey, outline):
 
 
 def report_calibration(frames):
-    predicted, actual = [], []
+    predicted = []
+    actual = []
     for grey, grid, outline in frames:
-        example = Example.from_frame(grey, grid, outline)
+        example = BoneExample.from_frame(grey, grid, outline)
         predicted.append(MODELS["default"].map(grey, grid).probability.ravel())
         actual.append(np.abs(example.beneath_mm()).ravel() <= 0.75)
-    predicted, actual = np.concatenate(predicted), np.concatenate(actual)
+    predicted = np.concatenate(predicted)
+    actual = np.concatenate(actual)
     bins = np.digitize(predicted, [0.1, 0.3, 0.5, 0.7, 0.9])
     pairs = [f"{predicted[bins == n].mean():.3f} -> {actual[bins == n].mean():.3f}" for n in np.unique(bins)]
     print("\nCalibration, stated -> observed:", "; ".join(pairs))
@@ -75,7 +115,8 @@ def report_surface(name, frames, wanted, config, ct, truth):
 
 
 def report_fibula(folder):
-    frames, config = list(open_sweep(folder / "fibula/sweep.igs.mha")), read_config(folder / "fibula/config.xml")
+    frames = list(open_sweep(folder / "fibula/sweep.igs.mha"))
+    config = read_config(folder / "fibula/config.xml")
     ct = KDTree(read_mesh(folder / "fibula/Fibula.stl").sampled(1_000_000, np.random.default_rng(0))[0])
     truth = dict(np.load(folder / "fibula/sweep.truth.npz"))
     held_out = [n for n in range(len(frames)) if purpose(n, len(frames)) == "test"]
@@ -90,26 +131,34 @@ def report_fibula(folder):
 
 def report_grey(folder, variant):
     stem = folder / "plus/SpinePhantomFreehand"
-    frames, config = list(open_sweep(f"{stem}.igs.mha")), read_config(f"{stem}{variant}_config.xml")
+    frames = list(open_sweep(f"{stem}.igs.mha"))
+    config = read_config(f"{stem}{variant}_config.xml")
     reference = read_volume(f"{stem}{variant}_reference.mha")
     indices = np.moveaxis(np.indices(reference.voxels.shape)[::-1], 0, -1)
     points = transform_points(LPS_TO_RAS @ reference.voxel_to_reference, indices)  # PLUS does not convert to LPS.
-    ours, coverage = volume_of(frames, config, "intensity"), volume_of(frames, config, "coverage")
+    ours = volume_of(frames, config, "intensity")
+    coverage = volume_of(frames, config, "coverage")
     reached = Volume(np.float32(coverage.voxels > 0), coverage.voxel_to_reference).sample(points) > 0.99
     blurred = [ndimage.gaussian_filter(np.float32(v), 1)[reached] for v in (ours.sample(points), reference.voxels)]
     print(f"Grey volume against PLUS{variant}: correlation {np.corrcoef(*blurred)[0, 1]:.3f}")
 
 
 def main():
-    print(f"| Maps | {' | '.join(MODELS)} |\n|---|---|---|---|")
+    print(f"| Maps | {' | '.join(MODELS)} |\n|---|{'---|' * len(MODELS)}")
     simulated = list(simulated_frames(600, seed=999))
     report_maps("Simulated, linear", [frame for frame in simulated if not frame[1].region.fan])
     report_maps("Simulated, curvilinear and phased", [frame for frame in simulated if frame[1].region.fan])
+    report_false_bone("Simulated, in air", list(frames_in_air(100)))
     if folder := datasets.data_folder():
         held_out = [frame for n, frame in enumerate(datasets.fibula(folder)) if purpose(n, 500) == "test"]
-        report_maps("Fibula, held out", held_out)
+        report_maps("Fibula, held out", held_out, ["f1", "band_mm"])
         report_maps("The same, warped into fans", [as_fan(grey, outline) for grey, _, outline in held_out])
-        report_maps("No bone, held out", datasets.pictures(folder, "no-bone")[1::2], ["columns_called_bone"])
+        for name in (bone_data.RIBS, bone_data.HIPS):
+            frames = held_out_frames(folder, name)
+            report_maps(f"{name}, model-labelled", frames)
+            report_constant_guess(folder, name, frames)
+        for name in (bone_data.MUSCLE, bone_data.LIVER):
+            report_false_bone(name, held_out_frames(folder, name))
         report_calibration(held_out)
         report_fibula(folder)
         report_grey(folder, "")

@@ -20,11 +20,11 @@ from sonostream.stream.formats.sweeps.labels import read_labels
 from sonostream.stream.formats.volumes.scans import read_scan, volume_files
 
 Labelled = tuple[Array, ScanGrid, Outline | None]
-
-_PIXEL_MM = {"no-bone": 0.07, "bone-unlabelled/cadaver-legs": 0.108}
+"""A frame's grey pixels, its grid, and its bone if it has any."""
 
 
 def data_folder() -> Path | None:
+    """The folder of public data that SONOSTREAM_DATA names, if it is set."""
     if not (name := os.environ.get("SONOSTREAM_DATA")):
         return None
     if not Path(name, "fibula").is_dir():
@@ -33,9 +33,10 @@ def data_folder() -> Path | None:
 
 
 def labelled_frames(path: Path, labels: Path | None, reading: Reading) -> Iterator[Labelled]:
-    """Frames that the scanner marked as invalid are left out."""
+    """A sweep's frames with their labels. Frames that the scanner marked as invalid are left out."""
     source = Source(path, reading)
-    sweep, locator = source.sweep, Locator(source.config)
+    sweep = source.sweep
+    locator = Locator(source.config)
     outlines = read_labels(labels, len(sweep)) if labels else itertools.repeat(None)
     for frame, outline in zip(sweep, outlines, strict=False):
         if not frame.image_valid:
@@ -52,14 +53,9 @@ def labelled_frames(path: Path, labels: Path | None, reading: Reading) -> Iterat
 
 
 def fibula(folder: Path) -> Iterator[Labelled]:
+    """The public sweep along a cadaver's fibula, labelled from its CT."""
     home = folder / "fibula"
     return labelled_frames(home / "sweep.igs.mha", home / "sweep.truth.npz", Reading(home / "config.xml"))
-
-
-def pictures(folder: Path, name: str) -> list[Labelled]:
-    """A set of single frames without labels."""
-    reading = Reading(pixel_mm=_PIXEL_MM[name])
-    return [next(labelled_frames(path, None, reading)) for path in sorted((folder / name).glob("*.png"))]
 
 
 def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> Iterator[tuple[Volume, Annotation]]:
@@ -69,7 +65,11 @@ def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> 
         files = volume_files(home)
         for path in files:
             own = path.with_name(Path(path.name.removesuffix(".gz")).stem + MARKUPS)
-            markups = [own] if own.exists() else sorted(home.glob(f"*{MARKUPS}")) if len(files) == 1 else []
+            markups = []
+            if own.exists():
+                markups = [own]
+            elif len(files) == 1:
+                markups = sorted(home.glob(f"*{MARKUPS}"))
             if not markups:
                 raise SonostreamError(
                     f"{path} has no markups. Save them as {own.name}, or give it a folder of its own."

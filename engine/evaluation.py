@@ -22,8 +22,13 @@ _FACING_COSINE = 0.5
 
 
 def score_against_ct(frames: Iterable[Frame], config: Config, model: BoneModel, ct: Mesh) -> dict[str, float]:
-    """ct: in the reference frame. A scan line's truth is where it first meets the CT."""
-    pipeline, score, seen = Pipeline(config, model), MapScore(), [np.empty((0, 3))]
+    """Reconstruct a sweep, and score its maps and its surface. A scan line's truth is where it first meets the CT.
+
+    ct: in the reference frame.
+    """
+    pipeline = Pipeline(config, model)
+    score = MapScore()
+    seen = [np.empty((0, 3))]
     for frame in frames:
         result = pipeline.process(frame)
         if result.fate != "compounded" or result.map is None or result.image_to_reference is None:
@@ -36,8 +41,9 @@ def score_against_ct(frames: Iterable[Frame], config: Config, model: BoneModel, 
         outline = Outline(x, np.where(shown, y, np.nan), shown & (cosine > _FACING_COSINE))
         score.add(result.map.on_pixels(), outline, result.map.grid.pixel_mm)
         seen.append(transform_points(result.image_to_reference, np.column_stack([x, y, 0 * x])[outline.facing][::4]))
-        if len(seen) > 2000 and len(points := np.concatenate(seen)):  # So that memory follows the bone's area.
-            seen = [points[one_per_cell(points, 0.25)]]
+        if len(seen) > 2000:  # Thinned, so that memory follows the bone's area.
+            points = np.concatenate(seen)
+            seen = [points[one_per_cell(points, 0.25)] if len(points) else points]
     if not pipeline.compounded:
         raise SonostreamError(f"No frame could be placed. {' '.join(pipeline.problems.values())}")
     if not score.wanted:
@@ -51,7 +57,7 @@ def score_against_ct(frames: Iterable[Frame], config: Config, model: BoneModel, 
 
 
 def _surface_scores(surface: Mesh, ct: Mesh, seen_mm: Array) -> dict[str, float]:
-    """seen_mm: points of the CT that faced the probe."""
+    """How far a surface lies from the CT, and how much it covers of `seen_mm`, the points that faced the probe."""
     rng = np.random.default_rng(0)
     points, truth = (mesh.sampled(int(np.clip(50 * mesh.area_mm2, 2e5, 4e6)), rng)[0] for mesh in (surface, ct))
     errors = KDTree(truth).query(points[:: len(points) // 40_000])[0]

@@ -11,6 +11,11 @@ from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import SWEEP_HELP, ConfigOption, JsonOption, ModelOption, PixelOption
 from sonostream.engine.errors import SonostreamError
 
+_STEPS = 50_000
+_FINE_TUNING_STEPS = 1500
+_SIMULATED = 3000
+_FEW_SIMULATED = 600
+
 
 def train(
     output: Annotated[
@@ -23,9 +28,11 @@ def train(
     start: Annotated[
         Path | None, typer.Option("--from", help="The model to fine-tune. By default, the shipped one.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=3, help="By default 30000, or 1500 to fine-tune.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=3, help=f"By default {_STEPS}, or {_FINE_TUNING_STEPS} to fine-tune.")
+    ] = None,
     simulated: Annotated[
-        int | None, typer.Option(min=20, help="Simulated frames: 10000, or 1000 to fine-tune.")
+        int | None, typer.Option(min=20, help=f"Simulated frames: {_SIMULATED}, or {_FEW_SIMULATED} to fine-tune.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     as_json: JsonOption = False,
@@ -33,55 +40,54 @@ def train(
     """Reproduce the shipped bone model, or fine-tune it on your own labelled sweeps."""
     from sonostream.stream.formats.files.outputs import check_output, replacing
 
-    sweeps, label_files = sweep or [], labels or []
+    sweeps = sweep or []
+    label_files = labels or []
     if len(sweeps) != len(label_files):
         raise SonostreamError("Give one --labels for each --sweep.")
     classic = check_output(output, [".onnx", ".json"]) == ".json"
     options.require_training_packages()
-    import msgspec
 
-    from sonostream.clients import datasets
+    from sonostream.clients import bone_data, datasets
     from sonostream.clients.sources import Reading
     from sonostream.engine.bone.models import SHIPPED, load_model
     from sonostream.engine.bone.scoring import score_maps
     from sonostream.engine.bone.training import recipe
-    from sonostream.engine.bone.training.architecture import read_weights
-    from sonostream.engine.bone.training.examples import Example
-    from sonostream.simulators.bone.examples import simulated_frames
+    from sonostream.engine.bone.training.architecture import from_onnx
 
-    start = start or (SHIPPED / "bone.onnx" if sweeps else None)
-    data, test = recipe.TrainingData(), []
-    sources = [
-        datasets.labelled_frames(*pair, Reading(config, pixel_mm=pixel_mm))
-        for pair in zip(sweeps, label_files, strict=True)
-    ]
-    if not sweeps and (folder := datasets.data_folder()):
-        sources = [datasets.fibula(folder)]
-        data.no_bone = [Example.from_frame(*frame) for frame in datasets.pictures(folder, "no-bone")[::2]]
-        data.unlabelled = [Example.from_frame(*f) for f in datasets.pictures(folder, "bone-unlabelled/cadaver-legs")]
+    if sweeps and not start:
+        start = SHIPPED / "bone.onnx"
+    before = load_model(start) if start else None
+    network = from_onnx(start) if start else None
+
+    data = recipe.TrainingData()
+    test = []
+    folder = None if sweeps else datasets.data_folder()
+    for path, label_file in zip(sweeps, label_files, strict=True):
+        frames = datasets.labelled_frames(path, label_file, Reading(config, pixel_mm=pixel_mm))
+        test += bone_data.add_sweep(data, list(frames))
+    if folder:
+        test += bone_data.add_sweep(data, list(datasets.fibula(folder)))
+        bone_data.add_public_frames(data, folder)
     elif not sweeps:
         terminal.note("SONOSTREAM_DATA is not set, so this model learns from simulation alone.")
-    for frames in map(list, sources):
-        for index, frame in enumerate(frames):
-            if (purpose := recipe.purpose(index, len(frames))) == "test":
-                test.append(frame)
-            elif purpose != "gap":
-                getattr(data, purpose).append(Example.from_frame(*frame))
 
-    report = {"before": score_maps(load_model(start), test)} if start else {}
-    weights = read_weights(start) if start else None
-    count, steps = simulated or (1000 if start or classic else 10_000), steps or (1500 if start else 30_000)
-    data.simulated = [
-        Example.from_frame(*f) for f in terminal.tracked(simulated_frames(count, seed), "Simulating", count)
-    ]
+    count = simulated or (_FEW_SIMULATED if start or classic else _SIMULATED)
+    with terminal.progress_bar("Simulating", count * (1 + bone_data.HYBRIDS_PER_SIMULATED)) as advance:
+        bone_data.add_simulated_frames(data, folder, count, seed, advance)
     if classic:
-        content = msgspec.json.format(msgspec.json.encode(recipe.fit_classic(data, seed))) + b"\n"
+        content = recipe.fit_classic(data, seed)
     else:
+        steps = steps or (_FINE_TUNING_STEPS if start else _STEPS)
         with terminal.progress_bar("Training", steps) as advance:
-            content = recipe.train_model(data, weights, steps, seed, advance)
+            content = recipe.train_model(data, network, steps, seed, advance)
     with replacing(output) as draft:
         draft.write_bytes(content)
-    report = report | {"after": score_maps(load_model(output), test)} if test else {}
+
+    report = {}
+    if test and before:
+        report["before"] = score_maps(before, test)
+    if test:
+        report["after"] = score_maps(load_model(output), test)
     if as_json:
         terminal.print_json({"model": str(output), "test_frames": len(test), **report})
         return
@@ -103,26 +109,33 @@ def evaluate(
     config: ConfigOption = None,
     pixel_mm: PixelOption = None,
     model: ModelOption = "default",
+    model_only: Annotated[bool, typer.Option("--model-only", help="The network's answer is the map.")] = False,
     as_json: JsonOption = False,
     *,
     poses: Poses,
 ) -> None:
     """Score a bone model against your own labels or CT."""
-    if bool(labels) + bool(ct) != bool(sweep) or (ct_transform and not ct):
+    has_one_truth = bool(labels) != bool(ct)
+    is_complete = has_one_truth if sweep else not (labels or ct)
+    if not is_complete or (ct_transform and not ct):
         raise SonostreamError("Give a sweep with either --labels or --ct. --ct-transform belongs to --ct.")
     from sonostream.clients import datasets
     from sonostream.clients.jobs.sweeps import warm_model
     from sonostream.clients.sources import Reading, Source
     from sonostream.engine.bone.scoring import score_maps
+    from sonostream.engine.bone.spec import model_spec
     from sonostream.engine.evaluation import score_against_ct
     from sonostream.simulators.bone.examples import simulated_frames
     from sonostream.stream.formats.geometry.transform_files import read_transform
     from sonostream.stream.formats.volumes.ct import read_bone_mesh
 
-    reading, loaded = Reading(config, *poses, pixel_mm=pixel_mm), warm_model(model, terminal.progress_bar)
+    reading = Reading(config, *poses, pixel_mm=pixel_mm)
+    loaded = warm_model(model_spec(model, model_only), terminal.progress_bar)
     if sweep and ct:
-        source, mesh = Source(sweep, reading), read_bone_mesh(ct)
-        mesh = mesh.moved(read_transform(ct_transform)) if ct_transform else mesh
+        source = Source(sweep, reading)
+        mesh = read_bone_mesh(ct)
+        if ct_transform:
+            mesh = mesh.moved(read_transform(ct_transform))
         frames = terminal.tracked(source.sweep, "Evaluating", len(source.sweep))
         scores = score_against_ct(frames, source.config, loaded, mesh)
         terminal.note(source.sweep.warning)
@@ -133,4 +146,5 @@ def evaluate(
         terminal.print_json({"simulated": not sweep, "model": loaded.name, **scores})
     else:
         print(f"{loaded.name} on {sweep or 'simulated frames'}")
-        print(*(f"  {name:22} {value}" for name, value in scores.items()), sep="\n")
+        for name, value in scores.items():
+            print(f"  {name:22} {value}")

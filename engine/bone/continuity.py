@@ -18,12 +18,12 @@ _TYPICAL_SLOPE = 0.8
 _END = 0.02  # The chance that a surface ends at a line, and that one starts.
 
 
-def near_surface(lines: ScanLines, evidence: Array, lean: float) -> Array:
+def near_surface(lines: ScanLines, evidence: Array, bias: float) -> Array:
     """Each cell's probability of lying within `BAND_MM` of its line's one surface.
 
-    lean: log-odds added to every cell. They pay for the chain's steps, which would otherwise favour no bone.
+    bias: log-odds added to every cell. They pay for the chain's steps, which would otherwise favour no bone.
     """
-    odds = np.exp(bounded(np.ascontiguousarray(evidence.T, np.float32), -12.0, 8.0, 1.0, lean))
+    odds = np.exp(bounded(np.ascontiguousarray(evidence.T, np.float32), -12.0, 8.0, 1.0, bias))
     steps, band = _taps(lines.depth_mm, lines.line_mm)
     return along_depth(np.ascontiguousarray(_posterior(odds, steps).T), band)
 
@@ -44,16 +44,19 @@ def _messages(odds: Array, steps: Array, backward: np.bool_) -> Array:
     messages = np.empty((lines, depths + 1), np.float32)
     padded = np.zeros(depths + 2 * radius, np.float32)
     belief = padded[radius:]
-    bone, none = np.float32(0), np.float32(1)
+    bone = np.float32(0)
+    none = np.float32(1)
     for index in range(lines):
         line = lines - 1 - index if backward else index
-        message, likelihood = messages[line], odds[line]
+        message = messages[line]
+        likelihood = odds[line]
         total = bone + none
         start = np.float32(_END / depths)
         for depth in range(depths):
             message[depth] = start
         for k in range(len(steps)):
-            shifted, step = padded[k:], np.float32(steps[k] * (1 - 2 * _END) / total)
+            shifted = padded[k:]
+            step = np.float32(steps[k] * (1 - 2 * _END) / total)
             for depth in range(depths):
                 message[depth] += step * shifted[depth]
         none = np.float32((none * (1 - _END) + bone * _END) / total)
@@ -68,7 +71,8 @@ def _messages(odds: Array, steps: Array, backward: np.bool_) -> Array:
 @kernel
 def _posterior(odds: Array, steps: Array) -> Array:
     lines, depths = odds.shape
-    forward, backward = _messages(odds, steps, np.bool_(False)), _messages(odds, steps, np.bool_(True))
+    forward = _messages(odds, steps, np.bool_(False))
+    backward = _messages(odds, steps, np.bool_(True))
     posterior = np.empty_like(odds)
     for line in range(lines):
         # Both messages hold the chain's stationary weights, so divide them out once.

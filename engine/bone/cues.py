@@ -11,32 +11,59 @@ from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.paper import paper_maps
 from sonostream.engine.jit import kernel
 
-Terms = dict[str, list[Array]]
+Terms = dict[str, dict[str, Array]]
+"""For each cue, each of its terms by name."""
+
+# The models of 0.1.0 list their weights in this order.
+TERM_NAMES = {
+    "intensity": ("level", "root_level"),
+    "shape": ("given_surface", "given_none", "ridge"),
+    "reflections": ("support",),
+    "shadow": ("just_below", "just_above", "mean_below", "peak_below", "outshone", "next_echo", "near_end"),
+    "incidence": ("slope", "slope_by_level", "slope_by_ridge", "gradient"),
+    "learned": ("log_odds",),
+}
 
 _SKIN_MM = 4.0
 
 
 def classic_terms(lines: ScanLines) -> Terms:
+    """The terms of every cue that needs no network."""
     paper = paper_maps(lines)
     ridge = lines.denoised - along_depth(lines.denoised, gaussian(1.5 / lines.depth_mm))
     return {
-        "intensity": [paper.intensity, np.sqrt(paper.intensity)],
-        "shape": [paper.shape_given_surface, paper.shape_given_none, ridge],
-        "reflections": [paper.reflections - 0.5],
-        "shadow": list(shadow_terms(lines)),
-        "incidence": list(incidence_terms(lines, ridge)),
+        "intensity": {"level": paper.intensity, "root_level": np.sqrt(paper.intensity)},
+        "shape": {"given_surface": paper.shape_given_surface, "given_none": paper.shape_given_none, "ridge": ridge},
+        "reflections": {"support": paper.reflections - 0.5},
+        "shadow": shadow_terms(lines),
+        "incidence": incidence_terms(lines, ridge),
     }
 
 
-def shadow_terms(lines: ScanLines) -> Array:
-    """Bone is the last strong echo on its line: dark lies beneath it, and lit tissue above."""
-    sums = lines.sum_below, lines.sum_above, lines.mean_below, lines.peak_below
-    return _shadow(lines.denoised, *sums, lines.cells(2.0), lines.cells(5.0), lines.cells(_SKIN_MM))
+def learned_terms(log_odds: Array) -> Terms:
+    """A network's answer as a cue."""
+    return {"learned": {"log_odds": log_odds}}
 
 
-def incidence_terms(lines: ScanLines, ridge: Array) -> Array:
-    """Bone echoes most when it faces the beam, so the same brightness says more on a slope."""
-    return _incidence(lines.denoised, ridge, np.float32(lines.depth_mm), np.float32(lines.line_mm))
+def shadow_terms(lines: ScanLines) -> dict[str, Array]:
+    """The shadow cue. Bone is the last strong echo on its line: dark lies beneath it, and lit tissue above."""
+    terms = _shadow(
+        lines.denoised,
+        lines.sum_below,
+        lines.sum_above,
+        lines.mean_below,
+        lines.peak_below,
+        gap=lines.cells(2.0),
+        span=lines.cells(5.0),
+        skin=lines.cells(_SKIN_MM),
+    )
+    return dict(zip(TERM_NAMES["shadow"], terms, strict=True))
+
+
+def incidence_terms(lines: ScanLines, ridge: Array) -> dict[str, Array]:
+    """The incidence cue. Bone echoes most when it faces the beam, so the same brightness says more on a slope."""
+    terms = _incidence(lines.denoised, ridge, np.float32(lines.depth_mm), np.float32(lines.line_mm))
+    return dict(zip(TERM_NAMES["incidence"], terms, strict=True))
 
 
 def visibility(lines: ScanLines, probability: Array) -> Array:
@@ -49,10 +76,13 @@ def _shadow(
     echo: Array, below: Array, above: Array, mean_below: Array, peak_below: Array, gap: int, span: int, skin: int
 ) -> Array:
     depths, lines = echo.shape
-    terms, per_cell = np.empty((7, depths, lines), np.float32), np.float32(1 / span)
+    terms = np.empty((7, depths, lines), np.float32)
+    per_cell = np.float32(1 / span)
     for depth in range(depths):
-        under, over = min(depth + gap, depths - 1), max(depth - gap, 0)
-        far_under, far_over = min(under + span, depths - 1), max(over - span, 0)
+        under = min(depth + gap, depths - 1)
+        over = max(depth - gap, 0)
+        far_under = min(under + span, depths - 1)
+        far_over = max(over - span, 0)
         # Near either end of a line there is too little of it to tell.
         blind = np.float32(max(1 - min(depth, depths - 1 - depth) / skin, 0))
         for i in range(lines):
@@ -75,18 +105,27 @@ def _shadow(
 def _incidence(echo: Array, ridge: Array, depth_mm: np.float32, line_mm: np.float32) -> Array:
     """The slope comes from squared gradients, summed above and below a cell since they vanish on a crest."""
     depths, lines = echo.shape
-    terms, sideways = np.empty((4, depths, lines), np.float32), np.zeros_like(echo)
-    per_depth, per_line = np.float32(0.25) / (depth_mm * depth_mm), np.float32(0.25) / (line_mm * line_mm)
+    terms = np.empty((4, depths, lines), np.float32)
+    sideways = np.zeros_like(echo)
+    per_depth = np.float32(0.25) / (depth_mm * depth_mm)
+    per_line = np.float32(0.25) / (line_mm * line_mm)
     for depth in range(depths):
-        left, right, out = echo[depth, :-2], echo[depth, 2:], sideways[depth, 1:-1]
+        left = echo[depth, :-2]
+        right = echo[depth, 2:]
+        out = sideways[depth, 1:-1]
         for i in range(lines - 2):
             out[i] = (right[i] - left[i]) * (right[i] - left[i]) * per_line
     for depth in range(depths):
-        here, over, under = echo[depth], echo[max(depth - 2, 0)], echo[min(depth + 2, depths - 1)]
-        upper, lower = sideways[max(depth - 1, 0)], sideways[min(depth + 1, depths - 1)]
-        sine_squared, energy = terms[0, depth], terms[3, depth]
+        here = echo[depth]
+        over = echo[max(depth - 2, 0)]
+        under = echo[min(depth + 2, depths - 1)]
+        upper = sideways[max(depth - 1, 0)]
+        lower = sideways[min(depth + 1, depths - 1)]
+        sine_squared = terms[0, depth]
+        energy = terms[3, depth]
         for i in range(lines):
-            rise, fall = here[i] - over[i], here[i] - under[i]
+            rise = here[i] - over[i]
+            fall = here[i] - under[i]
             energy[i] = (rise * rise + fall * fall) * per_depth + upper[i] + lower[i] + np.float32(2e-4)
         for i in range(lines):
             sine_squared[i] = (upper[i] + lower[i]) / energy[i]
@@ -101,15 +140,15 @@ def _incidence(echo: Array, ridge: Array, depth_mm: np.float32, line_mm: np.floa
 @kernel
 def _visibility(peak_below: Array, probability: Array, margin: int) -> Array:
     depths, lines = probability.shape
-    result, covered = np.empty_like(probability), np.zeros(lines, np.float32)
-    zero, one = np.float32(0), np.float32(1)
+    result = np.empty_like(probability)
+    covered = np.zeros(lines, np.float32)
+    zero = np.float32(0)
+    one = np.float32(1)
     for depth in range(depths):
-        overhead, peak, here, out = (
-            probability[max(depth - margin, 0)],
-            peak_below[depth],
-            probability[depth],
-            result[depth],
-        )
+        overhead = probability[max(depth - margin, 0)]
+        peak = peak_below[depth]
+        here = probability[depth]
+        out = result[depth]
         for i in range(lines):
             covered[i] = max(covered[i], overhead[i])
         for i in range(lines):

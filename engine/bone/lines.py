@@ -9,16 +9,19 @@ _LEAST_CONTRAST = 40.0  # Grey levels. A nearly black frame is not stretched int
 
 
 class ScanLines:
-    """Arrays are (depth, line) float32.
+    """One frame's echoes. Arrays are (depth, line) float32.
 
     echo: grey levels scaled so that the noise floor is 0 and the brightest echoes are 1.
     denoised: the same with speckle smoothed.
+    sum_above, mean_above, sum_below, mean_below, peak_below: of `denoised` along each line, the cell included.
     """
 
     def __init__(self, grey: Array, depth_mm: float, line_mm: float) -> None:
-        self.depth_mm, self.line_mm = depth_mm, line_mm
+        self.depth_mm = depth_mm
+        self.line_mm = line_mm
         levels = np.sort(grey[::2, ::3], axis=None)
-        floor, peak = float(levels[len(levels) // 50]), float(levels[-1 - len(levels) // 400])
+        floor = float(levels[len(levels) // 50])
+        peak = float(levels[-1 - len(levels) // 400])
         gain = 1 / max(peak - floor, _LEAST_CONTRAST)
         self.echo = bounded(grey, 0.0, 1.25, gain, -floor * gain)
         self.denoised = smooth(self.echo, 0.7, 1.0)

@@ -1,38 +1,55 @@
-"""The learned cue: an ONNX network."""
+"""The learned cue: a network on the scan-line grid, or a user's network or function on the display's pixels."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.bone.filters import bounded
 from sonostream.engine.bone.lines import ScanLines
-from sonostream.engine.errors import SonostreamError
-from sonostream.engine.learning.runtime import Runner
+from sonostream.engine.bone.pictures import resized
+from sonostream.engine.bone.runtime import OnnxNetwork
+from sonostream.engine.bone.spec import ModelSpec, Scale
 
-CHANNELS = 3
-_CONTRACT = "A bone network maps float32 (1, 1 to 3, depths, lines) to log-odds (1, 1, depths, lines)"
+CHANNELS = ("echo", "mean_below", "mean_above")
+
+PictureFunction = Callable[[Array], Array]
+"""From a frame's (rows, columns) uint8 grey pixels to each pixel's probability of bone."""
 
 
 def network_input(lines: ScanLines) -> Array:
-    """(CHANNELS, depth, line). The running means show a small network the whole line's shadow."""
+    """(channel, depth, line), in the order of `CHANNELS`. The means show a small network the whole line's shadow."""
     return np.array([lines.echo, lines.mean_below, lines.mean_above])
 
 
-class Network:
-    def __init__(self, content: bytes, name: str = "The network") -> None:
-        try:
-            self._runner = Runner(content)
-            self._channels = int(self._runner.input_shape[1])
-            shapes = [(16, 24), (32, 16)]
-            fits = all(self._run(np.zeros((CHANNELS, *s), np.float32)).shape == s for s in shapes)
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise SonostreamError(f"{name} is not a usable model. {_CONTRACT}. {error}") from error
-        if not fits:
-            raise SonostreamError(f"{name} gives an output of the wrong size. {_CONTRACT}.")
-        self.metadata = self._runner.metadata
+class GridNetwork:
+    """A network of any input size, which gives log-odds for each cell of the scan-line grid.
+
+    channels: the names of those that it is given.
+    """
+
+    def __init__(self, network: OnnxNetwork, bone_class: int | None = None, scale: Scale | None = None) -> None:
+        for size in ((16, 24), (64, 48)):
+            if network.calibrate(size, bone_class, scale) != size:
+                raise network.refusal("its size is not fixed, and its output has the wrong size for the grid")
+        self._network = network
+        self.channels = CHANNELS[: network.channels]
 
     def __call__(self, lines: ScanLines) -> Array:
-        """Log-odds per cell. An answer that is not a number counts against bone."""
-        return bounded(self._run(network_input(lines)), -12.0, 12.0, 1.0, 0.0)
+        return self._network.log_odds(network_input(lines)[: len(self.channels)])
 
-    def _run(self, channels: Array) -> Array:
-        return self._runner(channels[None, : self._channels])[0, 0].astype(np.float32, copy=False)
+
+class DisplayNetwork:
+    """A `PictureFunction` of a network of fixed size. It sees the whole frame, resized and scaled to 0 to 1."""
+
+    def __init__(self, network: OnnxNetwork, size: tuple[int, int], spec: ModelSpec) -> None:
+        if network.channels == 2:
+            raise network.refusal("it takes 2 channels, which is neither grey nor colour")
+        network.calibrate(size, spec.bone_class, spec.scale)
+        self._network = network
+        self._size = size
+        self._row_step = -1 if spec.flip else 1
+
+    def __call__(self, grey: Array) -> Array:
+        picture = resized(grey, self._size)[:: self._row_step] * np.float32(1 / 255)
+        probability = self._network.probability(np.stack([picture] * self._network.channels))
+        return resized(probability[:: self._row_step], grey.shape)

@@ -11,7 +11,10 @@ _STEEPEST = 6.0
 
 @dataclass(frozen=True)
 class Outline:
-    """Points in order across the image, with NaN between bones. facing: the slope is under 60 degrees."""
+    """A bone's surface as points in order across the image, with NaN between bones.
+
+    facing: for each point, whether the slope is under 60 degrees.
+    """
 
     x: Array
     y: Array
@@ -19,15 +22,19 @@ class Outline:
 
     @classmethod
     def from_rows(cls, rows: Array, facing: Array | None = None) -> "Outline":
-        """From each column's row, or NaN. Unless told otherwise, all of it faces the probe."""
-        return cls(
-            np.arange(len(rows), dtype=float), rows.astype(float), np.isfinite(rows) if facing is None else facing
-        )
+        """An outline from each column's row, or NaN. Unless told otherwise, all of it faces the probe."""
+        if facing is None:
+            facing = np.isfinite(rows)
+        return cls(x=np.arange(len(rows), dtype=float), y=rows.astype(float), facing=facing)
 
     def by_column(self, columns: int) -> tuple[Array, Array]:
         """For each whole x: the outline's y, or NaN, and whether it faces the probe there."""
-        rows, facing = np.full(columns, np.nan), np.zeros(columns, bool)
-        x0, x1, y0, y1 = self.x[:-1], self.x[1:], self.y[:-1], self.y[1:]
+        rows = np.full(columns, np.nan)
+        facing = np.zeros(columns, bool)
+        x0 = self.x[:-1]
+        x1 = self.x[1:]
+        y0 = self.y[:-1]
+        y1 = self.y[1:]
         joined = np.flatnonzero(np.abs(y1 - y0) <= _STEEPEST * np.abs(x1 - x0))
         wanted = np.arange(columns)[:, None]
         share = (wanted - x0[joined]) / ((x1 - x0)[joined] + 1e-9)
@@ -42,5 +49,7 @@ class Outline:
 def first_run_middles(marked: Array) -> Array:
     """For each column of a mask: the middle row of its first run of marked rows, or NaN."""
     first = marked.argmax(axis=0)
-    run = (marked & (np.cumsum(marked, axis=0) == np.arange(1, len(marked) + 1)[:, None] - first)).sum(axis=0)
+    rows_since_first = np.arange(1, len(marked) + 1)[:, None] - first
+    in_first_run = marked & (np.cumsum(marked, axis=0) == rows_since_first)
+    run = in_first_run.sum(axis=0)
     return np.where(run > 0, first + (run - 1) / 2, np.nan)

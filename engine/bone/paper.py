@@ -11,7 +11,8 @@ from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.pools import bayes_update, independent_pool, linear_pool
 from sonostream.engine.jit import kernel
 
-RISE_MM, FALL_MM = 0.5, 1.0
+RISE_MM = 0.5
+FALL_MM = 1.0
 PEAK_BELOW_SURFACE_MM = RISE_MM / 2  # The surface lies between the steepest rise and the peak.
 NEIGHBOUR_MM = 1.0
 _WINDOW_MM = 2.5
@@ -35,6 +36,7 @@ class PaperMaps(NamedTuple):
 
 
 def paper_maps(lines: ScanLines) -> PaperMaps:
+    """Each of the paper's cues for one frame."""
     intensity = bounded(lines.denoised, 0.01, 0.99, 0.9, 0.0)
     given_surface, given_none = shape_likelihoods(lines, intensity)
     shape = bayes_update(intensity, given_surface, given_none)
@@ -46,10 +48,14 @@ def paper_maps(lines: ScanLines) -> PaperMaps:
 def reflection_cue(probability: Array, order: int) -> Array:
     """Equation 8, along depth: a cell may echo the one at 1/order of its depth, or be echoed beneath."""
     depths, lines = probability.shape
-    result, outside, half = np.empty_like(probability), np.zeros(lines, np.float32), np.float32(0.5)
+    result = np.empty_like(probability)
+    outside = np.zeros(lines, np.float32)
+    half = np.float32(0.5)
     for depth in range(depths):
         echo = int((depth + 0.5) * order)
-        p1, p2, out = probability[int((depth + 0.5) / order)], probability[depth], result[depth]
+        p1 = probability[int((depth + 0.5) / order)]
+        p2 = probability[depth]
+        out = result[depth]
         p3 = probability[echo] if echo < depths else outside
         for i in range(lines):
             out[i] = half + half * p2[i] * (p3[i] - p1[i] - p1[i] * p3[i])
@@ -94,18 +100,36 @@ def _fit(correlation: np.float32) -> np.float32:
 def _sum_over_states(
     above: Array, here: Array, below: Array, mean: Array, square: Array, p_above: Array, p_below: Array, scale: Array
 ) -> tuple[Array, Array]:
-    given_surface, given_none = np.empty_like(here), np.empty_like(here)
-    zero, one, least, flat = np.float32(0), np.float32(1), np.float32(0.02), np.float32(_FLAT**2)
-    s1, s2, s3, s4, s5, s6, s7 = scale[1], scale[2], scale[3], scale[4], scale[5], scale[6], scale[7]
+    given_surface = np.empty_like(here)
+    given_none = np.empty_like(here)
+    zero = np.float32(0)
+    one = np.float32(1)
+    least = np.float32(0.02)
+    flat = np.float32(_FLAT**2)
+    s1 = scale[1]
+    s2 = scale[2]
+    s3 = scale[3]
+    s4 = scale[4]
+    s5 = scale[5]
+    s6 = scale[6]
+    s7 = scale[7]
     for i in range(len(here)):
-        a, h, b = above[i], here[i], below[i]
+        a = above[i]
+        h = here[i]
+        b = below[i]
         k = one / (max(square[i] - mean[i] * mean[i], zero) + flat)
-        only_a, only_h, only_b = _fit(a) * s1, _fit(h) * s2, _fit(b) * s4
-        a_h, a_b, h_b = _fit(a + h) * s3, _fit(a + b) * s5, _fit(h + b) * s6
+        only_a = _fit(a) * s1
+        only_h = _fit(h) * s2
+        only_b = _fit(b) * s4
+        a_h = _fit(a + h) * s3
+        a_b = _fit(a + b) * s5
+        h_b = _fit(h + b) * s6
         all_three = _fit(a + h + b) * s7
         no_surface = max(one / k - max(only_a, max(only_h, only_b)), zero)
-        pa, pb = p_above[i], p_below[i]
-        qa, qb = one - pa, one - pb
+        pa = p_above[i]
+        pb = p_below[i]
+        qa = one - pa
+        qb = one - pb
         given_surface[i] = least + k * (qa * (qb * only_h + pb * h_b) + pa * (qb * a_h + pb * all_three))
         given_none[i] = least + k * (qa * (qb * no_surface + pb * only_b) + pa * (qb * only_a + pb * a_b))
     return given_surface, given_none

@@ -12,6 +12,7 @@ _CERTAIN = 1e-4  # No source may be wholly certain, or nothing could overrule it
 
 
 def log_odds(probability: Array) -> Array:
+    """The logarithm of the odds, which stays finite at 0 and 1."""
     bounded = probability.clip(_CERTAIN, 1 - _CERTAIN)
     bounded /= 1 - bounded
     return np.log(bounded)
@@ -32,7 +33,8 @@ def bayes_update(prior: Array, given_surface: Array, given_none: Array) -> Array
 
 def linear_pool(opinions: Sequence[Array], weights: Sequence[float]) -> Array:
     """Equation 5, for sources that depend on each other."""
-    return sum((w * p for w, p in zip(weights[1:], opinions[1:], strict=True)), weights[0] * opinions[0]) / sum(weights)
+    weighted = [weight * opinion for weight, opinion in zip(weights, opinions, strict=True)]
+    return np.asarray(sum(weighted) / sum(weights))
 
 
 def independent_pool(opinions: Sequence[Array]) -> Array:

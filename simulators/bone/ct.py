@@ -10,7 +10,7 @@ _MARGIN_MM = 12.0
 
 
 def solid(mesh: Mesh, voxel_mm: float) -> Volume:
-    """1 inside the mesh and 0 outside."""
+    """A volume that is 1 inside the mesh and 0 outside."""
     low = mesh.vertices.min(axis=0) - _MARGIN_MM
     shape = np.ceil((np.ptp(mesh.vertices, axis=0) + 2 * _MARGIN_MM) / voxel_mm).astype(int)[::-1]
     points, normals = mesh.sampled(int(25 * mesh.area_mm2 / voxel_mm**2), np.random.default_rng(0))
@@ -25,7 +25,7 @@ def solid(mesh: Mesh, voxel_mm: float) -> Volume:
 
 
 def simulated_ct(mesh: Mesh, voxel_mm: float = 1.0, seed: int = 0) -> Volume:
-    """Hounsfield units, as int16."""
+    """A CT of the mesh in soft tissue, in int16 Hounsfield units."""
     inside = solid(mesh, voxel_mm)
     depth_mm = ndimage.distance_transform_edt(inside.voxels, voxel_mm)
     units = ndimage.gaussian_filter(np.select([depth_mm > 2.2, depth_mm > 0], [120.0, 1100.0], 40.0), 0.6 / voxel_mm)

@@ -12,10 +12,12 @@ from sonostream.stream.formats.sequences.writer import SequenceWriter
 
 
 def write_phantom(path: Path, phantom: BonePhantom, advance: Callable[[], None] = lambda: None) -> list[Path]:
-    """Returns the sweep, its configuration, its labels and its bone."""
+    """Save a phantom's sweep. Returns the paths of the sweep, its configuration, its labels and its bone."""
     stem = path.stem.removesuffix(".igs")
     config, labels, bone = (path.with_name(stem + end) for end in (".toml", ".truth.npz", ".truth.stl"))
-    rows, facing, poses = [], [], []
+    rows = []
+    facing = []
+    poses = []
     with SequenceWriter(path) as writer:
         for index in range(len(phantom)):
             frame, truth = phantom.frame(index)

@@ -31,24 +31,30 @@ class Truth:
 
 
 def rigid(angles_deg: Array | tuple[float, ...], position_mm: Array | tuple[float, ...]) -> Matrix:
+    """A rigid transform from a rotation vector and a shift."""
     matrix = np.eye(4)
     matrix[:3, :3] = Rotation.from_rotvec(angles_deg, degrees=True).as_matrix()
     matrix[:3, 3] = position_mm
     return matrix
 
 
-class Scene:
+class PhantomScene:
     """A bone in tissue, under one probe. In the scene +y points into the body and z along the sweep."""
 
     def __init__(self, bone: Mesh, probe: SimulatedProbe, look: Look, rng: np.random.Generator) -> None:
-        self._bone, self._probe, self._look = bone, probe, look
+        self._bone = bone
+        self._probe = probe
+        self._look = look
         self._tissue = Tissue(rng, probe)
 
     def image(self, probe_to_scene: Matrix, rng: np.random.Generator) -> tuple[Array, Outline]:
-        probe, look = self._probe, self._look
+        """The frame that the probe shows at this pose, and the bone in it."""
+        probe = self._probe
+        look = self._look
         planes = tuple(BEAM_PLANES * look.beam_mm * probe.blur**0.7)
         along, cosine = first_hits(self._bone, probe_to_scene @ probe.image_to_probe, probe.region, LINES, planes)
-        bone_mm, middle = along * probe.size_mm[1], len(planes) // 2
+        bone_mm = along * probe.size_mm[1]
+        middle = len(planes) // 2
         px, py = probe.samples_mm
         x, _, z = (row[0] * px + row[1] * py + row[3] for row in probe_to_scene[:3].astype(np.float32))
         tissue_db = self._tissue.level_db(x, z, bone_mm[middle])
@@ -76,11 +82,14 @@ class BonePhantom:
         tracker_noise_mm: float = 0.15,
         look: Look | None = None,
     ) -> None:
-        self.mesh, self.probe = mesh or vertebrae(seed), probe or SimulatedProbe.linear()
-        self._frames, self._seed, self._noise_mm = frames, seed, tracker_noise_mm
+        self.mesh = mesh or vertebrae(seed)
+        self.probe = probe or SimulatedProbe.linear()
+        self._frames = frames
+        self._seed = seed
+        self._noise_mm = tracker_noise_mm
         self._scene_to_reference = np.eye(4) if mesh is None else _principal_axes(mesh)
         bone = self.mesh.moved(np.linalg.inv(self._scene_to_reference))
-        self._scene = Scene(bone, self.probe, look or Look(), np.random.default_rng([seed, 0]))
+        self._scene = PhantomScene(bone, self.probe, look or Look(), np.random.default_rng([seed, 0]))
         self._path = _path(bone, self.probe, frames)
         self.config = Config({"ImageToProbe": tuple(map(tuple, self.probe.image_to_probe.tolist()))})  # type: ignore[dict-item]
 
@@ -91,6 +100,7 @@ class BonePhantom:
         return (self.frame(index)[0] for index in range(self._frames))
 
     def frame(self, index: int) -> tuple[Frame, Truth]:
+        """One frame of the sweep, with its truth."""
         rng = np.random.default_rng([self._seed, 1, index])
         pixels, outline = self._scene.image(self._path[index], rng)
         probe_to_reference = self._scene_to_reference @ self._path[index]
@@ -112,7 +122,8 @@ def _principal_axes(mesh: Mesh) -> Matrix:
 
 def _path(bone: Mesh, probe: SimulatedProbe, frames: int) -> list[Matrix]:
     """`probe_to_scene` for each frame: to and fro, leaning inwards, at a steady height over the bone."""
-    low, high = bone.vertices.min(axis=0), bone.vertices.max(axis=0)
+    low = bone.vertices.min(axis=0)
+    high = bone.vertices.max(axis=0)
     width_mm, depth_mm = probe.size_mm
     spare_mm = max(high[0] - low[0] - 0.85 * width_mm, 0)
     passes = 2 + int(spare_mm / (0.8 * width_mm))

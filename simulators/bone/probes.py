@@ -16,7 +16,9 @@ LINES = 192
 
 @dataclass(frozen=True)
 class SimulatedProbe:
-    """In the probe's own frame the origin is the middle of its face, x runs along it and y into the body.
+    """A probe and the screen that it draws on.
+
+    In the probe's own frame the origin is the middle of its face, x runs along it and y into the body.
 
     blur: the pulse's size, relative to a 10 MHz probe's.
     """
@@ -30,6 +32,7 @@ class SimulatedProbe:
     def linear(
         cls, width_mm: float = 60, depth_mm: float = 48, shape: tuple[int, int] = (480, 640), blur: float = 1.0
     ) -> "SimulatedProbe":
+        """A linear probe, with its picture centred at the top of the screen."""
         pixel_mm = max(width_mm / shape[1], depth_mm / shape[0])
         margin = round((shape[1] - width_mm / pixel_mm) / 2)
         return cls(Region((margin, 0, shape[1] - margin, round(depth_mm / pixel_mm))), shape, pixel_mm, blur)
@@ -43,7 +46,7 @@ class SimulatedProbe:
         shape: tuple[int, int] = (480, 640),
         blur: float = 2.0,
     ) -> "SimulatedProbe":
-        """A radius near zero gives a phased probe."""
+        """A curvilinear probe. A radius near zero gives a phased probe."""
         above_mm = radius_mm * math.cos(math.radians(half_angle_deg))
         pixel_mm = (radius_mm + depth_mm - above_mm) / (shape[0] - 8)
         radii = (radius_mm / pixel_mm, (radius_mm + depth_mm) / pixel_mm)
@@ -85,6 +88,24 @@ class SimulatedProbe:
         samples = len(self.depths_mm)
         sampler = Sampler((samples, LINES), along * samples - 0.5, across * LINES - 0.5)
         return sampler, self.region.contains(x, y) * np.float32(255)
+
+
+def random_probe(rng: np.random.Generator, fan_share: float = 0.5) -> SimulatedProbe:
+    """A linear probe or, this often, a curvilinear or phased one."""
+    uniform = rng.uniform
+    if rng.random() > fan_share:
+        width_mm = uniform(28, 60)
+        depth_mm = uniform(25, 70)
+        shape = (int(depth_mm / 0.13), int(width_mm / 0.13))
+        return SimulatedProbe.linear(width_mm, depth_mm, shape, blur=uniform(0.8, 1.6))
+    is_phased = rng.random() < 0.12
+    return SimulatedProbe.curvilinear(
+        radius_mm=uniform(1, 15) if is_phased else uniform(35, 65),
+        depth_mm=uniform(60, 150),
+        half_angle_deg=uniform(35, 60) if is_phased else uniform(24, 38),
+        shape=(400, 560),
+        blur=uniform(1.6, 3.2),
+    )
 
 
 STANDARD_PROBES = {

@@ -1,8 +1,10 @@
 """Turns tissue and bone into a B-mode image: echo, shadow, reverberation, speckle and compression."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import signal
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.filters import across_lines, gaussian, smooth
@@ -11,6 +13,7 @@ from sonostream.simulators.noise import smooth_noise
 
 BEAM_PLANES = np.linspace(-1, 1, 5)
 """Across the beam's thickness, in units of `Look.beam_mm`."""
+_FAN_RANGE_DB = 11.0  # Presets for deep scans show a wider range of echoes, and so less contrast.
 _PLANE_WEIGHTS = np.exp(-1.5 * BEAM_PLANES**2) / np.exp(-1.5 * BEAM_PLANES**2).sum()
 
 
@@ -38,11 +41,17 @@ class Look:
     smoothing: float = 0.7
     lost_contact: float = 0.0
     """The share of the lines that miss the skin; its sign says on which side."""
+    patches_db: float = 2.0
+    """How unevenly the bone echoes."""
+    clutter_db: float = -17.0
+    """The veil over a fan's picture, relative to the echoes that cause it."""
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Look":
+        """Any scanner and any patient."""
         uniform = rng.uniform
-        bone_db, black_db = uniform(10, 32), uniform(-32, -10)
+        bone_db = uniform(10, 32)
+        black_db = uniform(-32, -10)
         return cls(
             bone_db=bone_db,
             gloss=uniform(1, 5),
@@ -61,6 +70,8 @@ class Look:
             looks=int(rng.integers(1, 5)),
             smoothing=uniform(0.2, 1.3),
             lost_contact=float(rng.choice([0, uniform(-0.3, 0.3), 1.1], p=[0.85, 0.14, 0.01])),
+            patches_db=uniform(1, 4),
+            clutter_db=uniform(-24, -8),
         )
 
     def contact(self) -> Array:
@@ -74,34 +85,68 @@ def _power(level_db: Array | float) -> Array:
     return np.exp(np.asarray(level_db, np.float32) * np.float32(np.log(10) / 10))
 
 
+class _BoneFields(NamedTuple):
+    """Per (sample, line), summed across the beam's thickness: the echo, the share that is blocked, and the haze."""
+
+    echo: Array
+    blocked: Array
+    haze: Array
+
+
 def echo_power(probe: SimulatedProbe, look: Look, tissue_db: Array, bone_mm: Array, cosine: Array, key: float) -> Array:
-    """The mean echo at each (sample, line). bone_mm, cosine: (beam planes, lines), NaN where no bone is hit."""
-    depth, blur, line_mm = probe.depths_mm, probe.blur, probe.size_mm[0] / LINES
-    x = probe.samples_mm[0]
-    echo, blocked, haze = (np.zeros(tissue_db.shape, np.float32) for _ in range(3))
-    for weight, hit_mm, facing in zip(_PLANE_WEIGHTS.tolist(), bone_mm, cosine.astype(np.float32), strict=True):
-        if np.isnan(hit_mm).all():
+    """The mean echo at each (sample, line).
+
+    bone_mm, cosine: (beam planes, lines), NaN where no bone is hit.
+    key: picks the pattern in which the bone's echo is broken up.
+    """
+    depth = probe.depths_mm
+    blur = probe.blur
+    bone = _bone_fields(probe, look, bone_mm, cosine)
+    lit = _lit(probe, look, bone.blocked)
+    shadow = _power(look.shadow_db + 0.5 * tissue_db) + bone.haze * _power(look.bone_db - 24)
+    patches = smooth_noise(probe.samples_mm[0] / (4 * blur), depth / 20, 0, key)
+    echo = bone.echo * _power(look.patches_db * blur**0.7 * patches) * _power(look.bone_db)
+    power = _with_clutter(probe, look, _power(tissue_db) * lit + (1 - lit) * shadow + echo)
+
+    contact = look.contact()
+    attenuation = _power(look.fade_db * max(blur, 1) ** 0.8 * (depth / depth[-1]) ** 1.3)
+    rings = _power(14 - 2.5 * depth / blur) * np.cos(depth * 2.2 / blur) ** 8
+    return np.asarray(power * contact**4 * attenuation + rings * (1 - contact), np.float32)
+
+
+def _bone_fields(probe: SimulatedProbe, look: Look, bone_mm: Array, cosine: Array) -> _BoneFields:
+    echo, blocked, haze = np.zeros((3, len(probe.depths_mm), LINES), np.float32)
+    for weight, plane_mm, facing in zip(_PLANE_WEIGHTS.tolist(), bone_mm, cosine.astype(np.float32), strict=True):
+        if np.isnan(plane_mm).all():
             continue
-        hit_mm = np.nan_to_num(hit_mm, nan=1e4).astype(np.float32)
-        past = depth - hit_mm
+        hit_mm = np.nan_to_num(plane_mm, nan=1e4).astype(np.float32)
+        past = probe.depths_mm - hit_mm
         strength = weight * (facing ** (2 * look.gloss) + 0.03 * facing**2)
-        echo += strength * _pulse(past, look, blur)
-        again = _pulse((past - hit_mm) / 2, look, blur)  # The echo rebounds off the probe's face.
+        echo += strength * _pulse(past, look, probe.blur)
+        again = _pulse((past - hit_mm) / 2, look, probe.blur)  # The echo rebounds off the probe's face.
         echo += strength * facing**8 * _power(look.reverberation_db) * again
         blocked += weight * (past > 0)
-        haze += (past > 0) * (strength + 0.05 * weight) * np.exp(-np.clip(past / (look.haze_mm * blur**0.5), 0, 30))
-    # The aperture is wide, so the shadow's edge softens and tissue echoes leak in from its sides.
-    soft = across_lines(blocked, gaussian(look.penumbra_mm * blur**0.5 / line_mm))
-    wide = across_lines(soft, gaussian(look.leak_mm * blur**0.5 / line_mm))
-    wide = np.minimum(wide, 1)
-    lit = (1 - np.maximum(soft, 0.9 * blocked)) ** 2 * (1 - wide) ** 1.5 + 0.25 * soft * (1 - wide) ** 3
-    clutter = _power(look.shadow_db + 0.5 * tissue_db) + haze * _power(look.bone_db - 24)
-    rough = _power(2.0 * smooth_noise(x / (4 * blur), depth / 20, 0, key))
-    power = _power(tissue_db) * lit + (1 - lit) * clutter + echo * rough * _power(look.bone_db)
-    contact = look.contact()
-    rings = _power(14 - 2.5 * depth / blur) * np.cos(depth * 2.2 / blur) ** 8
-    power = power * contact**4 * _power(look.fade_db * (depth / depth[-1]) ** 1.3) + rings * (1 - contact)
-    return np.asarray(power, np.float32)
+        decay = np.exp(-np.clip(past / (look.haze_mm * probe.blur**0.5), 0, 30))
+        haze += (past > 0) * (strength + 0.05 * weight) * decay
+    return _BoneFields(echo, blocked, haze)
+
+
+def _lit(probe: SimulatedProbe, look: Look, blocked: Array) -> Array:
+    """The share of the tissue's echo that returns. The aperture is wide, so echoes leak into a shadow's sides."""
+    line_mm = probe.size_mm[0] / LINES
+    soft = across_lines(blocked, gaussian(look.penumbra_mm * probe.blur**0.5 / line_mm))
+    wide = np.minimum(across_lines(soft, gaussian(look.leak_mm * probe.blur**0.5 / line_mm)), 1)
+    return np.asarray((1 - np.maximum(soft, 0.9 * blocked)) ** 2 * (1 - wide) ** 1.5 + 0.25 * soft * (1 - wide) ** 3)
+
+
+def _with_clutter(probe: SimulatedProbe, look: Look, power: Array) -> Array:
+    """Add the side lobes and the multiple scattering that veil a deep picture and trail beneath its echoes."""
+    if probe.region.fan is None:
+        return power
+    spread = across_lines(np.ascontiguousarray(power, np.float32), gaussian(6.0))
+    keep = np.exp(-float(probe.depths_mm[1, 0] - probe.depths_mm[0, 0]) / (2 * look.haze_mm))
+    trail = signal.lfilter([1 - keep], [1, -keep], spread, axis=0)
+    return np.asarray(power + _power(look.clutter_db) * (0.5 * spread + trail), np.float32)
 
 
 def _pulse(past_mm: Array, look: Look, blur: float) -> Array:
@@ -123,6 +168,7 @@ def b_mode(probe: SimulatedProbe, look: Look, power: Array, rng: np.random.Gener
     coherent = smooth(power, 0.8, lateral)
     share = np.float32(0.7) * coherent / (coherent + 12)
     level_db = 10 * np.log10(speckled / np.float32(gain) * (1 - share) + coherent * share + np.float32(1e-9))
-    levels = (level_db - np.float32(look.black_db)) / np.float32(look.white_db - look.black_db)
+    black_db = look.black_db - (_FAN_RANGE_DB if probe.region.fan else 0)
+    levels = (level_db - np.float32(black_db)) / np.float32(look.white_db - black_db)
     levels = smooth(np.clip(levels, 0, 1.05), look.smoothing, look.smoothing * 0.8)
     return probe.scan_convert(levels ** np.float32(look.gamma))

@@ -1,27 +1,32 @@
 """Built-in bones. In each, +y points from the skin into the body and z runs along the sweep."""
 
 import numpy as np
+from scipy import ndimage
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.mesh import Mesh
+from sonostream.engine.volume.dense import Volume
 from sonostream.simulators.noise import smooth_noise
 
-Point = tuple[float, float, float]
+_Triple = tuple[float, float, float]
 
 _LEVEL_MM = 32.0
+_BONE_HU = 150.0
+_CT_STEP_MM = 2.0
+_STRETCH_MM = 130.0
 
 
 class _Clay:
     """A signed distance field that rods are blended into."""
 
-    def __init__(self, low: Point, high: Point, step_mm: float) -> None:
+    def __init__(self, low: _Triple, high: _Triple, step_mm: float) -> None:
         self._to_mm = np.diag([step_mm, step_mm, step_mm, 1.0])
         self._to_mm[:3, 3] = low
         x, y, z = (np.arange(a, b, step_mm, dtype=np.float32) for a, b in zip(low, high, strict=True))
         self._axes = (x[None, None, :], y[None, :, None], z[:, None, None])
         self._distance = np.full((len(z), len(y), len(x)), 20, np.float32)
 
-    def rod(self, start: Point | Array, end: Point | Array, radii: Point | Array, blend_mm: float = 3.0) -> None:
+    def rod(self, start: _Triple | Array, end: _Triple | Array, radii: _Triple | Array, blend_mm: float = 3.0) -> None:
         """An ellipsoid with these radii, swept from start to end."""
         offsets = [(axis - np.float32(s)) / np.float32(r) for axis, s, r in zip(self._axes, start, radii, strict=True)]
         run = (np.subtract(end, start) / radii).astype(np.float32)
@@ -68,3 +73,25 @@ def random_bones(seed: int) -> Mesh:
             ends = centre + (0, radius, 0) + rng.uniform(-0.5, 0.5, (2, 3)) * radius + [[0, 0, -45], [0, 0, 45]]
             clay.rod(ends[0], ends[1], np.array([width, radius, radius]) * rng.uniform(0.5, 1), rng.uniform(1, 8))
     return clay.mesh(rng.uniform(0.05, 0.8), seed)
+
+
+def spine_stretches(ct: Volume, count: int = 6) -> list[Mesh]:
+    """Overlapping stretches of the spine in a CT of the trunk, each centred on the origin.
+
+    ct: Hounsfield units, with voxel axes that run to the right, the front and the head.
+    """
+    voxel_mm = ct.spacing_mm[::-1]
+    units = ndimage.zoom(ct.voxels.astype(np.float32), voxel_mm / _CT_STEP_MM, order=3)
+    units = ndimage.gaussian_filter(units.clip(-100, 500), 0.7)
+    parts, _ = ndimage.label(units > _BONE_HU)
+    specks = np.bincount(parts.ravel()) * _CT_STEP_MM**3 < 1500
+    units[specks[parts]] = 0
+    midline = int(ndimage.center_of_mass(units > _BONE_HU)[2])
+    reach = round(_STRETCH_MM / 2 / _CT_STEP_MM)
+    to_mm = np.diag([_CT_STEP_MM, _CT_STEP_MM, _CT_STEP_MM, 1.0])
+    to_mm[[0, 2], 3] = -_STRETCH_MM / 2
+    stretches = []
+    for middle in np.linspace(0.4 * len(units), len(units) - reach, count).astype(int):
+        back = units[middle - reach : middle + reach, : units.shape[1] // 2, midline - reach : midline + reach]
+        stretches.append(Mesh.from_level(back, _BONE_HU, to_mm))
+    return stretches

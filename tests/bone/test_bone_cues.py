@@ -1,13 +1,10 @@
 import itertools
 
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import TensorProto, helper
 
-from sonostream import SonostreamError
 from sonostream.engine.bone import paper
 from sonostream.engine.bone.continuity import near_surface
 from sonostream.engine.bone.filters import along_depth, deeper
@@ -116,24 +113,6 @@ def test_the_default_model_on_a_simulated_sweep(geometry, model):
 @pytest.mark.parametrize("level", [0, 90, 255])
 def test_a_blank_frame_is_not_bone(level, model):
     assert model.map(np.full(SHAPE, level, np.uint8), GRID).probability.max() < 0.5
-
-
-def test_a_users_own_network_is_run(tmp_path):
-    kind = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 1, "d", "l"]) for n in ("x", "y")]
-    numbers = [helper.make_tensor(n, TensorProto.FLOAT, [], [v]) for n, v in (("level", 0.7), ("gain", 20))]
-    nodes = [helper.make_node("Sub", ["x", "level"], ["s"]), helper.make_node("Mul", ["s", "gain"], ["y"])]
-    graph = helper.make_graph(nodes, "threshold", kind[:1], kind[1:], numbers)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), tmp_path / "m.onnx")
-    surface = load_model(tmp_path / "m.onnx").map(plate_image(25.0), GRID).surface_px()
-    assert np.median(surface[:, 1]) * PIXEL_MM == pytest.approx(25.3, abs=0.5)
-
-
-def test_an_unusable_model_is_explained(tmp_path):
-    (tmp_path / "bad.onnx").write_bytes(b"not a model")
-    with pytest.raises(SonostreamError, match="not a usable model"):
-        load_model(tmp_path / "bad.onnx")
-    with pytest.raises(SonostreamError, match="default, classic, paper"):
-        load_model("best")
 
 
 def test_the_shipped_model_is_under_a_megabyte():

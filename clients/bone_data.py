@@ -1,0 +1,181 @@
+"""The public frames that the shipped bone model learns from and is scored on, and how they are split."""
+
+import csv
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from scipy import ndimage
+
+from sonostream.clients import datasets
+from sonostream.clients.sources import Reading
+from sonostream.engine.arrays import Array
+from sonostream.engine.bone import training
+from sonostream.engine.bone.outline import Outline
+from sonostream.engine.bone.training.examples import BoneExample
+from sonostream.engine.bone.training.recipe import Purpose, TrainingData, purpose
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.simulators.bone.examples import simulated_frames
+from sonostream.simulators.bone.hybrids import hybrid_examples
+from sonostream.simulators.bone.shapes import spine_stretches, vertebrae
+from sonostream.stream.formats.volumes.images import read_volume
+
+MUSCLE = "soft-tissue/muscle"
+LIVER = "soft-tissue/liver"
+NERVE = "soft-tissue/nerve"
+RIBS = "bone-unlabelled/ribs"
+HIPS = "bone-unlabelled/infant-hips"
+LEGS = "bone-unlabelled/cadaver-legs"
+TRUNK_CT = "ct/pelvis_ct.nii.gz"
+HYBRIDS_PER_SIMULATED = 12
+
+_PIXEL_MM = {HIPS: 0.15, LEGS: 0.108}  # These have no table. The hips' size is a guess.
+_RIB_VOLUNTEERS: dict[str, Purpose] = {"convex 1": "fit", "convex 4": "test"}
+_HIP_PAIRS: tuple[Purpose, ...] = ("train", "train", "test", "train", "fit", "train", "train", "test")
+_MODEL_LABELS = Path(training.__file__).with_name("model_labels.json")
+
+Polyline = list[tuple[int, int]]
+
+
+class ModelLabel(msgspec.Struct):
+    """Bone surfaces that a model traced by eye, from left to right in pixel x and y. With none, there is no bone."""
+
+    bone: list[Polyline] = []
+    unsure: list[Polyline] = []
+
+    def outline(self) -> Outline | None:
+        """One point for each column. An unsure surface is neither wanted nor wrong, like one that faces away."""
+        pieces = []
+        for polyline in self.bone + self.unsure:
+            x, y = np.transpose(polyline)
+            columns = np.arange(x[0], x[-1] + 1)
+            pieces.append([columns, np.interp(columns, x, y), np.full(len(columns), polyline in self.bone)])
+            pieces.append([np.array([np.nan]), np.array([np.nan]), np.array([False])])
+        if not pieces:
+            return None
+        x, y, facing = np.concatenate(pieces, axis=1)
+        return Outline(x, y, facing > 0)
+
+
+class PublicFrame(NamedTuple):
+    """One picture of a public set. label: None if nothing is known about it."""
+
+    name: str
+    purpose: Purpose
+    grey: Array
+    grid: ScanGrid
+    label: ModelLabel | None
+
+    def example(self) -> BoneExample:
+        """The frame for training. Lines at an unsure surface, or just beyond a traced one, count for nothing."""
+        example = BoneExample.from_frame(self.grey, self.grid, self.label.outline() if self.label else None)
+        near_bone = ndimage.binary_dilation(np.isfinite(example.surface), iterations=3)
+        return replace(example, known=example.facing | ~near_bone)
+
+
+def public_frames(folder: Path, name: str) -> Iterator[PublicFrame]:
+    """The frames of one set under the data folder."""
+    home = folder / name
+    if not home.is_dir():
+        raise SonostreamError(f"SONOSTREAM_DATA is {folder}, which has no folder {name}.")
+    if name in _PIXEL_MM:
+        rows = [{"file": p.name, "pixel_mm": str(_PIXEL_MM[name]), "group": ""} for p in sorted(home.glob("*.png"))]
+    else:
+        rows = list(csv.DictReader((home / "table.csv").read_text().splitlines()))
+    labels = msgspec.json.decode(_MODEL_LABELS.read_bytes(), type=dict[str, dict[str, ModelLabel]]).get(name, {})
+    for row in rows:
+        group = [other for other in rows if other["group"] == row["group"]]
+        grey, grid, _ = next(
+            datasets.labelled_frames(home / row["file"], None, Reading(pixel_mm=float(row["pixel_mm"])))
+        )
+        yield PublicFrame(
+            name=row["file"],
+            purpose=_purpose_in_set(name, row["group"], group.index(row), len(group)),
+            grey=grey,
+            grid=grid,
+            label=ModelLabel() if name in (MUSCLE, LIVER) else labels.get(row["file"]),
+        )
+
+
+def _purpose_in_set(name: str, group: str, index: int, count: int) -> Purpose:
+    """What the frame at this place in its group is for. Where a set names no subjects, neighbours stay together."""
+    if name == RIBS:
+        return _RIB_VOLUNTEERS.get(group, "train")
+    if name == HIPS:
+        return _HIP_PAIRS[index // 2 % len(_HIP_PAIRS)]
+    if name == MUSCLE:
+        tenth = 10 * index // count
+    elif name == LIVER:
+        tenth = index // 10 % 10
+    else:
+        return "train"
+    if tenth < 7:
+        return "train"
+    return "fit" if tenth == 7 else "test"
+
+
+def add_public_frames(data: TrainingData, folder: Path) -> None:
+    """Add every set of single pictures, without its test frames."""
+    places = {
+        MUSCLE: data.shallow_tissue,
+        LIVER: data.deep_tissue,
+        NERVE: data.shallow_tissue,
+        RIBS: data.ribs,
+        HIPS: data.limbs,
+        LEGS: data.limbs,
+    }
+    for name, place in places.items():
+        for frame in public_frames(folder, name):
+            if frame.purpose == "fit" and frame.label:
+                data.fit.append(frame.example())
+            elif frame.purpose != "train":
+                continue
+            elif frame.label is None:
+                if name != NERVE:  # Those left without a label are too doubtful for a network to judge.
+                    data.unlabelled.append(frame.example())
+            elif name == NERVE and frame.label.outline():
+                data.limbs.append(frame.example())
+            else:
+                place.append(frame.example())
+
+
+def add_sweep(data: TrainingData, frames: list[datasets.Labelled]) -> list[datasets.Labelled]:
+    """Add a labelled sweep. Returns the frames that are kept out, for testing."""
+    test = []
+    for index, frame in enumerate(frames):
+        match purpose(index, len(frames)):
+            case "train":
+                data.sweeps.append(BoneExample.from_frame(*frame))
+            case "fit":
+                data.fit.append(BoneExample.from_frame(*frame))
+            case "test":
+                test.append(frame)
+    return test
+
+
+def add_simulated_frames(
+    data: TrainingData, folder: Path | None, count: int, seed: int, advance: Callable[[], None]
+) -> None:
+    """Add this many frames of the phantom, and hybrids made from the tissue that is there already.
+
+    folder: the public data, for its real vertebrae.
+    advance: called after each frame.
+    """
+    for frame in simulated_frames(count, seed):
+        data.simulated.append(BoneExample.from_frame(*frame))
+        advance()
+    tissues = data.shallow_tissue + data.deep_tissue
+    if not tissues:
+        tissues = [example for example in data.simulated if np.isnan(example.surface).all()]
+    if not tissues:
+        return
+    spines = [vertebrae(seed + index, levels=4) for index in range(3)]
+    if folder:
+        spines += spine_stretches(read_volume(folder / TRUNK_CT))
+    for example in hybrid_examples(tissues, spines, count * HYBRIDS_PER_SIMULATED, seed):
+        data.hybrids.append(example)
+        advance()
