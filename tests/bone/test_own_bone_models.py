@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from sonostream import Pipeline, SonostreamError
-from sonostream.engine.bone.manifest import MANIFEST_KEY, VERSION_1_KEY
-from sonostream.engine.bone.models import SHIPPED, BoneModel, load_model
+from sonostream.engine.bone.manifest import MANIFEST_KEY, VERSION_1_KEY, Manifest
+from sonostream.engine.bone.models import BoneModel, load_model
 from sonostream.engine.bone.spec import ModelSpec, model_spec
 from sonostream.engine.errors import UnusableFrameError
 
@@ -233,6 +233,16 @@ def test_an_answer_that_is_no_map_is_refused(picture, reason):
         load_model(lambda grey: picture).map(PLATE, GRID)
 
 
+@pytest.fixture
+def described(tmp_path):
+    """A model of 0.1.0, which weighs every cue, with today's manifest."""
+    network = onnx.load(RELEASED / "bone.onnx")
+    manifest = Manifest.current(load_model(RELEASED / "bone.onnx").pool)
+    helper.set_model_props(network, {MANIFEST_KEY: manifest.to_json()})
+    onnx.save(network, tmp_path / "described.onnx")
+    return tmp_path / "described.onnx"
+
+
 def changed_manifest(source, key, change, path):
     network = onnx.load(source)
     (stored,) = (entry for entry in network.metadata_props if entry.key == key)
@@ -255,18 +265,19 @@ def changed_manifest(source, key, change, path):
         (lambda manifest: manifest["pool"].pop("prior"), "damaged.*prior"),
     ],
 )
-def test_a_manifest_that_does_not_fit_is_refused_by_name(change, reason, tmp_path):
+def test_a_manifest_that_does_not_fit_is_refused_by_name(change, reason, described, tmp_path):
     with pytest.raises(SonostreamError, match=reason):
-        load_model(changed_manifest(SHIPPED / "bone.onnx", MANIFEST_KEY, change, tmp_path / "changed.onnx"))
+        load_model(changed_manifest(described, MANIFEST_KEY, change, tmp_path / "changed.onnx"))
 
 
-def test_weights_match_by_name_and_not_by_position(tmp_path, model):
+def test_weights_match_by_name_and_not_by_position(described, tmp_path):
     def reverse(manifest):
         weights = manifest["pool"]["weights"]
         weights["shadow"] = dict(reversed(weights["shadow"].items()))
 
-    changed = load_model(changed_manifest(SHIPPED / "bone.onnx", MANIFEST_KEY, reverse, tmp_path / "changed.onnx"))
-    assert np.allclose(changed.map(PLATE, GRID).probability, model.map(PLATE, GRID).probability, atol=1e-5)
+    changed = load_model(changed_manifest(described, MANIFEST_KEY, reverse, tmp_path / "changed.onnx"))
+    expected = load_model(RELEASED / "bone.onnx").map(PLATE, GRID).probability
+    assert np.allclose(changed.map(PLATE, GRID).probability, expected, atol=1e-5)
 
 
 def test_a_model_of_0_1_0_with_a_weight_missing_is_refused(tmp_path):
