@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from faulty_disk import FaultyDisk
 from hypothesis import HealthCheck, settings
 
 from sonostream import Config, Pipeline
@@ -19,6 +18,7 @@ from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
 
+from faulty_disk import FaultyDisk
 from wire import Wire
 
 settings.register_profile(

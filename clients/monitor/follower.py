@@ -79,7 +79,7 @@ class ProbeFollower:
         """Fetch what has changed on the server, and return the state to show."""
         counts = status.probes[self.probe]
         details = status.details[self.probe]
-        if self._mirror.pull(self._control, self.probe, status.registration):
+        if self._mirror.pull(self._control, self.probe, *status.registrations.values()):
             self._trail.clear()
         if not counts.received:
             self.update = None

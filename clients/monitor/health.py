@@ -5,7 +5,7 @@ import html
 import pyqtgraph as pg
 from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
 
-from sonostream.clients.monitor import theme
+from sonostream.clients.monitor import registration_text, theme
 from sonostream.clients.monitor.pictures import BACKGROUND
 from sonostream.clients.monitor.state import FLOWING_S, MonitorState, Rates, in_words
 
@@ -14,7 +14,7 @@ _RELATIVE_WIDTHS = {
     "latency": 3,
     "compounded": 3,
     "skipped": 3,
-    "registration": 6,
+    "registration": 8,
     "stylus to bone": 3,
 }
 _PLOT_WIDTH = 9
@@ -31,6 +31,7 @@ class Health(QWidget):
         self.numbers = {title: theme.TextLabel(points=20) for title in _RELATIVE_WIDTHS}
         self.tools = theme.TextLabel(points=13)
         self.skips = theme.TextLabel(colour=theme.DIM)
+        self.registrations = theme.TextLabel(wrap=True)
         self._plot = _HistoryPlot()
 
         layout = QGridLayout(self)
@@ -44,6 +45,7 @@ class Health(QWidget):
         layout.addWidget(self.tools, 2, 0, 1, columns)
         layout.addWidget(self.skips, 3, 0, 1, columns)
         layout.addWidget(self._plot, 0, columns, 4, 1)
+        layout.addWidget(self.registrations, 4, 0, 1, columns + 1)
         layout.setColumnStretch(columns, _PLOT_WIDTH)
 
     def display(self, state: MonitorState) -> None:
@@ -71,19 +73,12 @@ class Health(QWidget):
         self.skips.setText(_GAP.join(f"{count} {in_words(reason)}" for reason, count in skipped.items()))
 
     def _display_registration(self, state: MonitorState) -> None:
-        registration = state.registration
-        colour = theme.TEXT
-        if registration is None:
-            text = _NOTHING
-        elif registration.result is None:
-            text = "waiting"
-        elif registration.result.trusted:
-            text = f"{registration.result.residual_mm:.1f} mm, trusted"
-        else:
-            text = "NOT TRUSTED"
-            colour = theme.BAD
-        self.numbers["registration"].setText(text)
-        self.numbers["registration"].set_colour(colour)
+        number = self.numbers["registration"]
+        most_urgent = next(iter(registration_text.by_urgency(state.status)), None)
+        number.setText(registration_text.verdict(most_urgent) if most_urgent else _NOTHING)
+        number.set_colour(theme.BAD if most_urgent and registration_text.doubts(most_urgent) else theme.TEXT)
+        self.registrations.setText(registration_text.details(state.status))
+        self.registrations.setVisible(most_urgent is not None)
 
     def _display_tools(self, state: MonitorState) -> None:
         """The tools that are not tracked come first. The line is green only if there is none."""

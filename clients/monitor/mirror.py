@@ -1,9 +1,11 @@
-"""A copy of the bone in a server's volume, as points to draw, with the registered CT."""
+"""A copy of the bone in a server's volume, as points to draw, with the registered CTs."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from sonostream.clients.monitor.state import Scenery, no_points
-from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.config import Rows
 from sonostream.engine.volume.dense import BRICK, Bricks
 from sonostream.stream.control import Control
@@ -17,14 +19,12 @@ _CT_POINT_GAP_MM = 1.5
 
 
 class _CtSurface:
-    """The server's CT, thinned for drawing. id: changes whenever another CT is loaded."""
+    """A CT's surface, thinned for drawing. It is made from (n, 6) points and normals."""
 
-    def __init__(self, control: Control, registration: LiveRegistration) -> None:
+    def __init__(self, surface: Array) -> None:
         from scipy.spatial import KDTree
 
-        surface = control.ct(registration.bone)
-        thinned = surface[:: len(surface) // _MAX_CT_POINTS + 1].copy()
-        self.id = registration.ct
+        thinned = _thinned(surface)
         self.points_mm = thinned[:, :3]
         self._normals = thinned[:, 3:]
         self._tree = KDTree(self.points_mm)
@@ -44,21 +44,21 @@ class SurfaceMirror:
         self._bricks = BrickMirror(LIKELY)
         self._points_mm: dict[Position, Array] = {}
         self._residuals_mm: dict[Position, float] = {}
-        self._ct: _CtSurface | None = None
-        self._ct_to_reference: Rows | None = None
+        self._cts: dict[str, _CtSurface] = {}  # By the CT's id, as are the poses.
+        self._ct_poses: dict[str, Rows] = {}
 
     @property
     def version(self) -> tuple[str, int]:
         """A value that changes whenever the volume does."""
         return self._bricks.epoch, self._bricks.version
 
-    def pull(self, control: Control, probe: str | None, registration: LiveRegistration | None = None) -> bool:
+    def pull(self, control: Control, probe: str | None, *registrations: LiveRegistration) -> bool:
         """Fetch what has changed. Returns whether the volume has started again, as it does after a reset."""
         epoch = self._bricks.epoch
         changed = self._bricks.pull(control, probe)
         if changed is not None:
             self._update_points(changed)
-        ct_changed = self._update_ct(control, registration)
+        ct_changed = self._update_cts(control, registrations)
         if changed is not None or ct_changed:
             self.scenery = self._new_scenery()
         return epoch != self._bricks.epoch
@@ -76,40 +76,54 @@ class SurfaceMirror:
             self._residuals_mm.pop(position, None)
         self._points_mm = {position: self._points_mm[position] for position in self._bricks.values}
 
-    def _update_ct(self, control: Control, registration: LiveRegistration | None) -> bool:
-        """Returns whether the CT or its place has changed."""
-        ct = self._ct
-        ct_to_reference = None
-        if registration and registration.result and registration.probe == self._bricks.probe:
-            ct_to_reference = registration.result.ct_to_reference
-            if ct is None or ct.id != registration.ct:
-                ct = _CtSurface(control, registration)
-        if ct is self._ct and ct_to_reference == self._ct_to_reference:
+    def _update_cts(self, control: Control, registrations: Iterable[LiveRegistration]) -> bool:
+        """Returns whether any CT or its place has changed."""
+        poses = {}
+        for live in registrations:
+            if live.result is None or live.probe != self._bricks.probe:
+                continue
+            poses[live.ct] = live.result.ct_to_reference
+            if live.ct not in self._cts:
+                self._cts[live.ct] = _CtSurface(control.ct(live.bone))
+        if poses == self._ct_poses:
             return False
-        self._ct = ct
-        self._ct_to_reference = ct_to_reference
+        self._ct_poses = poses
+        self._cts = {ct_id: self._cts[ct_id] for ct_id in poses}
         self._residuals_mm.clear()
         return True
 
     def _new_scenery(self) -> Scenery:
         points_mm = np.concatenate([no_points(), *self._points_mm.values()])
-        if self._ct is None or self._ct_to_reference is None:
+        if not self._ct_poses:
             return Scenery(points_mm=points_mm, spacing_mm=self._bricks.spacing_mm)
-        ct_to_reference = np.array(self._ct_to_reference)
+        placed = [
+            transform_points(np.array(pose), self._cts[ct_id].points_mm) for ct_id, pose in self._ct_poses.items()
+        ]
+        ct_mm = np.concatenate(placed, dtype=np.float32)
         return Scenery(
             points_mm=points_mm,
             spacing_mm=self._bricks.spacing_mm,
-            ct_mm=transform_points(ct_to_reference, self._ct.points_mm).astype(np.float32),
-            residuals_mm=self._point_residuals_mm(self._ct, ct_to_reference),
+            ct_mm=_thinned(ct_mm),
+            residuals_mm=self._point_residuals_mm(),
         )
 
-    def _point_residuals_mm(self, ct: _CtSurface, ct_to_reference: Matrix) -> Array:
-        """A brick holds a small piece of the bone's band, whose middle is the surface. One distance serves it all."""
+    def _point_residuals_mm(self) -> Array:
+        """Each point's distance from the nearest CT.
+
+        A brick holds a small piece of the bone's band, whose middle is the surface, so one distance serves it all.
+        """
         unmeasured = [position for position in self._points_mm if position not in self._residuals_mm]
         if unmeasured:
             middles_mm = np.array([self._points_mm[position].mean(axis=0) for position in unmeasured])
-            distances_mm = ct.distances_mm(transform_points(np.linalg.inv(ct_to_reference), middles_mm))
-            self._residuals_mm.update(zip(unmeasured, distances_mm.tolist(), strict=True))
+            distances_mm = [
+                self._cts[ct_id].distances_mm(transform_points(np.linalg.inv(pose), middles_mm))
+                for ct_id, pose in self._ct_poses.items()
+            ]
+            self._residuals_mm.update(zip(unmeasured, np.min(distances_mm, axis=0).tolist(), strict=True))
         by_brick = np.array([self._residuals_mm[position] for position in self._points_mm], np.float32)
         point_counts = np.array([len(points_mm) for points_mm in self._points_mm.values()], int)
         return np.repeat(by_brick, point_counts)
+
+
+def _thinned(points: Array) -> Array:
+    return points[:: len(points) // _MAX_CT_POINTS + 1].copy()

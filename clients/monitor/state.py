@@ -9,7 +9,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.findings import Detection
 from sonostream.stream.protocol import Status
 from sonostream.stream.results import Update
-from sonostream.stream.status import Counts, Details, LiveRegistration
+from sonostream.stream.status import Counts, Details
 
 STALE_S = 1.0
 """A frame older than this is no longer live."""
@@ -139,14 +139,6 @@ class MonitorState:
             return None
         tip_mm = np.array(self.details.stylus_mm, np.float32)
         return tip_mm if np.isfinite(tip_mm).all() else None
-
-    @property
-    def registration(self) -> LiveRegistration | None:
-        """The registration to report: any that is not trusted, or else that of the CT loaded last."""
-        if self.status is None:
-            return None
-        doubted = (live for live in self.status.registrations.values() if live.result and not live.result.trusted)
-        return next(doubted, self.status.registration)
 
     def headline(self) -> Notice:
         """Whether frames are going into the volume, in a few words."""

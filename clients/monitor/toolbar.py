@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox, QToolBar
 
-from sonostream.clients.monitor import theme
+from sonostream.clients.monitor import registration_text, theme
 from sonostream.clients.monitor.feed import Feed
 from sonostream.clients.monitor.player import PROBE, Player
 from sonostream.clients.monitor.replay_bar import ReplayBar
@@ -42,6 +42,8 @@ class Toolbar(QToolBar):
         self._add("Record", "Ctrl+R", self._toggle_recording)
         self._add("Save", "Ctrl+S", self._save)
         self._add("Load CT", "Ctrl+L", self._load_ct)
+        self._add("Lock", "Ctrl+K", self._toggle_lock)
+        self._add("Keep since bump", "Ctrl+B", self._keep_since_bump)
         self._add("Open recording", "Ctrl+O", self._open_recording)
 
         self.probes = theme.drop_down()
@@ -58,6 +60,10 @@ class Toolbar(QToolBar):
             action.setEnabled(state.details is not None if name in _NEED_A_PROBE else state.status is not None)
         self.by_name["Pause"].setText("Resume" if self._paused else "Pause")
         self.by_name["Record"].setText("Stop recording" if self._recording else "Record")
+        registrations = registration_text.by_urgency(state.status)
+        self.by_name["Lock"].setVisible(self._locked or any(live.result for live in registrations))
+        self.by_name["Lock"].setText("Unlock" if self._locked else "Lock")
+        self.by_name["Keep since bump"].setVisible(registration_text.bumped(state.status) is not None)
 
         names = list(state.status.probes) if state.status else []
         if state.awaited_probe:
@@ -73,6 +79,10 @@ class Toolbar(QToolBar):
     @property
     def _recording(self) -> bool:
         return self._state.status is not None and self._state.status.case.recording
+
+    @property
+    def _locked(self) -> bool:
+        return any(live.locked for live in registration_text.by_urgency(self._state.status))
 
     def _add(self, name: str, keys: str, handler: Callable[[], None]) -> None:
         action = self.addAction(name)
@@ -106,13 +116,22 @@ class Toolbar(QToolBar):
 
     def _reset(self) -> None:
         state = self._state
-        yes = QMessageBox.StandardButton.Yes
-        no = QMessageBox.StandardButton.No
-        question = "Empty the volume on show? The server saves it first."
-        if QMessageBox.question(self, "Reset", question, yes | no, no) == yes:
+        if self._confirmed("Reset", "Empty the volume on show? The server saves it first."):
             self._tasks.start(
                 "Saving and resetting", state.case_id, lambda control: control.reset(state.probe), _saved_files
             )
+
+    def _keep_since_bump(self) -> None:
+        case_id = self._state.case_id
+        bumped = registration_text.bumped(self._state.status)
+        question = "Empty the volume, and register to the frames since the marker moved? The server saves it first."
+        if bumped and self._confirmed("Keep since bump", question):
+            self._tasks.start("Saving", case_id, lambda control: control.keep_since_bump(bumped.probe), _saved_files)
+
+    def _toggle_lock(self) -> None:
+        wanted = not self._locked
+        case_id = self._state.case_id
+        self._tasks.start("Asking the server", case_id, lambda control: control.lock_registration(wanted), _nothing)
 
     def _toggle_recording(self) -> None:
         wanted = not self._recording
@@ -161,6 +180,11 @@ class Toolbar(QToolBar):
     def _play(self, player: Player) -> None:
         self._replay_bar.start(player)
         self._feed.choices.probe = PROBE
+
+    def _confirmed(self, title: str, question: str) -> bool:
+        yes = QMessageBox.StandardButton.Yes
+        no = QMessageBox.StandardButton.No
+        return QMessageBox.question(self, title, question, yes | no, no) == yes
 
     def _choose_file(self, title: str, kinds: str, folder: Path = Path()) -> Path | None:
         name, _ = QFileDialog.getOpenFileName(self, title, str(folder), kinds)

@@ -116,7 +116,11 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     assert read_volume(tmp_path / "v.nrrd").voxels.max() > 0.9 and len(read_mesh(tmp_path / "s.stl").faces) > 10_000
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[3]), ""))
     press(Qt.Key.Key_L)
-    until("mm, trusted")
+    until("CT: trusted")
+    for label in ("Unlock", "Lock"):
+        press(Qt.Key.Key_K)
+        until(lambda label=label: window.toolbar.by_name["Lock"].text() == label)
+    assert not window.toolbar.by_name["Keep since bump"].isVisible()
     assert np.median(window.feed.state.scenery.residuals_mm) < 0.6
     answer(monkeypatch, "QMessageBox", "question", buttons.No, buttons.Yes)
     press(Qt.Key.Key_Backspace)

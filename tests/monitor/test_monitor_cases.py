@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from sonostream import Config, Control, Sender, write_volume
-from sonostream.clients.monitor import follower
+from sonostream.clients.monitor import follower, registration_text
+from sonostream.clients.monitor.mirror import SurfaceMirror
 from sonostream.clients.monitor.player import Player
 from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.sources import Reading
 from sonostream.engine.registration.result import Registration, Weakest
+from sonostream.engine.registration.surfaces import Surface
 from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream.status import LiveRegistration, ServiceStatus
 
@@ -191,11 +193,11 @@ def test_a_case_that_cannot_be_kept_is_the_first_warning_and_is_red(address, ope
 
 def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
     weakest = Weakest((1, 0, 0), 1.0, (1, 0, 0), 1.0)
-    trusted = Registration(np.eye(4).tolist(), True, [], 0.2, 1.0, weakest, None, 2.0)
+    trusted = Registration(np.eye(4).tolist(), True, [], 0.2, 1.0, weakest, None, 2.0, 1.2, 2.1)
     doubted = msgspec.structs.replace(trusted, trusted=False, doubts=["It can slide."])
     bones = {
         "L4": LiveRegistration("p", doubted, problem="", current=True, bone="L4"),
-        "L5": LiveRegistration("p", trusted, problem="", current=True, bone="L5"),
+        "L5": LiveRegistration("p", trusted, problem="", current=True, bone="L5", age_s=3.0, locked=True),
     }
     status = status_of(address)
     status = msgspec.structs.replace(
@@ -206,12 +208,35 @@ def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
         services={"Slicer": ServiceStatus(False, 0, "It was killed."), "fetal": ServiceStatus(True, 0, "")},
     )
     state = MonitorState(status=status)
-    assert state.registration.bone == "L4"
+    assert registration_text.details(status).splitlines() == [
+        "L4: NOT TRUSTED",
+        "L5: trusted, about 1.2 mm; 95% under 2.1 mm over the scanned bone; found 3 s ago; LOCKED",
+    ]
+    assert registration_text.bumped(status) is None
     assert [alarm.text for alarm in state.alarms()] == [
         "REGISTRATION NOT TRUSTED for L4. It can slide.",
         "The Slicer service has stopped, and will be restarted. It was killed.",
         "One record was damaged.",
     ]
+
+
+def test_each_bone_is_coloured_by_the_nearest_ct(address):
+    send(address, sweep() + sweep(start_mm=6))
+    x, z = np.mgrid[-5:40:0.5, -5:15:0.5].reshape(2, -1)
+    plate = np.column_stack([x, np.full_like(x, 20), z])
+    up = np.tile([0, -1.0, 0], (len(plate), 1))
+    result = Registration(np.eye(4).tolist(), True, [], 0.2, 1.0, Weakest((1, 0, 0), 1, (1, 0, 0), 1), None, 2.0)
+    with Control(address) as control:
+        for bone, half in (("left", x < 16), ("right", x >= 16)):
+            control.load_ct(Surface(plate[half], up[half]), bone=bone)
+        left, right = (LiveRegistration("replay", result, "", True, ct=bone, bone=bone) for bone in ("left", "right"))
+        mirror = SurfaceMirror()
+        mirror.pull(control, "replay", left)
+        assert mirror.scenery.residuals_mm.max() > 5
+        mirror.pull(control, "replay", left, right)
+        assert np.percentile(mirror.scenery.residuals_mm, 95) < 1.5
+        mirror.pull(control, "replay")
+        assert mirror.scenery.residuals_mm is None
 
 
 def test_a_fault_in_the_feed_is_shown_and_survived(address, open_window, monkeypatch):

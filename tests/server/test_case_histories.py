@@ -13,7 +13,6 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
-from faulty_disk import FaultyDisk
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -39,6 +38,7 @@ from sonostream.stream.services.messages import RegistrationReport
 from sonostream.stream.storage.page_files import PageReader
 from sonostream.stream.storage.saved_case import read_latest
 
+from faulty_disk import FaultyDisk
 from scenes import SCALE, plate_image
 from wire import HELLO, TOKEN, Wire
 
