@@ -44,6 +44,11 @@ def test_each_place_is_saved_and_meshed_in_little_memory(tmp_path, apart_mm):
     assert set(np.rint(depths_mm).tolist()) == {20, apart_mm + 20}
 
 
+def test_two_solid_places_a_metre_apart_along_one_axis_are_two_boxes():
+    block = np.argwhere(np.ones((30, 30, 30)))
+    assert [len(box) for box in divide(np.concatenate([block, block + np.array([250, 0, 0])]))] == [27_000, 27_000]
+
+
 def test_a_region_gives_only_its_own_place(tmp_path):
     volume = two_places(600)
     Outputs(tmp_path / "far.nrrd", "bone", region_mm=(700, 700, 700, 500, 500, 500)).save(volume.channel)

@@ -17,7 +17,7 @@ from sonostream.engine.volume.dense import BRICK, MAX_DENSE_VOXELS, Bricks, Chan
 
 THRESHOLD = 0.5  # A voxel above this probability is bone.
 _SMALL_BOX_VOXELS = 64_000_000
-_LEAST_FILLED_SHARE = 0.02  # Of a larger box. A long sweep that runs diagonally fills about twice this.
+_LEAST_FILLED_SHARE = 0.02  # Of a larger box, by one group. A long sweep that runs diagonally fills about twice this.
 _GROUP_CELL_BRICKS = 4  # Bricks in neighbouring cells of this size are connected.
 
 log = logging.getLogger("sonostream")
@@ -87,7 +87,7 @@ def divide(positions: Array) -> list[Array]:
     everything = np.arange(len(positions))
     if not len(positions):
         return []
-    if _fits_one_box(positions):
+    if _box_voxels(positions) <= _SMALL_BOX_VOXELS:
         return [everything]
     pieces = [piece for group in connected_groups(positions) for piece in _halved(positions, group)]
     return _merged(positions, sorted(pieces, key=len, reverse=True))

@@ -10,7 +10,6 @@ from contextlib import closing
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Scan
-from sonostream.engine.volume.dense import Volume
 from sonostream.stream.connection import Endpoint
 from sonostream.stream.igtl.framing import Unpacker
 from sonostream.stream.igtl.source import listen_to
@@ -101,8 +100,6 @@ class Bridge:
                 self._damaged = damaged_before + unpacker.damaged
                 if arrival is None:
                     sender.poll()
-                elif isinstance(arrival, Volume):
-                    self._send_scan(sender, Scan(arrival))
                 elif isinstance(arrival, Scan):
                     self._send_scan(sender, arrival)
                 else:
