@@ -40,7 +40,12 @@ SweepArgument = Annotated[Path, typer.Argument(metavar="SWEEP", help=SWEEP_HELP)
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML configuration or a PLUS device-set XML.")]
 ServerOption = Annotated[str | None, typer.Option("--server", metavar="HOST:PORT", help="By default, this machine's.")]
 ProbeOption = Annotated[str | None, typer.Option("--probe", help="The probe's name, where there are several.")]
-ModelOption = Annotated[str, typer.Option("--model", help="default, classic, paper or FILE.onnx.")]
+ModelOption = Annotated[
+    str, typer.Option("--model", help="default, classic, paper or FILE.onnx, with any options: FILE.onnx#flip,class=2.")
+]
+ModelOnlyOption = Annotated[
+    bool, typer.Option("--model-only", help="The network's answer is the map, with no other cue.")
+]
 ChannelOption = Annotated[
     Literal["bone", "intensity", "coverage"], typer.Option("--channel", help="What each voxel holds.")
 ]

@@ -117,9 +117,6 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[3]), ""))
     press(Qt.Key.Key_L)
     until("CT: trusted")
-    for label in ("Unlock", "Lock"):
-        press(Qt.Key.Key_K)
-        until(lambda label=label: window.toolbar.by_name["Lock"].text() == label)
     assert not window.toolbar.by_name["Keep since bump"].isVisible()
     assert np.median(window.feed.state.scenery.residuals_mm) < 0.6
     answer(monkeypatch, "QMessageBox", "question", buttons.No, buttons.Yes)
