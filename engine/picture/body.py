@@ -7,6 +7,9 @@ from scipy import ndimage
 
 from sonostream.engine.arrays import Array
 
+CellBox = tuple[int, int, int, int]
+"""Left, top, right, bottom in cells. Right and bottom are excluded."""
+
 _BRIGHTEST_BACKGROUND = 48
 FLAT_DIFFERENCE = 3
 """Grey levels by which a frame grabber's noise may set two neighbours apart."""
@@ -27,14 +30,13 @@ def background_level(brightest: Array) -> int:
     return min(darkest if is_speckle else with_noise, _BRIGHTEST_BACKGROUND)
 
 
-def find_panels(brightest: Array, roughest: Array, background: int) -> Array:
+def find_panels(brightest: Array, rough: Array, background: int) -> Array:
     """The cells of evenly coloured panels, bars and margins, with whatever is written on them.
 
-    brightest, roughest: each cell's highest level, and its highest difference from the pixels next to it.
+    brightest, rough: each cell's highest level, and whether it has ever differed from its neighbours.
     """
     panels = np.zeros(brightest.shape, bool)
     lit = brightest > background + 1
-    rough = roughest > FLAT_DIFFERENCE
     flat = opened(lit & ~rough, side=3)
     if np.count_nonzero(flat) < _SMALLEST_PANEL * flat.size:
         return panels
@@ -86,8 +88,8 @@ def mended(lit: Array, body: Array) -> Array:
     return np.asarray(touched.take(labels) | body)
 
 
-def extent(mask: Array) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom of the cells of a mask that is not empty. Right and bottom are excluded."""
+def extent(mask: Array) -> CellBox:
+    """The box of a mask that is not empty."""
     rows = np.flatnonzero(mask.any(axis=1))
     columns = np.flatnonzero(mask.any(axis=0))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1

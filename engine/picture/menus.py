@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
-from sonostream.engine.picture.body import extent
+from sonostream.engine.picture.body import CellBox, extent
 from sonostream.engine.picture.text import Cleaned
 from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, RUN, SHAPE, Thumbnail, lattice
 
@@ -20,7 +20,7 @@ _MOST_NEW_LINES = 2
 
 def find_menu(
     frame: Cleaned, before: Thumbnail | None, lines_before: int, inside: Array, row_mm: float
-) -> Array | None:
+) -> CellBox | None:
     """The cells that a menu covers, or None.
 
     before, lines_before: the last live frame, if any, and its count of lines of text.
@@ -38,7 +38,7 @@ def find_menu(
     if before is None:
         speckled -= int(np.count_nonzero(text & inside & (now.spreads > FLAT_SPREAD)))
     if new_lines > _MOST_NEW_LINES and (before is not None or speckled < 0.05 * cells):
-        return np.asarray(text | drawn)  # A menu that the image shows through, or a page of text.
+        return extent(text | drawn)  # A menu that the image shows through, or a page of text.
     if speckled < 0.1 * cells:
         return None  # A drawing has no speckle, and is flat everywhere.
     labels, _ = ndimage.label(drawn | text)
@@ -49,7 +49,7 @@ def find_menu(
         if is_thin and not (part & text).any():
             continue  # It may be a drawn or a saturated echo.
         if _is_menu(part & drawn, part & text, now.sums, inside):
-            return np.asarray(part)
+            return extent(part)
     return None
 
 

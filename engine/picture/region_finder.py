@@ -1,7 +1,8 @@
 """Finds the imaged region from the frames so far, within what the configuration gives.
 
-The evidence is each cell's brightest and roughest value. An edge is believed only where it is straight or a
-true arc: a ragged one is where the echoes faded, and the dark beyond it is shadow that the bone map needs.
+The evidence is each cell's brightest level, and whether it has ever differed from its neighbours.
+An edge is believed only where it is straight or a true arc: a ragged one is where the echoes faded, and the dark
+beyond it is shadow that the bone map needs.
 """
 
 import math
@@ -14,7 +15,15 @@ from sonostream.engine.config import Config, Fan, Probe
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import PixelBox, Region
 from sonostream.engine.jit import kernel
-from sonostream.engine.picture.body import FLAT_DIFFERENCE, background_level, extent, find_body, find_panels, mended
+from sonostream.engine.picture.body import (
+    FLAT_DIFFERENCE,
+    CellBox,
+    background_level,
+    extent,
+    find_body,
+    find_panels,
+    mended,
+)
 from sonostream.engine.picture.fan_fit import FanFit, fit_fan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX, read_only
 
@@ -37,7 +46,7 @@ class RegionFit(msgspec.Struct, frozen=True):
 
 class FinderState(msgspec.Struct, frozen=True):
     brightest: np.ndarray
-    roughest: np.ndarray
+    rough_bits: np.ndarray
     background: int
     lit_at_fit: tuple[int, int]
     fit: RegionFit
@@ -58,7 +67,7 @@ class RegionFinder:
         self._step = math.ceil(max(right - left, bottom - top) / _WORKING_SIDE)
         cells = (math.ceil((bottom - top) / self._step), math.ceil((right - left) / self._step))
         self._brightest = np.zeros(cells, np.uint8)
-        self._roughest = np.zeros(cells, np.uint8)
+        self._rough = np.zeros(cells, bool)
         self._background = 0
         self._lit_at_fit = (-1, -1)
         self.fit = RegionFit(Region(self._clip, self._given_fan))
@@ -67,18 +76,20 @@ class RegionFinder:
         """Learn from a frame. The region is fitted again once the lit area has grown."""
         if self._given_fan:
             return
-        _accumulate(read_only(grey), self._clip[0], self._clip[1], self._step, self._brightest, self._roughest)
+        _accumulate(read_only(grey), self._clip[0], self._clip[1], self._step, self._brightest, self._rough)
         if self._has_grown():
             self._background = background_level(self._brightest)
             self.fit = self._fitted()
             self._lit_at_fit = self._count_lit()
 
     def state(self) -> FinderState:
-        return FinderState(self._brightest.copy(), self._roughest.copy(), self._background, self._lit_at_fit, self.fit)
+        return FinderState(
+            self._brightest.copy(), np.packbits(self._rough), self._background, self._lit_at_fit, self.fit
+        )
 
     def restore(self, state: FinderState) -> None:
         self._brightest = state.brightest.copy()
-        self._roughest = state.roughest.copy()
+        self._rough = np.unpackbits(state.rough_bits, count=self._rough.size).reshape(self._rough.shape) > 0
         self._background = state.background
         self._lit_at_fit = state.lit_at_fit
         self.fit = state.fit
@@ -86,7 +97,7 @@ class RegionFinder:
     def _count_lit(self) -> tuple[int, int]:
         """How many cells of every fourth row are lit, and how many outside the region's box are rough too."""
         lit = self._brightest[::4] > self._background + 1
-        rough = lit & (self._roughest[::4] > FLAT_DIFFERENCE)
+        rough = lit & self._rough[::4]
         left, top, right, bottom = (
             (side - self._clip[n % 2]) // self._step for n, side in enumerate(self.fit.region.box)
         )
@@ -102,7 +113,7 @@ class RegionFinder:
         return lit - lit_before > (_SETTLED_GROWTH if self.fit.face_px else _REFIT_GROWTH) * lit_before
 
     def _fitted(self) -> RegionFit:
-        panels = find_panels(self._brightest, self._roughest, self._background)
+        panels = find_panels(self._brightest, self._rough, self._background)
         background = self._background
         if panels.any():
             background = min(background, background_level(np.where(panels, 255, self._brightest)))
@@ -126,7 +137,7 @@ class RegionFinder:
                 return self._fan_region(upright, closed, limits)
         return self._linear_region(body, limits)
 
-    def _fan_region(self, fit: FanFit, body: Array, limits: PixelBox) -> RegionFit:
+    def _fan_region(self, fit: FanFit, body: Array, limits: CellBox) -> RegionFit:
         step = self._step
         apex_x = self._clip[0] + fit.fan.apex_px[0] * step
         apex_y = self._clip[1] + fit.fan.apex_px[1] * step
@@ -138,7 +149,7 @@ class RegionFinder:
         first, last = (apex_x + near * math.sin(math.radians(angle)) * self._aspect for angle in fan.angles_deg)
         return RegionFit(region, (first, last))
 
-    def _linear_region(self, body: Array, limits: PixelBox) -> RegionFit:
+    def _linear_region(self, body: Array, limits: CellBox) -> RegionFit:
         cells = _linear_box(body, self._brightest, limits)
         left, top, right, bottom = cells
         box = self._in_pixels(cells)
@@ -147,7 +158,7 @@ class RegionFinder:
             return RegionFit(Region(box))
         return RegionFit(Region(box), (float(box[0]), float(box[2] - 1)))
 
-    def _in_pixels(self, cells: PixelBox) -> PixelBox:
+    def _in_pixels(self, cells: CellBox) -> PixelBox:
         """An edge lies somewhere between two cells, so it keeps to the lit one."""
         left, top, right, bottom = self._clip
         rows, columns = self._brightest.shape
@@ -163,7 +174,7 @@ class RegionFinder:
 
 
 @kernel
-def _accumulate(grey: Array, left: int, top: int, step: int, brightest: Array, roughest: Array) -> None:
+def _accumulate(grey: Array, left: int, top: int, step: int, brightest: Array, rough: Array) -> None:
     rows, columns = brightest.shape
     last = np.uint64(grey.shape[1] - 1)
     for row in range(rows):
@@ -175,7 +186,7 @@ def _accumulate(grey: Array, left: int, top: int, step: int, brightest: Array, r
             beside = np.int32(line[min(x + np.uint64(step), last)])
             difference = max(abs(level - beside), abs(level - np.int32(below[x])))
             brightest[row, column] = max(brightest[row, column], level)
-            roughest[row, column] = max(roughest[row, column], difference)
+            rough[row, column] |= difference > FLAT_DIFFERENCE
 
 
 def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixel_mm: tuple[float, float]) -> PixelBox:
@@ -196,7 +207,7 @@ def _given_box(config: Config, probe: Probe | None, shape: tuple[int, ...], pixe
     return left, top, right, bottom
 
 
-def _box_between(panels: Array) -> PixelBox:
+def _box_between(panels: Array) -> CellBox:
     """What is left of the screen without the bars along its edges."""
     free = ~panels & (panels.mean(axis=1, keepdims=True) < 0.9) & (panels.mean(axis=0) < 0.9)
     if not free.any():
@@ -219,7 +230,7 @@ def _stands_alone(fan: Fan, lit: Array) -> bool:
     return bool(np.sum(some & inside) > 0.45 * np.sum(inside) and np.sum(some & ~inside) < 0.15 * np.sum(~inside))
 
 
-def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:
+def _linear_box(body: Array, brightest: Array, limits: CellBox) -> CellBox:
     left, top, right, bottom = extent(body)
     is_wide = body.sum(axis=1) > 0.6 * (right - left - 1)
     ends_in_bone = brightest[max(bottom - 3, 0) : bottom][body[max(bottom - 3, 0) : bottom]].mean() > max(
@@ -232,15 +243,20 @@ def _linear_box(body: Array, brightest: Array, limits: PixelBox) -> PixelBox:
     return left, top, right, bottom
 
 
-def _fan_box(body: Array, fan: Fan, limits: PixelBox) -> PixelBox:
+def _fan_box(body: Array, fan: Fan, limits: CellBox) -> CellBox:
     """The window that a fan is shown in. A side that is cut straight has its mirror image, even in the dark."""
     left, top, right, bottom = extent(body)
     axis = fan.apex_px[0]
     near, far = fan.radius_px
     half_width = far * math.sin(math.radians(min(max(np.abs(fan.angles_deg)), 90))) * fan.aspect
     reach = max(axis - left, right - 1 - axis)
-    outermost = body[:, left : left + 2] if axis - left >= right - 1 - axis else body[:, right - 2 : right]
-    if _longest_run(outermost.max(axis=1)) > 0.08 * (far - near) and reach > 0.75 * half_width:
+    is_left_cut, is_right_cut = (
+        _longest_run(side.max(axis=1)) > 0.08 * (far - near)
+        for side in (body[:, left : left + 2], body[:, right - 2 : right])
+    )
+    is_wider_side_cut = is_left_cut if axis - left >= right - 1 - axis else is_right_cut
+    is_centred = abs(left + right - 1 - 2 * axis) < 0.03 * reach
+    if (is_wider_side_cut and reach > 0.75 * half_width) or (is_left_cut and is_right_cut and is_centred):
         half_width = min(half_width, reach)
     if body[max(bottom - 2, 0) : bottom].any(axis=0).sum() < 0.3 * (right - left):
         bottom = max(bottom, min(math.ceil(fan.apex_px[1] + far) + 1, limits[3]))

@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.geometry.region import PixelBox
+from sonostream.engine.picture.air import EmptyFrame
+from sonostream.engine.picture.body import CellBox
 from sonostream.engine.picture.layout import Layout
 from sonostream.engine.picture.menus import find_menu
 from sonostream.engine.picture.orientation import is_upside_down
-from sonostream.engine.picture.text import without_text
-from sonostream.engine.picture.thumbnail import RUN, SHAPE, Thumbnail, is_unchanged, lattice
+from sonostream.engine.picture.pop_ups import find_pop_up, is_still_open
+from sonostream.engine.picture.text import Cleaned, without_text
+from sonostream.engine.picture.thumbnail import SHAPE, Thumbnail, is_unchanged
 
 UPSIDE_DOWN = (
     "The image is upside down, with the probe at the bottom. Flip the scanner's display, or correct the "
@@ -27,13 +29,19 @@ _ORIENTATION_FRAMES = 4
 
 
 class ScreenState(msgspec.Struct, frozen=True):
-    """shown: the frame at which the picture last changed. live, text_lines: the last frame of live tissue."""
+    """What a `Screen` remembers of frames of one shape.
+
+    shown: the frame at which the picture last changed. live, text_lines: of the last frame of live tissue.
+    upside_down, pop_up, empty: of the last frame.
+    """
 
     shape: tuple[int, ...] = ()
     shown: Thumbnail | None = None
     live: Thumbnail | None = None
     text_lines: int = 0
     upside_down: bool = False
+    pop_up: CellBox | None = None
+    empty: EmptyFrame | None = None
 
 
 class Picture(NamedTuple):
@@ -62,13 +70,15 @@ class Screen:
         # A first frame is compared too, so that it alone prepares every kernel.
         changed = not is_unchanged(state.shown or now, now, layout.inside) or state.shown is None
         shown = now if changed else state.shown
+        pop_up = self._pop_up(frame, layout)
         row_mm = layout.pixel_mm[1] * len(grey) / SHAPE[0]
-        menu = find_menu(frame, state.live, state.text_lines, layout.inside, row_mm)
+        menu = find_menu(frame, state.live, state.text_lines, layout.inside, row_mm) or pop_up
+        empty = None
         hidden = (0, 0, grey.shape[1], grey.shape[0])
         if menu is not None:
             reason = "covered_image"
-            hidden = _box(menu, grey)
-        elif layout.air.is_empty(frame.grey, now):
+            hidden = _in_pixels(menu, grey.shape)
+        elif empty := layout.air.judge(frame.grey, now, state.empty):
             reason = "no_echoes"
         elif judge_orientation and self._is_upside_down(frame.grey, layout):
             reason = "upside_down"
@@ -78,10 +88,19 @@ class Screen:
         if reason == "upside_down":
             self.state = ScreenState(state.shape, shown, upside_down=True)
         else:
-            self.state = msgspec.structs.replace(state, shown=shown)
+            self.state = msgspec.structs.replace(state, shown=shown, pop_up=pop_up, empty=empty)
         if reason == "upside_down" or (reason == "covered_image" and not layout.live_frames):
             layout.forget()
         return Picture(frame.grey, now, changed, UnusableFrameError(reason, _MESSAGES[reason]), hidden)
+
+    def _pop_up(self, frame: Cleaned, layout: Layout) -> CellBox | None:
+        """The rectangle that is open over the image. Text alone is none, since it is erased."""
+        state = self.state
+        if state.pop_up and is_still_open(state.pop_up, frame.as_shown.sums, layout.inside):
+            return state.pop_up
+        if state.pop_up or (len(frame.boxes) != state.text_lines and max(len(frame.boxes), state.text_lines) <= 2):
+            return None
+        return find_pop_up((state.live or frame.as_shown).sums, frame.as_shown.sums, layout.inside)
 
     def _is_upside_down(self, grey: Array, layout: Layout) -> bool:
         """Only the first frames are asked. A later flip is a change, which the depth watch sees."""
@@ -90,10 +109,9 @@ class Screen:
         return layout.fit.upside_down or is_upside_down(grey, layout.fit.region, was_before=self.state.upside_down)
 
 
-def _box(cells: Array, grey: Array) -> PixelBox:
-    """The pixels that these cells stand for, and those of the cells next to them."""
-    y, x = lattice(grey.shape)
-    y = y[cells.any(axis=1)]
-    x = x[cells.any(axis=0)]
-    reach_y, reach_x = np.ceil(np.divide(grey.shape, cells.shape)).astype(int).tolist()
-    return int(x[0]) - 2 * reach_x, int(y[0]) - reach_y, int(x[-1]) + RUN + 2 * reach_x, int(y[-1]) + reach_y
+def _in_pixels(cells: CellBox, frame_shape: tuple[int, ...]) -> PixelBox:
+    """The pixels that a box of cells stands for, with two more cells on each side."""
+    left, top, right, bottom = cells
+    across = frame_shape[1] / SHAPE[1]
+    down = frame_shape[0] / SHAPE[0]
+    return int((left - 2) * across), int((top - 2) * down), int((right + 2) * across), int((bottom + 2) * down)

@@ -1,0 +1,91 @@
+"""Notices anything that opens over moving tissue: one rectangle changes at once, and the rest goes on as before.
+
+This needs no flat colour and no text, so it also sees dark, shaded and see-through menus.
+"""
+
+import numpy as np
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.jit import kernel
+from sonostream.engine.picture.body import CellBox, extent
+from sonostream.engine.picture.thumbnail import RUN, SHAPE
+
+_LEAP = 24 * RUN
+_DRIFT = 9 * RUN
+_SMALLEST = 0.02
+_SHARP = 1.7
+"""How much larger the step across a pop-up's border is than the steps in the tissue beside it."""
+
+
+def find_pop_up(before: Array, now: Array, inside: Array) -> CellBox | None:
+    """The rectangle that has opened between two thumbnails' sums, if one has."""
+    leaps, drifts, cells = _count_changes(before, now, inside)
+    if leaps < max(_SMALLEST * cells, drifts / 2):
+        return None
+    changes = np.abs(now - before) * inside
+    has_leapt = changes > _LEAP
+    in_rows = has_leapt.sum(axis=1)
+    in_columns = has_leapt.sum(axis=0)
+    box = extent((in_rows > 0.25 * in_rows.max())[:, None] & (in_columns > 0.25 * in_columns.max()))
+    left, top, right, bottom = box
+    rest = inside.copy()
+    rest[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
+    if np.count_nonzero(rest) < 0.2 * cells or bottom - top < 4 or right - left < 6:
+        return None
+    within = changes[top:bottom, left:right][inside[top:bottom, left:right]]
+    elsewhere = changes[rest].mean()
+    # Where nothing else moves, the scene is drawn, and this is one of its objects.
+    if not RUN / 4 < elsewhere < within.mean() / 4 or np.mean(within > _LEAP) < 0.5:
+        return None
+    region_left, region_top, region_right, region_bottom = extent(inside)
+    is_darker = np.mean(now[top:bottom, left:right] <= before[top:bottom, left:right]) > 0.95
+    if is_darker and top <= region_top + 8 and bottom - top > 0.6 * (region_bottom - region_top):
+        return None  # Part of the probe has left the skin, or the sector has been narrowed.
+    is_level = _ends_sharply(changes, box, inside) or bottom - top > 0.9 * (region_bottom - region_top)
+    is_plumb = _ends_sharply(changes.T, (top, left, bottom, right), inside.T)
+    spans_width = right - left > 0.9 * (region_right - region_left)
+    return box if is_level and (is_plumb or spans_width) and is_still_open(box, now, inside) else None
+
+
+def _ends_sharply(changes: Array, box: CellBox, inside: Array) -> bool:
+    """Whether the change fills the box's top or bottom row and ends there, as no anatomy's does."""
+    left, top, right, bottom = box
+    for within, beyond in ((top, top - 2), (bottom - 1, bottom + 1)):
+        if not 0 <= beyond < len(changes):
+            continue
+        counted = inside[within, left:right] & inside[beyond, left:right]
+        is_sharp = changes[within, left:right] > 3 * changes[beyond, left:right] + RUN
+        if np.count_nonzero(counted) >= 4 and is_sharp[counted].mean() > 0.7:
+            return True
+    return False
+
+
+def is_still_open(box: CellBox, sums: Array, inside: Array) -> bool:
+    """Whether a rectangle's border still stands out."""
+    left, top, right, bottom = box
+    across = beside = 0
+    sides = (
+        (sums[: top + 1, left:right][::-1], inside[: top + 1, left:right][::-1]),
+        (sums[bottom - 1 :, left:right], inside[bottom - 1 :, left:right]),
+        (sums[top:bottom, : left + 1].T[::-1], inside[top:bottom, : left + 1].T[::-1]),
+        (sums[top:bottom, right - 1 :].T, inside[top:bottom, right - 1 :].T),
+    )
+    for outwards, is_inside in sides:  # Each runs from the rectangle's last cells out into the tissue.
+        if len(outwards) > 4:
+            counted = is_inside[0] & is_inside[4]
+            across += int(np.abs(outwards[0] - outwards[2])[counted].sum())
+            beside += int(np.abs(outwards[2] - outwards[4])[counted].sum())
+    return across > _SHARP * beside
+
+
+@kernel
+def _count_changes(before: Array, now: Array, inside: Array) -> tuple[int, int, int]:
+    """How many of the cells inside have leapt, how many have only drifted, and how many there are."""
+    leaps = moves = cells = np.int32(0)
+    for row in range(SHAPE[0]):
+        for column in range(SHAPE[1]):
+            change = abs(np.int16(now[row, column] - before[row, column]))
+            leaps = np.int32(leaps + (inside[row, column] & (change > _LEAP)))
+            moves = np.int32(moves + (inside[row, column] & (change > _DRIFT)))
+            cells = np.int32(cells + inside[row, column])
+    return int(leaps), int(moves - leaps), int(cells)
