@@ -116,6 +116,7 @@ class Config(_Section, frozen=True):
     calibration_error_mm: float = 0.0
     lag_s: float = 0.0
     depths: tuple[Depth, ...] = ()
+    fill_holes: bool = False
 
     def __post_init__(self) -> None:
         if self.depths:

@@ -1,1 +1,1 @@
-"""Where a pixel is: transforms, poses, the imaged region and the scan-line grid."""
+"""Where a pixel lies in its image: the imaged region, the scan-line grid, and resampling between them."""

@@ -6,15 +6,16 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.geometry.region import Region
-from sonostream.engine.jit import kernel
+from sonostream.engine.jit import inlined, kernel
 from sonostream.engine.mesh import Mesh
 
 
 def first_hits(
     mesh: Mesh, image_to_mesh: Matrix, region: Region, lines: int, offsets_mm: tuple[float, ...] = (0.0,)
 ) -> tuple[Array, Array]:
-    """Two (offsets, lines) arrays: the hit's `along` coordinate, or NaN, and the cosine of incidence.
+    """Trace evenly spaced scan lines to a mesh.
 
+    Returns two (offsets, lines) arrays: the hit's `along` coordinate, or NaN, and the cosine of incidence.
     image_to_mesh: its third column is the image plane's unit normal.
     offsets_mm: the planes to trace, by their distance from the image.
     """
@@ -29,42 +30,65 @@ def first_hits(
 
 @kernel
 def _trace(vertices: Array, faces: Array, starts: Array, rays: Array, offsets: Array) -> tuple[Array, Array]:
-    along, cosine = np.ones((len(offsets), len(starts))), np.zeros((len(offsets), len(starts)))
-    cut = np.empty((2, 2))
-    lowest, highest = offsets.min(), offsets.max()
+    """Vertices are in the image's millimetres, so each plane is one value of z."""
+    along = np.ones((len(offsets), len(starts)))
+    cosine = np.zeros((len(offsets), len(starts)))
+    segment = np.empty((2, 2))
+    lowest = offsets.min()
+    highest = offsets.max()
     for face in range(len(faces)):
-        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        za, zb, zc = vertices[a, 2], vertices[b, 2], vertices[c, 2]
-        if min(za, zb, zc) > highest or max(za, zb, zc) <= lowest:
+        heights = (vertices[faces[face, 0], 2], vertices[faces[face, 1], 2], vertices[faces[face, 2], 2])
+        if min(heights) > highest or max(heights) <= lowest:
             continue
-        ux, uy, uz = vertices[b, 0] - vertices[a, 0], vertices[b, 1] - vertices[a, 1], zb - za
-        vx, vy, vz = vertices[c, 0] - vertices[a, 0], vertices[c, 1] - vertices[a, 1], zc - za
-        nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
-        area = math.sqrt(nx * nx + ny * ny + nz * nz) + 1e-30
+        normal_x, normal_y = _normal_in_plane(vertices, faces[face])
         for plane in range(len(offsets)):
-            found = 0
-            for edge in range(3):
-                p, q = faces[face, edge], faces[face, (edge + 1) % 3]
-                zp, zq = vertices[p, 2] - offsets[plane], vertices[q, 2] - offsets[plane]
-                if (zp > 0) != (zq > 0):
-                    for axis in range(2):
-                        cut[found, axis] = vertices[p, axis] + zp / (zp - zq) * (vertices[q, axis] - vertices[p, axis])
-                    found += 1
-            if found < 2:
+            if not _cut(vertices, faces[face], offsets[plane], segment):
                 continue
-            ex, ey = cut[1, 0] - cut[0, 0], cut[1, 1] - cut[0, 1]
             for line in range(len(starts)):
-                dx, dy, rx, ry = (
-                    cut[0, 0] - starts[line, 0],
-                    cut[0, 1] - starts[line, 1],
-                    rays[line, 0],
-                    rays[line, 1],
-                )
-                side = dx * ry - dy * rx
-                if (side > 0) == (side + ex * ry - ey * rx > 0):
-                    continue
-                hit = (dx * ey - dy * ex) / (rx * ey - ry * ex)
+                ray_x = rays[line, 0]
+                ray_y = rays[line, 1]
+                hit = _crossing(segment, starts[line, 0], starts[line, 1], ray_x, ray_y)
                 if 0 <= hit < along[plane, line]:
                     along[plane, line] = hit
-                    cosine[plane, line] = abs(nx * rx + ny * ry) / (area * math.sqrt(rx * rx + ry * ry))
+                    cosine[plane, line] = abs(normal_x * ray_x + normal_y * ray_y) / math.hypot(ray_x, ray_y)
     return along, cosine
+
+
+@inlined
+def _normal_in_plane(vertices: Array, corners: Array) -> tuple[float, float]:
+    """The x and y of a triangle's unit normal."""
+    a, b, c = vertices[corners[0]], vertices[corners[1]], vertices[corners[2]]
+    ux, uy, uz = b[0] - a[0], b[1] - a[1], b[2] - a[2]
+    vx, vy, vz = c[0] - a[0], c[1] - a[1], c[2] - a[2]
+    x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+    length = math.sqrt(x * x + y * y + z * z) + 1e-30
+    return x / length, y / length
+
+
+@inlined
+def _cut(vertices: Array, corners: Array, z: float, segment: Array) -> bool:
+    """Whether a triangle crosses the plane at this z. If so, `segment` is set to the x and y of the cut's two ends."""
+    ends = 0
+    for edge in range(3):
+        start = corners[edge]
+        end = corners[(edge + 1) % 3]
+        start_height = vertices[start, 2] - z
+        end_height = vertices[end, 2] - z
+        if (start_height > 0) != (end_height > 0):
+            share = start_height / (start_height - end_height)
+            for axis in range(2):
+                segment[ends, axis] = vertices[start, axis] + share * (vertices[end, axis] - vertices[start, axis])
+            ends += 1
+    return ends == 2
+
+
+@inlined
+def _crossing(segment: Array, x: float, y: float, ray_x: float, ray_y: float) -> float:
+    """How far along a ray from (x, y) it crosses a segment, in lengths of the ray, or -1 if it passes it by."""
+    to_x, to_y = segment[0, 0] - x, segment[0, 1] - y
+    span_x, span_y = segment[1, 0] - segment[0, 0], segment[1, 1] - segment[0, 1]
+    first_side = to_x * ray_y - to_y * ray_x
+    second_side = first_side + span_x * ray_y - span_y * ray_x
+    if (first_side > 0) == (second_side > 0):
+        return -1.0
+    return float((to_x * span_y - to_y * span_x) / (ray_x * span_y - ray_y * span_x))

@@ -34,9 +34,6 @@ class Calibrations:
             for depth in self.depths
         ]
 
-    def depth(self, index: int) -> Depth | None:
-        return self.depths[index]
-
     def transforms(self, index: int) -> dict[str, Matrix] | None:
         """The transforms that take the place of the configuration's."""
         return self._transforms[index]
@@ -58,12 +55,12 @@ class Calibrations:
     def recognise(self, marks: Marks) -> int | None:
         """The one calibration that a first picture's marks point to."""
         confirmed = [index for index, depth in enumerate(self.depths) if _agrees(depth, marks)]
-        if len(confirmed) > 1:
-            errors = sorted((_error(self.depths[index], marks), index) for index in confirmed)
-            return errors[0][1] if errors[1][0] > errors[0][0] + 0.02 or errors[0][1] == 0 else None
-        if confirmed:
-            return confirmed[0]
-        return None if _has_marks(self.depths[0]) else 0
+        if not confirmed:
+            return None if _has_marks(self.depths[0]) else 0
+        (least_error, best), *others = sorted((_error(self.depths[index], marks), index) for index in confirmed)
+        is_clear = not others or others[0][0] > least_error + 0.02
+        # Where the marks cannot tell, the feed is taken to start at the configuration's own calibration.
+        return best if is_clear or best == 0 else None
 
     def follow(self, index: int, warp: Warp, is_exact: bool, marks: Marks) -> int | None:
         """The calibration of a picture that is this warp of calibration `index`'s, if there is one."""

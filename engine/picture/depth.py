@@ -5,6 +5,7 @@ another size, or the probe's face or the scale bar may have changed.
 """
 
 import math
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,7 +17,14 @@ from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.jit import kernel
 from sonostream.engine.picture.calibrations import Calibrations
 from sonostream.engine.picture.magnification import Warp, find_warp
-from sonostream.engine.picture.marks import Marks, lens_magnification, magnification_between, read_lens, read_marks
+from sonostream.engine.picture.marks import (
+    Marks,
+    is_same_lens,
+    lens_magnification,
+    magnification_between,
+    read_lens,
+    read_marks,
+)
 from sonostream.engine.picture.region_finder import RegionFit
 from sonostream.engine.picture.ruler import find_ruler
 from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, RUN, SHAPE, Thumbnail
@@ -27,7 +35,7 @@ _GRACE_FRAMES = 15
 """A feed's new calibration may come this much before the picture that it belongs to."""
 _ABRUPT = 2.1
 _BLOCK = 4
-_LENS_EVERY = 24
+_NOTE_EVERY = 12
 
 
 class DepthState(msgspec.Struct, frozen=True):
@@ -50,6 +58,26 @@ class DepthState(msgspec.Struct, frozen=True):
     lens: tuple[float, ...] | None = None
     frames_since_look: int = 0
     grace_frames: int = 0
+
+
+class LiveFrame(NamedTuple):
+    """A frame of live tissue, as it came.
+
+    inside, fit: the cells and the fit of the region that has been learnt so far.
+    may_choose: whether the configuration's calibration is in use, and not one that the feed carries.
+    """
+
+    grey: Array
+    thumbnail: Thumbnail
+    inside: Array
+    fit: RegionFit
+    may_choose: bool
+
+    @property
+    def has_speckle(self) -> bool:
+        """Whether a fair part of it is tissue, and not water or a drawing."""
+        speckled = (self.thumbnail.sums > DARK_SUM) & (self.thumbnail.spreads > FLAT_SPREAD)
+        return bool(np.count_nonzero(speckled) > 0.05 * speckled.size)
 
 
 class DepthWatch:
@@ -75,7 +103,7 @@ class DepthWatch:
         if self.state.warp.is_flipped:
             return UnusableFrameError("display_flipped", "The scanner's display has been flipped. Flip it back.")
         remedy = "Restore it, or give a calibration for it."
-        if current := self.calibrations.depth(self.state.index):
+        if current := self.calibrations.depths[self.state.index]:
             remedy = f"Go back to {current.depth_mm:g} mm, or to another depth that has a calibration."
         size = f"The picture is now {self.state.warp.scale[1]:.0%} of its calibrated size."
         return UnusableFrameError("depth_changed", f"The imaging depth or zoom has changed. {size} {remedy}")
@@ -84,36 +112,23 @@ class DepthWatch:
         """Take the present picture, or one that follows shortly, as calibrated: the feed's calibration changed."""
         self.state = DepthState(self.state.index or 0, grace_frames=_GRACE_FRAMES)
 
-    def see(
-        self,
-        grey: Array,
-        now: Thumbnail,
-        before: Thumbnail | None,
-        inside: Array,
-        fit: RegionFit,
-        may_choose: bool,
-    ) -> None:
-        """Take in a live frame.
-
-        before: the last live frame. inside, fit: of the region that has been learnt so far.
-        may_choose: whether the configuration's calibration is in use, and not one that the feed carries.
-        """
-        earlier = before or now
-        levels, outline, has_speckle = _changes(earlier.sums, now.sums, now.spreads)
+    def see(self, frame: LiveFrame, before: Thumbnail | None) -> None:
+        """Take in a live frame. before: the last one."""
         state = self.state
+        now = frame.thumbnail
+        earlier = before or now
+        levels, outline = _changes(earlier.sums, now.sums)
         usual_levels, usual_outline = state.usual_change or (levels, outline)
         is_abrupt = levels > _ABRUPT * usual_levels + 0.5 or outline > 2 * usual_outline + 12
-        if state.other_marks:
-            is_due = state.frames_since_look >= _LOOK_EVERY
-        else:
-            is_due = state.marks is None or not (state.marks.ruler is None or state.marks.ruler.is_shown(grey))
-        if is_abrupt or is_due:
+        if is_abrupt or self._is_due(frame.grey):
             if state.marks is None:
-                self._begin(grey, now, has_speckle, may_choose)
+                self._begin(frame)
                 return
-            self._look(grey, now.sums, earlier.sums, inside, has_speckle, may_choose)
-            if self.state.warp != state.warp or self.state.index != state.index:
-                return  # The picture changed, so this frame says nothing of how much is usual.
+            self._look(frame, state.marks, find_warp(earlier.sums, now.sums, frame.inside))
+        elif state.marks and not self.has_changed and state.frames_since_look % _NOTE_EVERY == 0:
+            self._note_marks(frame, state.marks)
+        if self.state.warp != state.warp or self.state.index != state.index:
+            return  # The picture changed, so this frame says nothing of how much is usual.
         self.state = replace(
             self.state,
             usual_change=(0.8 * usual_levels + 0.2 * levels, 0.8 * usual_outline + 0.2 * outline),
@@ -121,94 +136,95 @@ class DepthWatch:
             grace_frames=max(state.grace_frames - 1, 0),
             sums=state.sums if self.has_changed else now.sums,
         )
-        if has_speckle and not self.has_changed:
-            self._note_marks(grey, fit)
 
-    def _note_marks(self, grey: Array, fit: RegionFit) -> None:
-        """Keep the calibrated picture's marks up to date. A lens's echo counts once it is seen to be steady."""
+    def _is_due(self, grey: Array) -> bool:
+        """Whether to look although the picture changed no more than usual."""
         state = self.state
-        assert state.marks is not None
-        marks = state.marks
-        if fit.face_px not in (None, marks.face_px):
-            marks = replace(marks, face_px=fit.face_px)
-            self.state = replace(state, marks=marks)
-        if state.frames_since_look % _LENS_EVERY == 1:
-            lens = read_lens(grey, fit.region)
-            steady = lens if lens_magnification(state.lens, lens, search=False) == 1 else None
-            self.state = replace(state, lens=lens, marks=replace(marks, lens=steady))
+        if state.other_marks:
+            return state.frames_since_look >= _LOOK_EVERY
+        if state.marks is None:
+            return True
+        return state.marks.ruler is not None and not state.marks.ruler.is_shown(grey)
 
-    def _begin(self, grey: Array, now: Thumbnail, has_speckle: bool, may_choose: bool) -> None:
+    def _note_marks(self, frame: LiveFrame, marks: Marks) -> None:
+        """Keep the calibrated picture's marks up to date. A lens's echo counts once it is seen to be steady."""
+        if not frame.has_speckle:
+            return
+        lens = read_lens(frame.grey, frame.fit.region)
+        is_steady = is_same_lens(self.state.lens, lens)
+        if not is_steady and lens_magnification(marks.lens, lens) not in (None, 1):
+            self._look(frame, marks, step=None)  # The depth crept, or changed amid large steps of the probe.
+            return
+        noted = replace(marks, face_px=frame.fit.face_px or marks.face_px, lens=lens if is_steady else None)
+        self.state = replace(self.state, lens=lens, marks=noted)
+
+    def _begin(self, frame: LiveFrame) -> None:
         """Recognise the first picture."""
         state = self.state
+        rows, columns = frame.grey.shape
         index = state.index
-        marks = Marks((grey.shape[1], grey.shape[0]), ruler=find_ruler(grey))
-        if index is None and may_choose and self.calibrations.have_marks:
-            marks = read_marks(grey, self._config, has_speckle)
-            index = self.calibrations.recognise(marks)
+        if index is None and frame.may_choose and self.calibrations.have_marks:
+            seen = read_marks(frame.grey, self._config, frame.has_speckle)
+            index = self.calibrations.recognise(seen)
             if index is None:
-                self.state = DepthState(other_marks=marks, usual_change=state.usual_change)
+                self.state = DepthState(other_marks=seen, usual_change=state.usual_change)
                 return
-        self.state = DepthState(
-            index or 0,
-            marks=replace(marks, lens=None, upside_down=False),
-            sums=now.sums,
-            grace_frames=state.grace_frames,
-        )
+        face_px = frame.fit.face_px if frame.has_speckle and not index else None
+        marks = Marks((columns, rows), face_px, find_ruler(frame.grey))
+        self.state = DepthState(index or 0, marks=marks, sums=frame.thumbnail.sums, grace_frames=state.grace_frames)
 
-    def _look(
-        self, grey: Array, sums: Array, before: Array, inside: Array, has_speckle: bool, may_choose: bool
-    ) -> None:
-        """Find out whether the picture's size has changed, and act on it."""
+    def _look(self, frame: LiveFrame, calibrated: Marks, step: Warp | None) -> None:
+        """Find out whether the picture's size has changed, and act on it. step: from the last live frame, if known."""
         state = self.state
-        assert state.marks is not None and state.index is not None
-        step = find_warp(before, sums, inside)
-        if step and step.keeps_scale and state.other_marks is None:
-            if state.marks.ruler and not state.marks.ruler.is_shown(grey):
-                self.state = replace(state, marks=replace(state.marks, ruler=find_ruler(grey)))
+        if step and step.keeps_scale and not self.has_changed:
+            if calibrated.ruler and not calibrated.ruler.is_shown(frame.grey):
+                self.state = replace(state, marks=replace(calibrated, ruler=find_ruler(frame.grey)))
             return
         was_upside_down = state.other_marks is not None and state.other_marks.upside_down
-        marks = read_marks(grey, self._config, has_speckle, was_upside_down)
-        warp, is_exact = self._warp(step, marks, sums, inside)
+        marks = read_marks(frame.grey, self._config, frame.has_speckle, was_upside_down)
+        warp, is_exact = self._warp(frame, step, calibrated, marks)
         if warp.keeps_scale:
-            calibrated = replace(state.marks, ruler=marks.ruler)
+            calibrated = replace(calibrated, ruler=marks.ruler)
             self.state = replace(state, warp=Warp(), is_exact=True, marks=calibrated, other_marks=None)
             return
         index = state.index if state.grace_frames else None
-        if index is None and may_choose:
-            index = self.calibrations.follow(state.index, warp, is_exact, marks)
+        if index is None and frame.may_choose:
+            index = self.calibrations.follow(state.index or 0, warp, is_exact, marks)
         if index is None:
             self.state = replace(state, warp=warp, is_exact=is_exact, other_marks=marks, frames_since_look=0)
-        else:
-            self.state = DepthState(index, marks=replace(marks, lens=None), sums=sums, usual_change=state.usual_change)
+            return
+        marks = replace(marks, lens=None)
+        self.state = DepthState(index, marks=marks, sums=frame.thumbnail.sums, usual_change=state.usual_change)
 
-    def _warp(self, step: Warp | None, marks: Marks, sums: Array, inside: Array) -> tuple[Warp, bool]:
+    def _warp(self, frame: LiveFrame, step: Warp | None, calibrated: Marks, marks: Marks) -> tuple[Warp, bool]:
         """The warp from the calibrated picture to this one, and whether it is exact."""
         state = self.state
-        assert state.marks is not None
-        from_calibrated = magnification_between(state.marks, marks)
-        from_last = magnification_between(state.other_marks, marks) if state.other_marks else from_calibrated
+        from_calibrated = magnification_between(calibrated, marks)
+        other = state.other_marks
+        from_last = magnification_between(other, marks) if other else from_calibrated
         marks_changed = from_last not in (None, 1)
+        if other and is_same_lens(calibrated.lens, marks.lens) and not is_same_lens(calibrated.lens, other.lens):
+            marks_changed = True
         if marks_changed and from_calibrated == 1:
             return Warp(), True
         if step and not step.keeps_scale:
             warp = state.warp.then(step)
-            is_back = all(math.isclose(scale, 1, abs_tol=0.05) for scale in warp.scale) and state.other_marks
+            is_back = all(math.isclose(scale, 1, abs_tol=0.05) for scale in warp.scale) and self.has_changed
             return (Warp(), True) if is_back else (warp, state.is_exact)
         if marks_changed and from_calibrated and not step:
             return Warp((abs(from_calibrated), from_calibrated)), False
         if state.other_marks is None or state.sums is None or (step and state.is_exact):
             return state.warp, state.is_exact
         # A change that was missed, with the probe lifted, shows when it comes back to where it last was.
-        if direct := find_warp(state.sums, sums, inside):
+        if direct := find_warp(state.sums, frame.thumbnail.sums, frame.inside):
             return direct, True
         return state.warp, False
 
 
 @kernel
-def _changes(old_sums: Array, sums: Array, spreads: Array) -> tuple[float, float, bool]:
-    """The mean change of level in blocks of cells, the count of upper cells that lit up or went black, and
-    whether a fair part of the frame is speckled."""
-    total = flipped = speckled = np.int32(0)
+def _changes(old_sums: Array, sums: Array) -> tuple[float, float]:
+    """The mean change of level in blocks of cells, and the count of upper cells that lit up or went black."""
+    total = flipped = np.int32(0)
     differences = np.empty(SHAPE[1], np.int16)
     for band in range(SHAPE[0] // _BLOCK):
         differences[:] = 0
@@ -220,8 +236,7 @@ def _changes(old_sums: Array, sums: Array, spreads: Array) -> tuple[float, float
                 differences[column] += new - old
                 has_flipped = (min(old, new) < 3 * RUN) & (max(old, new) > 2 * DARK_SUM)
                 flipped = np.int32(flipped + (is_upper & has_flipped))
-                speckled = np.int32(speckled + ((new > DARK_SUM) & (spreads[row, column] > FLAT_SPREAD)))
         for column in range(0, SHAPE[1], _BLOCK):
             block = differences[column] + differences[column + 1] + differences[column + 2] + differences[column + 3]
             total = np.int32(total + abs(block))
-    return float(total) / (sums.size * RUN), float(flipped), int(speckled) > 0.05 * sums.size
+    return float(total) / (sums.size * RUN), float(flipped)

@@ -12,7 +12,7 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Frame
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.picture.depth import DepthState, DepthWatch
+from sonostream.engine.picture.depth import DepthState, DepthWatch, LiveFrame
 from sonostream.engine.picture.layout import Layout, LayoutState
 from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.picture.repeats import RepeatGate, RepeatsState
@@ -126,11 +126,14 @@ class Locator:
         """Judge the picture. If it shows another depth, the frame is placed again."""
         before = self._screen.state.live
         known = self._depth.state
-        picture = self._screen.read(grey, layout, judge_orientation=known.index is None or not self._depth.has_changed)
+        # Once a calibration fits, a flip is a change like any other.
+        is_beginning = known.index is None or (known.index == 0 and not self._depth.has_changed)
+        picture = self._screen.read(grey, layout, judge_orientation=is_beginning)
         if self._screen.state.upside_down:
             self._depth.state = DepthState()  # What it has seen so far was not the calibrated picture.
         if picture.problem is None and (picture.changed or known.index is None):
-            self._depth.see(grey, picture.thumbnail, before, layout.inside, layout.fit, self._may_choose(poses))
+            live = LiveFrame(grey, picture.thumbnail, layout.inside, layout.fit, self._may_choose(poses))
+            self._depth.see(live, before)
         now = self._depth.state
         if (now.index or 0) != (known.index or 0) or now.other_marks is not known.other_marks:
             if now.warp != known.warp:

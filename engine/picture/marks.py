@@ -17,6 +17,11 @@ SAME_TICKS = 0.025
 
 _LENS_SCALES = np.geomspace(0.45, 2.2, 41)
 _SAME_LENS = 0.975
+_CHANGED_LENS = 0.93
+_LENS_SHARE = 0.44
+"""Of the rows that are read. The rest hold skin, unless the picture has been enlarged."""
+
+_Levels = tuple[float, ...]
 
 
 class Marks(msgspec.Struct, frozen=True):
@@ -46,7 +51,7 @@ class Marks(msgspec.Struct, frozen=True):
         return f"{face} and {ticks}"
 
 
-def read_marks(grey: Array, config: Config, has_speckle: bool = True, was_upside_down: bool = False) -> Marks:
+def read_marks(grey: Array, config: Config, has_speckle: bool, was_upside_down: bool = False) -> Marks:
     """The marks of one frame. Without speckle, the lit area is no guide to the probe's face."""
     size_px = (grey.shape[1], grey.shape[0])
     if not has_speckle:
@@ -59,7 +64,7 @@ def read_marks(grey: Array, config: Config, has_speckle: bool = True, was_upside
     return Marks(size_px, fit.face_px, find_ruler(grey), read_lens(grey, fit.region), upside_down)
 
 
-def read_lens(grey: Array, region: Region) -> tuple[float, ...] | None:
+def read_lens(grey: Array, region: Region) -> _Levels | None:
     """The median level of each of a linear region's first rows."""
     left, top, right, bottom = region.box
     rows = len(grey) // 16
@@ -70,32 +75,37 @@ def read_lens(grey: Array, region: Region) -> tuple[float, ...] | None:
     return tuple(levels[:, levels.shape[1] // 2].astype(float).tolist())
 
 
-def lens_magnification(
-    old: tuple[float, ...] | None, new: tuple[float, ...] | None, search: bool = True
-) -> float | None:
+def is_same_lens(old: _Levels | None, new: _Levels | None) -> bool:
+    """Whether two readings show the same echoes of the lens, whatever the gain."""
+    return old is not None and new is not None and _lens_likeness(old, new, 1, 0) > _SAME_LENS
+
+
+def lens_magnification(old: _Levels | None, new: _Levels | None) -> float | None:
     """How much the lens's echoes have been stretched: exactly 1 if not at all, and None if that is not plain."""
     if old is None or new is None:
         return None
-    count = len(old) * 4 // 9  # Deeper rows hold skin.
-    echoes = np.array(old[:count])
+    echoes = np.array(old[: round(_LENS_SHARE * len(old))])
     slopes = np.diff(echoes)
     turns = np.count_nonzero(np.diff(np.sign(slopes[np.abs(slopes) > 4])))
     if turns < 3 or np.ptp(echoes) < 30:
         return None  # A single line could be skin, under more or less gel.
+    unchanged = _lens_likeness(old, new, 1, 0)
+    if unchanged > _CHANGED_LENS:
+        return 1.0 if unchanged > _SAME_LENS else None
+    # The face may be the first row's middle or its upper edge.
+    trials = [(scale, offset) for scale in _LENS_SCALES for offset in (0, (scale - 1) / 2)]
+    best, scale = max((_lens_likeness(old, new, scale, offset), scale) for scale, offset in trials)
+    return float(scale) if best > _SAME_LENS else None
 
-    def likeness(scale: float, offset: float) -> float:
-        rows = np.arange(max(round(count * scale), 6))
-        stretched = np.interp((rows - offset) / scale, np.arange(len(old)), old)
-        first, second = (levels - np.mean(levels) for levels in (stretched, np.array(new[: len(rows)])))
-        return float(first @ second / np.sqrt((first @ first) * (second @ second) + 1e-9))
 
-    unchanged = likeness(1, 0)
-    if unchanged > _SAME_LENS:
-        return 1.0
-    if not search:
-        return None
-    best, scale = max((likeness(scale, offset), scale) for scale in _LENS_SCALES for offset in (0, (scale - 1) / 2))
-    return float(scale) if best > _SAME_LENS and unchanged < 0.93 else None
+def _lens_likeness(old: _Levels, new: _Levels, scale: float, offset: float) -> float:
+    """The correlation of the new levels with the old ones, stretched and then moved down by some rows."""
+    rows = np.arange(min(max(round(_LENS_SHARE * len(old) * scale), 6), len(new)))
+    first = np.interp((rows - offset) / scale, np.arange(len(old)), old)
+    second = np.array(new[: len(rows)])
+    first -= first.sum() / len(rows)
+    second -= second.sum() / len(rows)
+    return float(first @ second) / math.sqrt((first @ first) * (second @ second) + 1e-9)
 
 
 def magnification_between(old: Marks, new: Marks) -> float | None:

@@ -19,11 +19,13 @@ _SHARP = 1.7
 
 def find_pop_up(before: Array, now: Array, inside: Array) -> CellBox | None:
     """The rectangle that has opened between two thumbnails' sums, if one has."""
-    leaps, drifts, cells = _count_changes(before, now, inside)
-    if leaps < max(_SMALLEST * cells, drifts / 2):
+    drifts, leaps, great_leaps, cells = _count_changes(before, now, inside)
+    if leaps < _SMALLEST * cells or (leaps < drifts / 3 and great_leaps < _SMALLEST * cells):
         return None
     changes = np.abs(now - before) * inside
-    has_leapt = changes > _LEAP
+    has_leapt = changes > max(_LEAP, 4 * np.median(changes[inside][::5]))
+    if not has_leapt.any():
+        return None
     in_rows = has_leapt.sum(axis=1)
     in_columns = has_leapt.sum(axis=0)
     box = extent((in_rows > 0.25 * in_rows.max())[:, None] & (in_columns > 0.25 * in_columns.max()))
@@ -35,7 +37,7 @@ def find_pop_up(before: Array, now: Array, inside: Array) -> CellBox | None:
     within = changes[top:bottom, left:right][inside[top:bottom, left:right]]
     elsewhere = changes[rest].mean()
     # Where nothing else moves, the scene is drawn, and this is one of its objects.
-    if not RUN / 4 < elsewhere < within.mean() / 4 or np.mean(within > _LEAP) < 0.5:
+    if not RUN / 4 < elsewhere < within.mean() / 3 or np.mean(within > _LEAP) < 0.5:
         return None
     region_left, region_top, region_right, region_bottom = extent(inside)
     is_darker = np.mean(now[top:bottom, left:right] <= before[top:bottom, left:right]) > 0.95
@@ -79,13 +81,14 @@ def is_still_open(box: CellBox, sums: Array, inside: Array) -> bool:
 
 
 @kernel
-def _count_changes(before: Array, now: Array, inside: Array) -> tuple[int, int, int]:
-    """How many of the cells inside have leapt, how many have only drifted, and how many there are."""
-    leaps = moves = cells = np.int32(0)
+def _count_changes(before: Array, now: Array, inside: Array) -> tuple[int, int, int, int]:
+    """How many of the cells inside changed by a drift or more, a leap or more and two leaps or more, and all."""
+    drifts = leaps = great_leaps = cells = np.int32(0)
     for row in range(SHAPE[0]):
         for column in range(SHAPE[1]):
-            change = abs(np.int16(now[row, column] - before[row, column]))
-            leaps = np.int32(leaps + (inside[row, column] & (change > _LEAP)))
-            moves = np.int32(moves + (inside[row, column] & (change > _DRIFT)))
+            change = np.int16(abs(np.int16(now[row, column] - before[row, column])) * inside[row, column])
+            drifts = np.int32(drifts + (change > _DRIFT))
+            leaps = np.int32(leaps + (change > _LEAP))
+            great_leaps = np.int32(great_leaps + (change > 2 * _LEAP))
             cells = np.int32(cells + inside[row, column])
-    return int(leaps), int(moves - leaps), int(cells)
+    return int(drifts), int(leaps), int(great_leaps), int(cells)

@@ -8,6 +8,7 @@ import math
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
@@ -27,6 +28,7 @@ _TILE_SIGNS = np.random.RandomState(0).permutation(np.resize(np.array([1, -1], n
 _SIGNS = np.tile(_TILE_SIGNS.reshape(_TILE_SHAPE), (_TILES, _TILES))
 """Stored fingerprints depend on these, and RandomState's numbers are the same in every version of NumPy."""
 _SAME_PLACE_MM = 1.5
+_LEAP_MM = 3.0
 _SAME_STEP_MM = 0.005
 _REPEATS_WITHOUT_A_POSE = 4
 """After more than these, nobody knows where a picture was taken."""
@@ -36,14 +38,25 @@ _MESSAGES = {
 }
 
 
+class LookUp(msgspec.Struct, frozen=True):
+    """A picture that was looked for among the remembered ones.
+
+    match: the one that it showed out of its place, or -1.
+    is_replay: whether the probe came to `pose` by the very step that it took the first time.
+    """
+
+    fingerprint: np.ndarray
+    pose: np.ndarray
+    match: int = -1
+    is_replay: bool = False
+
+
 class RepeatsState(msgspec.Struct, frozen=True):
     """Poses are the top three rows of `image_to_reference`, as float32.
 
     fingerprints, poses: of the remembered frames, by their number modulo REMEMBERED_FRAMES. count: of all so far.
     first_pose: where the present picture was first seen. repeats: how often it has come again since.
     is_judged, refusal: whether that picture has been looked up, and the reason that it is refused for, if any.
-    last_match, last_pose: the remembered frame that the last picture showed out of its place, or -1, and its pose.
-    is_replay: whether the probe came to that pose by the very step that it took the first time.
     """
 
     fingerprints: np.ndarray
@@ -53,10 +66,7 @@ class RepeatsState(msgspec.Struct, frozen=True):
     repeats: int
     is_judged: bool
     refusal: str
-    last_match: int
-    last_pose: np.ndarray | None
-    is_replay: bool
-    last_fingerprint: np.ndarray
+    last: LookUp
 
 
 class RepeatGate:
@@ -70,10 +80,7 @@ class RepeatGate:
         self._repeats = 0
         self._is_judged = False
         self._refusal = ""
-        self._last_match = -1
-        self._last_pose: Array | None = None
-        self._is_replay = False
-        self._last_fingerprint = np.zeros(_PRINT, np.uint8)
+        self._last = LookUp(np.zeros(_PRINT, np.uint8), np.zeros((3, 4), np.float32))
         self._seen: tuple[Thumbnail, Array, Array] | None = None
 
     def state(self) -> RepeatsState:
@@ -85,10 +92,7 @@ class RepeatGate:
             repeats=self._repeats,
             is_judged=self._is_judged,
             refusal=self._refusal,
-            last_match=self._last_match,
-            last_pose=self._last_pose,
-            is_replay=self._is_replay,
-            last_fingerprint=self._last_fingerprint,
+            last=self._last,
         )
 
     def restore(self, state: RepeatsState) -> None:
@@ -99,10 +103,7 @@ class RepeatGate:
         self._repeats = state.repeats
         self._is_judged = state.is_judged
         self._refusal = state.refusal
-        self._last_match = state.last_match
-        self._last_pose = state.last_pose
-        self._is_replay = state.is_replay
-        self._last_fingerprint = state.last_fingerprint
+        self._last = state.last
 
     def see(self, changed: bool, thumbnail: Thumbnail, inside: Array, pose: Matrix | UnusableFrameError) -> None:
         """Follow the feed. It sees every frame, so it also knows an image that froze during a pause."""
@@ -138,33 +139,32 @@ class RepeatGate:
 
     def _is_reviewed(self, thumbnail: Thumbnail, inside: Array, pose: Array, frame_shape: tuple[int, ...]) -> bool:
         fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside, _SIGNS)
-        unmoved, novelty = _compare(self._last_fingerprint, fingerprint, weights)
-        self._last_fingerprint = fingerprint
+        last = self._last
+        unmoved, novelty = _compare(last.fingerprint, fingerprint, weights)
+        was_reviewed = self._refusal == "reviewed_image"
         if unmoved > 0.5:  # A drawn scene with one fixed speckle: all its pictures have nearly one fingerprint.
-            return self._refusal == "reviewed_image"
-        remembered = self._fingerprints[: self._count]
+            self._last = replace(last, fingerprint=fingerprint)
+            return was_reviewed
         # A true match is much closer than the last picture is, however faint the speckle.
-        most_error = _MOST_ERROR if self._refusal == "reviewed_image" else 0.45 * novelty
-        match, distance_mm = _recall(remembered, self._poses, fingerprint, weights, most_error, pose, *frame_shape)
-        last_match = self._last_match
-        last_pose = self._last_pose
-        was_replay = self._is_replay
-        self._last_match = -1
-        self._is_replay = False
+        most_error = _MOST_ERROR if was_reviewed else 0.45 * novelty
+        remembered = self._fingerprints[: self._count]
+        match, error, off_mm = _recall(remembered, self._poses, fingerprint, weights, most_error, pose, *frame_shape)
         if match < 0 and self._repeats <= 1:
             self._fingerprints[self._count % REMEMBERED_FRAMES] = fingerprint
             self._poses[self._count % REMEMBERED_FRAMES] = pose
             self._count += 1
-        if match < 0 or distance_mm <= _SAME_PLACE_MM:
+        if match < 0 or off_mm <= _SAME_PLACE_MM:
+            self._last = LookUp(fingerprint, pose)
             return False
-        self._last_match = match
-        self._last_pose = pose
-        if last_match < 0 or last_pose is None:
-            return bool(self._refusal)  # The first of a run is taken on trust, unless the image was frozen.
-        then = _step(self._poses[last_match], self._poses[match])
-        now = _step(last_pose, pose)
-        self._is_replay = _displacement_mm(then, now, *frame_shape) < _SAME_STEP_MM
-        return not (self._is_replay or was_replay)  # A replay that starts over makes one odd step.
+        if last.match < 0:
+            self._last = LookUp(fingerprint, pose, match)
+            # One frame cannot show a replay, but a replay begins with the first picture or with a leap.
+            may_be_replay = match == 0 or _displacement_mm(last.pose, pose, *frame_shape) > _LEAP_MM
+            return bool(self._refusal) or (error < 0.25 * novelty and not may_be_replay)
+        then = _step(self._poses[last.match], self._poses[match])
+        is_replay = _displacement_mm(then, _step(last.pose, pose), *frame_shape) < _SAME_STEP_MM
+        self._last = LookUp(fingerprint, pose, match, is_replay)
+        return not (is_replay or last.is_replay)  # A replay that starts over makes one odd step.
 
 
 def _step(start: Array, end: Array) -> Array:
@@ -240,14 +240,14 @@ def _recall(
     pose: Array,
     rows: int,
     columns: int,
-) -> tuple[int, float]:
-    """The remembered frame that is most like this one, or -1, and how far off the nearest match was taken."""
+) -> tuple[int, float, float]:
+    """The best remembered match, or -1, its error, and how far off the nearest match was taken."""
     tiles = weights.sum()
     best = -1
     least_error = np.inf
     nearest_mm = np.inf
     if tiles < _FEWEST_TILES:
-        return best, nearest_mm
+        return best, least_error, nearest_mm
     for index in range(len(fingerprints)):
         earlier = fingerprints[index]
         unlike = np.uint8(0)
@@ -263,4 +263,4 @@ def _recall(
         if error < least_error:
             best = index
             least_error = error
-    return best, nearest_mm
+    return best, least_error, nearest_mm

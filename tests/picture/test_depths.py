@@ -1,6 +1,7 @@
 """A change of depth or zoom at the same frame size is followed, or pauses compounding."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,3 +207,27 @@ def test_bad_depths_are_refused_by_cause(tmp_path, entries, cause):
     (tmp_path / "probe.toml").write_text(text)
     with pytest.raises(SonostreamError, match=cause):
         read_config(tmp_path / "probe.toml")
+
+
+def with_lens(pixels):
+    """Two thin echoes of the lens, over gel."""
+    return np.vstack([np.uint8([10, 50, 12, 20, 130, 90, 15, 0, 0, 0])[:, None].repeat(320, axis=1), pixels[10:]])
+
+
+@pytest.mark.parametrize("scale", [0.8, 1.3])
+def test_with_no_outline_or_scale_bar_the_lens_tells(scale):
+    stretched = (screen.zoomed(with_lens(pixels), (1, scale), FACE_PX) for pixels in tissue(1)[:16])
+    images = [*map(with_lens, tissue()[:16]), *stretched, *map(with_lens, tissue()[32:])]
+    assert runs(with_lifts(images)) == PAUSED_AFTER_A_LIFT
+
+
+def test_a_depth_that_creeps_is_noticed_too():
+    scales = np.interp(np.arange(48), [14, 26], [1, 1.3])
+    frames = swept(at_scale(scale)(with_lens(pixels)) for scale, pixels in zip(scales, tissue(), strict=True))
+    assert [fate for fate, _ in runs(frames)] == ["live", "depth_changed"]
+
+
+def test_the_manuals_example_is_valid(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/picture.md").read_text(encoding="utf-8")
+    (tmp_path / "probe.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert [each.depth_mm for each in read_config(tmp_path / "probe.toml").depths] == [40, 60]

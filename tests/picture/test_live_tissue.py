@@ -14,7 +14,7 @@ from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.simulators import screen
 from sonostream.simulators.bone.phantom import BonePhantom, rigid
-from sonostream.simulators.bone.probes import STANDARD_PROBES
+from sonostream.simulators.bone.probes import STANDARD_PROBES, SimulatedProbe
 from sonostream.simulators.bone.scanner import Look
 
 from scenes import plate_frame, plate_image
@@ -95,6 +95,16 @@ def test_a_recording_may_be_played_again_in_its_place_or_moved_as_one(moved):
     assert runs(swept(tissue()) + again + again) == [("live", 3 * FRAMES)]
 
 
+def test_a_few_pictures_may_be_played_in_a_ring_along_an_even_path():
+    frames = [Frame(tissue()[3 * (n % 6)], {"ProbeToReference": rigid((0, 0, 0), (0, 0, n / 2))}) for n in range(30)]
+    assert runs(frames) == [("live", 30)]
+
+
+def test_single_earlier_pictures_among_live_ones_are_skipped():
+    frames = with_fault(lambda pixels, n: pixels if n % 4 else tissue()[n - 14])
+    assert [count for fate, count in runs(frames) if fate == "reviewed_image"] == [1] * 4
+
+
 def test_the_same_picture_is_known_in_any_layout():
     frozen = tissue()[0]
     assert is_same_picture(noisy(frozen, 0), np.dstack([noisy(frozen, 1)] * 3))
@@ -113,6 +123,8 @@ def test_the_same_picture_is_known_in_any_layout():
         {"box": (70, 60, 250, 190), "level": 240},
         {"box": (70, 60, 250, 190), "level": 200, "lettered": False},
         {"box": (70, 60, 250, 190), "level": 20, "opacity": 0.6},
+        {"box": (70, 60, 250, 150), "level": 220, "opacity": 0.6, "lettered": False},
+        {"box": (0, 60, 250, 130), "level": 0, "lettered": False},
         {"box": (0, 180, 320, 300), "level": 60},
         {"box": (0, 0, 320, 300), "level": 60},
     ],
@@ -185,6 +197,17 @@ def test_a_tracked_probe_in_air_claims_no_bricks_and_shows_no_bone(model, phanto
 def test_a_blank_screen_is_skipped(noise):
     blank = with_fault(lambda _, n: np.random.default_rng(n).rayleigh(noise, SHAPE).astype(np.uint8))
     assert runs(blank) == skipped("no_echoes")
+
+
+def test_a_screen_of_nothing_but_a_label_has_no_bone(model):
+    lettered = screen.with_text(np.zeros(SHAPE, np.uint8), "LEFT TIBIA 12:01", (10, 120), 14)
+    assert not len(Pipeline(CONFIG, model).process(swept([lettered])[0]).map.surface_px())
+
+
+@pytest.mark.parametrize("shape", [(80, 100), (240, 320)])
+def test_the_phantoms_frames_are_live_however_small(phantom, shape):
+    small = BonePhantom(phantom.mesh, SimulatedProbe.linear(40, 32, shape), frames=300, seed=5)
+    assert runs(itertools.islice(small, 20, 70), small.config) == [("live", 50)]
 
 
 def drawn_scenes():
