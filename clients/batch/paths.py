@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from sonostream.engine.bone.spec import ModelSpec
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.text import read_text
 
@@ -100,8 +101,11 @@ class InputPaths:
         return absolute(filled)
 
     def model(self, name: str) -> str | Path:
-        """A shipped model's name as it is, or a model's file as `given` finds it."""
-        return self.given(Path(name)) if Path(name).suffix else name
+        """A shipped bone model's name as it is, or a model's file as `given` finds it, followed by its options."""
+        spec = ModelSpec.parse(name)
+        if not Path(spec.source).suffix:
+            return name
+        return Path(f"{self.given(Path(spec.source))}{spec.options}")
 
     def output(self, path: _PathOrNone, suffix: str) -> _PathOrNone:
         """The main output.

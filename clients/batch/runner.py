@@ -20,6 +20,7 @@ from sonostream.clients.batch.table import ResultRow
 from sonostream.clients.batch.workers import BatchWorkers
 from sonostream.clients.descriptions import error_text
 from sonostream.clients.jobs.job import Job, no_bar, stamp
+from sonostream.engine.bone.spec import ModelSpec
 from sonostream.engine.errors import OutputError, SonostreamError
 
 MakeJob = Callable[[InputPaths], Job]
@@ -147,8 +148,12 @@ def _shortened(name: str) -> str:
 
 def _fingerprint(job: Job) -> str:
     """A digest of everything that a job's result depends on."""
+    files = job.reads()
+    model = job.settings().get("model")
+    if isinstance(model, Path):  # A bone model's path may end in its options.
+        files.append(Path(ModelSpec.parse(model).source))
     stamps = []
-    for path in job.reads():
+    for path in files:
         with suppress(OSError, ValueError):  # The job itself will say what is wrong with the file.
             stamps.append(stamp(path))
     return hashlib.sha256(ascii((VERSION, job.settings(), job.writes(), stamps)).encode()).hexdigest()

@@ -146,13 +146,14 @@ class Copying(Job):
     """Copies its input into a folder of its own."""
 
     folder: Path
+    model: str | Path | None = None
 
     def writes(self):
         return [self.folder]
 
     def work(self, bar):
         text = self.input.read_text(encoding="utf-8")
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "copy.txt").write_text(text, encoding="utf-8")
         return Outcome(None, "", {"text": text})
 
@@ -201,6 +202,27 @@ def test_a_name_that_an_old_journal_gave_cannot_lead_out_of_the_folder(tmp_path)
     for _ in range(2):
         assert copy_all([path], tmp_path / "out")[0]["output"] == str(tmp_path / "out/...nii.gz")
     assert not (tmp_path / "copy.txt").exists()
+
+
+def test_a_changed_model_is_noticed_behind_its_options(tmp_path):
+    (tmp_path / "scan").write_text("scan")
+    model = tmp_path / "scan.onnx"
+
+    def job(paths):
+        return Copying(paths.input, paths.output(tmp_path / "out", ""), paths.model("{folder}/{name}.onnx#flip"))
+
+    def is_repeated():
+        with closing(Journal(tmp_path / "r.csv")) as journal:
+            (finished,) = BatchRunner(job, tmp_path, journal, InThisProcess()).run([tmp_path / "scan"])
+        assert finished.row["status"] == "ok"
+        assert str(finished.row["model"]) == f"{model}#flip"
+        return not finished.earlier
+
+    model.write_text("first weights")
+    assert is_repeated()
+    assert not is_repeated()
+    model.write_text("the second weights")
+    assert is_repeated()
 
 
 def test_a_path_that_cannot_exist_fails_alone(tmp_path):
