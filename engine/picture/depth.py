@@ -46,6 +46,7 @@ class DepthState(msgspec.Struct, frozen=True):
     marks, sums: of the calibrated picture, as last seen. other_marks: of the present one, if it differs.
     usual_change: how much a frame has lately differed from the last, in its levels and in its outline.
     lens: the lens's echo as last read, steady or not.
+    is_narrowed: the same tissue is shown in a narrower sector than the region that was learnt.
     """
 
     index: int | None = None
@@ -56,6 +57,7 @@ class DepthState(msgspec.Struct, frozen=True):
     other_marks: Marks | None = None
     usual_change: tuple[float, float] | None = None
     lens: tuple[float, ...] | None = None
+    is_narrowed: bool = False
     frames_since_look: int = 0
     grace_frames: int = 0
 
@@ -119,12 +121,16 @@ class DepthWatch:
         earlier = before or now
         levels, outline = _changes(earlier.sums, now.sums)
         usual_levels, usual_outline = state.usual_change or (levels, outline)
-        is_abrupt = levels > _ABRUPT * usual_levels + 0.5 or outline > 2 * usual_outline + 12
-        if is_abrupt or self._is_due(frame.grey):
+        has_new_outline = outline > 2 * usual_outline + 12
+        if has_new_outline or levels > _ABRUPT * usual_levels + 0.5 or self._is_due(frame.grey):
             if state.marks is None:
                 self._begin(frame)
                 return
-            self._look(frame, state.marks, find_warp(earlier.sums, now.sums, frame.inside))
+            step = find_warp(earlier.sums, now.sums, frame.inside)
+            if step and step.keeps_scale and not self.has_changed:
+                self._renew_marks(frame, state.marks, has_new_outline)
+            else:
+                self._look(frame, state.marks, step)
         elif state.marks and not self.has_changed and state.frames_since_look % _NOTE_EVERY == 0:
             self._note_marks(frame, state.marks)
         if self.state.warp != state.warp or self.state.index != state.index:
@@ -155,8 +161,21 @@ class DepthWatch:
         if not is_steady and lens_magnification(marks.lens, lens) not in (None, 1):
             self._look(frame, marks, step=None)  # The depth crept, or changed amid large steps of the probe.
             return
-        noted = replace(marks, face_px=frame.fit.face_px or marks.face_px, lens=lens if is_steady else None)
-        self.state = replace(self.state, lens=lens, marks=noted)
+        if frame.fit.face_px and not self.state.is_narrowed:
+            marks = replace(marks, face_px=frame.fit.face_px)
+        self.state = replace(self.state, lens=lens, marks=replace(marks, lens=lens if is_steady else None))
+
+    def _renew_marks(self, frame: LiveFrame, marks: Marks, has_new_outline: bool) -> None:
+        """The tissue has kept its size, so whatever else has changed belongs to the calibrated picture."""
+        if marks.ruler and not marks.ruler.is_shown(frame.grey):
+            marks = replace(marks, ruler=find_ruler(frame.grey))
+        is_narrowed = self.state.is_narrowed
+        if has_new_outline:
+            seen = read_marks(frame.grey, self._config, frame.has_speckle)
+            learnt = replace(seen, face_px=frame.fit.face_px)
+            is_narrowed = magnification_between(learnt, seen) not in (None, 1)
+            marks = replace(marks, face_px=seen.face_px if is_narrowed else frame.fit.face_px)
+        self.state = replace(self.state, marks=marks, is_narrowed=is_narrowed)
 
     def _begin(self, frame: LiveFrame) -> None:
         """Recognise the first picture."""
@@ -176,10 +195,6 @@ class DepthWatch:
     def _look(self, frame: LiveFrame, calibrated: Marks, step: Warp | None) -> None:
         """Find out whether the picture's size has changed, and act on it. step: from the last live frame, if known."""
         state = self.state
-        if step and step.keeps_scale and not self.has_changed:
-            if calibrated.ruler and not calibrated.ruler.is_shown(frame.grey):
-                self.state = replace(state, marks=replace(calibrated, ruler=find_ruler(frame.grey)))
-            return
         was_upside_down = state.other_marks is not None and state.other_marks.upside_down
         marks = read_marks(frame.grey, self._config, frame.has_speckle, was_upside_down)
         warp, is_exact = self._warp(frame, step, calibrated, marks)

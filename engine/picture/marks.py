@@ -15,9 +15,11 @@ from sonostream.engine.picture.ruler import Ruler, find_ruler
 SAME_FACE = 0.05
 SAME_TICKS = 0.025
 
-_LENS_SCALES = np.geomspace(0.45, 2.2, 41)
+_LENS_SCALES = np.append(np.geomspace(0.45, 0.87, 24), np.geomspace(1.15, 2.2, 24))
+"""The echoes span only a few rows, so a smaller change is lost in their jitter."""
+_LENS_JITTER_PX = (0.0, -0.25, 0.25, -0.5, 0.5)
 _SAME_LENS = 0.975
-_CHANGED_LENS = 0.93
+_CHANGED_LENS = 0.92
 _LENS_SHARE = 0.44
 """Of the rows that are read. The rest hold skin, unless the picture has been enlarged."""
 
@@ -77,7 +79,9 @@ def read_lens(grey: Array, region: Region) -> _Levels | None:
 
 def is_same_lens(old: _Levels | None, new: _Levels | None) -> bool:
     """Whether two readings show the same echoes of the lens, whatever the gain."""
-    return old is not None and new is not None and _lens_likeness(old, new, 1, 0) > _SAME_LENS
+    if old is None or new is None:
+        return False
+    return any(_lens_likeness(old, new, 1, offset) > _SAME_LENS for offset in _LENS_JITTER_PX)
 
 
 def lens_magnification(old: _Levels | None, new: _Levels | None) -> float | None:
@@ -89,7 +93,7 @@ def lens_magnification(old: _Levels | None, new: _Levels | None) -> float | None
     turns = np.count_nonzero(np.diff(np.sign(slopes[np.abs(slopes) > 4])))
     if turns < 3 or np.ptp(echoes) < 30:
         return None  # A single line could be skin, under more or less gel.
-    unchanged = _lens_likeness(old, new, 1, 0)
+    unchanged = max(_lens_likeness(old, new, 1, offset) for offset in _LENS_JITTER_PX)
     if unchanged > _CHANGED_LENS:
         return 1.0 if unchanged > _SAME_LENS else None
     # The face may be the first row's middle or its upper edge.

@@ -89,7 +89,7 @@ def _is_menu(drawn: Array, text: Array, sums: Array, inside: Array) -> bool:
     if has_text:
         return bool(not reaches_far_edge or np.count_nonzero(text.any(axis=1)) > 0.25 * (bottom - top))
     is_enclosed = top > region_top and left > region_left and right < region_right and not reaches_far_edge
-    return is_enclosed and not _lies_under_an_echo(part, sums, top, inside)
+    return is_enclosed and _lies_under_tissue(part, sums, top, inside)
 
 
 def _has_straight_edges(part: Array, inside: Array) -> bool:
@@ -116,9 +116,10 @@ def _is_straight(first: Array, second: Array, length: int) -> bool:
     return bool(first.max() + second.max() >= max(0.8 * (first.sum() + second.sum()), 6))
 
 
-def _lies_under_an_echo(part: Array, sums: Array, top: int, inside: Array) -> bool:
-    above = sums[max(top - 4, 0) : top + 2, part.any(axis=0)]
-    return bool(np.median(above.max(axis=0)) > 2 * np.median(sums[inside & (sums > DARK_SUM)]))
+def _lies_under_tissue(part: Array, sums: Array, top: int, inside: Array) -> bool:
+    """Whether plain tissue lies above a dark part. Under a bright echo it is shadow, and under nothing lost contact."""
+    above = np.median(sums[max(top - 4, 0) : top + 2, part.any(axis=0)].max(axis=0))
+    return bool(DARK_SUM < above <= 2 * np.median(sums[inside & (sums > DARK_SUM)]))
 
 
 @kernel

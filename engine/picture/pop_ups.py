@@ -8,7 +8,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
 from sonostream.engine.picture.body import CellBox, extent
-from sonostream.engine.picture.thumbnail import RUN, SHAPE
+from sonostream.engine.picture.thumbnail import DARK_SUM, RUN, SHAPE
 
 _LEAP = 24 * RUN
 _DRIFT = 9 * RUN
@@ -30,36 +30,43 @@ def find_pop_up(before: Array, now: Array, inside: Array) -> CellBox | None:
     in_columns = has_leapt.sum(axis=0)
     box = extent((in_rows > 0.25 * in_rows.max())[:, None] & (in_columns > 0.25 * in_columns.max()))
     left, top, right, bottom = box
-    rest = inside.copy()
+    lit = inside & (np.maximum(before, now) > DARK_SUM)
+    rest = lit.copy()
     rest[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
-    if np.count_nonzero(rest) < 0.2 * cells or bottom - top < 4 or right - left < 6:
+    if np.count_nonzero(rest) < 0.25 * np.count_nonzero(lit) or bottom - top < 4 or right - left < 6:
         return None
     within = changes[top:bottom, left:right][inside[top:bottom, left:right]]
     elsewhere = changes[rest].mean()
     # Where nothing else moves, the scene is drawn, and this is one of its objects.
     if not RUN / 4 < elsewhere < within.mean() / 3 or np.mean(within > _LEAP) < 0.5:
         return None
-    region_left, region_top, region_right, region_bottom = extent(inside)
-    is_darker = np.mean(now[top:bottom, left:right] <= before[top:bottom, left:right]) > 0.95
-    if is_darker and top <= region_top + 8 and bottom - top > 0.6 * (region_bottom - region_top):
-        return None  # Part of the probe has left the skin, or the sector has been narrowed.
-    is_level = _ends_sharply(changes, box, inside) or bottom - top > 0.9 * (region_bottom - region_top)
+    under_face = np.s_[top + 8 :, left + 1 : right - 1]
+    is_at_face = top <= extent(inside)[1] + 8 and inside[under_face].any()
+    if is_at_face and any(np.mean(sums[under_face][inside[under_face]] > DARK_SUM) < 0.1 for sums in (before, now)):
+        return None  # Part of the probe has left the skin or met it, or the sector's width has been changed.
+    is_level = _ends_sharply(changes, box, inside)
     is_plumb = _ends_sharply(changes.T, (top, left, bottom, right), inside.T)
-    spans_width = right - left > 0.9 * (region_right - region_left)
-    return box if is_level and (is_plumb or spans_width) and is_still_open(box, now, inside) else None
+    return box if is_level and is_plumb and is_still_open(box, now, inside) else None
 
 
 def _ends_sharply(changes: Array, box: CellBox, inside: Array) -> bool:
-    """Whether the change fills the box's top or bottom row and ends there, as no anatomy's does."""
+    """Whether the change fills the box to its top or bottom and ends there, as no anatomy's does.
+
+    A box that reaches the region's edge on both of those sides needs neither.
+    """
     left, top, right, bottom = box
-    for within, beyond in ((top, top - 2), (bottom - 1, bottom + 1)):
+    has_tissue_beyond = False
+    for within, beyond in ((top + 1, top - 2), (bottom - 2, bottom + 1)):
         if not 0 <= beyond < len(changes):
             continue
         counted = inside[within, left:right] & inside[beyond, left:right]
+        if np.count_nonzero(counted) < max(4, 0.3 * (right - left)):
+            continue
+        has_tissue_beyond = True
         is_sharp = changes[within, left:right] > 3 * changes[beyond, left:right] + RUN
-        if np.count_nonzero(counted) >= 4 and is_sharp[counted].mean() > 0.7:
+        if is_sharp[counted].mean() > 0.7:
             return True
-    return False
+    return not has_tissue_beyond
 
 
 def is_still_open(box: CellBox, sums: Array, inside: Array) -> bool:

@@ -101,7 +101,8 @@ def test_other_tissue_gain_or_contact_is_no_change_of_depth():
 
 
 def test_a_narrower_sector_is_no_change_of_depth():
-    assert runs(with_fault(lambda pixels, _: with_margins(pixels))) == [("live", 48)]
+    images = [*tissue()[:16], *map(with_margins, tissue()[16:32]), *map(with_margins, tissue(1)[:16])]
+    assert runs(swept(images)) == [("live", 48)]
 
 
 def test_the_calibration_of_each_depth_is_chosen_by_the_tissue_alone():
