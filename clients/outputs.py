@@ -1,6 +1,6 @@
 """The files made from a volume, the same way whether it is live or offline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.boxes import ChannelReader, SparseChannel, dense_boxes
-from sonostream.engine.volume.dense import Channel
+from sonostream.engine.volume.dense import Channel, Volume
 from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 from sonostream.stream.formats.geometry import meshes
 from sonostream.stream.formats.volumes import images
@@ -19,6 +19,7 @@ class Outputs:
     """A volume file and, if asked for, its bone surface. The names are checked at once, before any work is done.
 
     inputs: files that must not be written over.
+    fill_holes: whether the gaps between frames are filled, in the intensity channel.
     region_mm: R, A and S of two opposite corners. Only what lies between them is saved.
     """
 
@@ -30,6 +31,7 @@ class Outputs:
         points: Path | None = None,
         inputs: tuple[Path | None, ...] = (),
         region_mm: Sequence[float] | None = None,
+        fill_holes: bool = False,
     ) -> None:
         if surface and surface == points:
             raise SonostreamError("Give --surface and --points different names.")
@@ -39,6 +41,7 @@ class Outputs:
         self._points = points
         self._inputs = inputs
         self._region_mm = region_mm
+        self._fill_holes = fill_holes
         self._suffix = self._check(volume, images.SUFFIXES)
         if surface:
             self._check(surface, meshes.OUTPUT_SUFFIXES)
@@ -59,7 +62,7 @@ class Outputs:
             return whole.within(np.array(self._region_mm[:3]), np.array(self._region_mm[3:]))
 
         volumes: list[Path] = []
-        for box in dense_boxes(read, self._channel):
+        for box in self._boxes(read):
             volumes.append(self._volume_path(number=len(volumes) + 1))
             images.write_volume(volumes[-1], box)
             del box  # So that two boxes are never held at once.
@@ -68,6 +71,13 @@ class Outputs:
         if len(volumes) > 1:
             text += f"\nThe volume holds {len(volumes)} places far apart. {self._volume} has the most bone."
         return text
+
+    def _boxes(self, read: ChannelReader) -> Iterator[Volume]:
+        if self._fill_holes and self._channel == "intensity":
+            from sonostream.engine.volume.holes import filled_boxes
+
+            return filled_boxes(read)
+        return dense_boxes(read, self._channel)
 
     def _check(self, path: Path, suffixes: Sequence[str]) -> str:
         keep_inputs(path, *self._inputs)

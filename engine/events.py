@@ -23,6 +23,8 @@ class Frame:
     pixels: (rows, columns) or (rows, columns, 3 or 4), 8 or 16 bits. Rows run away from the probe.
     transforms: (4, 4) matrices by name, such as `ProbeToTracker`.
     statuses: the tracker's word on each transform. Only `OK`, or no word, makes it usable.
+    bone_map: the sender's own map, to use in place of the model's: (rows, columns), uint8 where 255 is certain bone,
+        or bool, or floats from 0 to 1.
     """
 
     pixels: Array
@@ -30,19 +32,22 @@ class Frame:
     time_s: float = 0.0
     statuses: Mapping[str, str] = field(default_factory=dict)
     image_valid: bool = True
+    bone_map: Array | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """One 3-D ultrasound image. A server keeps it with the poses at its time, and answers fetal queries on it.
+    """One 3-D ultrasound image. If it is tracked, it is mapped and compounded as a frame is.
 
-    transforms, time_s, statuses: as a frame's.
+    volume: to be compounded, its beam must run along +y.
+    transforms, time_s, statuses, image_valid: as a frame's. The `Image` frame is its voxel indices.
     """
 
     volume: Volume
     transforms: Mapping[str, Matrix] = field(default_factory=dict)
     time_s: float = 0.0
     statuses: Mapping[str, str] = field(default_factory=dict)
+    image_valid: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,5 +95,5 @@ class Command:
     action: Action
 
 
-Event = Frame | Pose | Configure | Restore | Drop | Command
+Event = Frame | Scan | Pose | Configure | Restore | Drop | Command
 """What a pipeline takes."""

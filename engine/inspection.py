@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sonostream.engine.config import Config
-from sonostream.engine.events import Drop, Frame, Pose
+from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.events import Drop, Frame, Pose, Scan
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.screening import Screening
 from sonostream.engine.tracking.pairing import ENDED, MAX_GAP_S
@@ -26,7 +27,7 @@ class Inspection:
 
     def __init__(self, config: Config) -> None:
         self._screening = Screening(config)
-        self._held: deque[Frame] = deque()
+        self._held: deque[Frame | Scan] = deque()
         self._tools: dict[str, Counter[str]] = {}
         self._times_s: list[float] = []
         self.grid: ScanGrid | None = None
@@ -44,10 +45,12 @@ class Inspection:
             return True
         return len(self._times_s) >= _ENOUGH_FRAMES
 
-    def add(self, event: Frame | Pose | Drop) -> None:
+    def add(self, event: Frame | Scan | Pose | Drop) -> None:
         """Take in an event. As in the server, a frame is held until the poses after it have come."""
         if isinstance(event, Drop):
             self._screening.drop(event.reason, event.message)
+            return
+        if isinstance(event, Scan) and not self._screening.poses.tracks(event):
             return
         for name in event.transforms:
             status = event.statuses.get(name, "OK")
@@ -102,10 +105,20 @@ class Inspection:
         while self._held and (not self._screening.accepted or self._has_waited_out(self._held[0])):
             self._judge(self._held.popleft())
 
-    def _has_waited_out(self, frame: Frame) -> bool:
+    def _has_waited_out(self, frame: Frame | Scan) -> bool:
         return self._times_s[-1] - frame.time_s > MAX_GAP_S
 
-    def _judge(self, frame: Frame) -> None:
+    def _judge_scan(self, scan: Scan) -> None:
+        try:
+            self.grid, _, problem = self._screening.screen_scan(scan)
+        except UnusableFrameError as error:
+            problem = error.detached()
+        self._screening.count(problem)
+
+    def _judge(self, frame: Frame | Scan) -> None:
+        if isinstance(frame, Scan):
+            self._judge_scan(frame)
+            return
         located, problem, _ = self._screening.screen(frame)
         self._screening.count(problem)
         if located is not None:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -15,8 +15,10 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose, Restore, Scan
 from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.scans.placement import scan_placement
 from sonostream.engine.screening import Screening, ScreeningState
 from sonostream.engine.state import unpack_state
+from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.engine.volume.sparse import SparseVolume
 
 Prior = Callable[[ScanGrid, Matrix], Array]
@@ -25,13 +27,17 @@ Prior = Callable[[ScanGrid, Matrix], Array]
 
 @dataclass(frozen=True)
 class Result:
-    """A frame's fate: `compounded`, or the reason that it was skipped, which `message` explains."""
+    """A frame's fate: `compounded`, or the reason that it was skipped, which `message` explains.
+
+    planes: for a 3-D scan, the result of each of its planes. The other fields are then the middle one's.
+    """
 
     fate: str
     message: str = ""
     grey: Array | None = None
     map: BoneMap | None = None
     image_to_reference: Matrix | None = None
+    planes: tuple["Result", ...] = ()
 
 
 class PipelineState(msgspec.Struct, frozen=True):
@@ -93,6 +99,19 @@ class Pipeline:
         """The event's own transforms and those paired with it by time, and their statuses. It changes nothing."""
         return self._screening.poses.peek(event)
 
+    def tracks(self, scan: Scan) -> bool:
+        """Whether a 3-D scan is one to compound, as opposed to one that no tracker places."""
+        return self._screening.poses.tracks(scan)
+
+    def placement(self, scan: Scan) -> Matrix | None:
+        """A scan's `voxel_to_reference` by the poses at its time, or None if they give none. It changes nothing."""
+        transforms, statuses = self.poses_at(scan)
+        poses = TransformGraph(self.config).at(replace(scan, transforms=transforms, statuses=statuses))
+        try:
+            return scan_placement(scan, poses)
+        except UnusableFrameError:
+            return None
+
     def calibrations(self) -> dict[str, Matrix]:
         """The fixed transforms that arrived as `Pose` events. They outlive a reset."""
         return self._screening.poses.calibrations()
@@ -113,10 +132,12 @@ class Pipeline:
         self._screening.restore(state.screening)
 
     def handle(self, event: Event) -> Result | None:
-        """Consume an event. Frames and drops give a result; other events give none."""
+        """Consume an event. Frames, tracked scans and drops give a result; other events give none."""
         match event:
             case Frame():
                 return self.process(event)
+            case Scan() if self.tracks(event):
+                return self._process_scan(event)
             case Drop(reason, message):
                 self._screening.drop(reason, message)
                 return Result(reason, message)
@@ -143,13 +164,35 @@ class Pipeline:
             return self._counted(problem)
         pose = None if isinstance(located.pose, UnusableFrameError) else located.pose
         prior = self._prior(located.grid, pose) if self._prior and pose is not None else None
-        bone = self._model.map(located.grey, located.grid, prior)
+        try:
+            if frame.bone_map is None:
+                bone = self._model.map(located.grey, located.grid, prior)
+            else:
+                bone = self._model.map_from_picture(located.grey, located.grid, frame.bone_map, prior)
+        except UnusableFrameError as error:
+            return self._counted(error.detached())
         if problem is None and pose is not None:
             try:
                 self.volume.insert(located.grey, bone, pose)
             except UnusableFrameError as error:
                 problem = error.detached()
         return self._counted(problem, located.grey, bone, pose)
+
+    def _process_scan(self, scan: Scan) -> Result:
+        """Map a tracked scan's planes, and compound them unless a check refuses it. It counts as one frame."""
+        planes = []
+        try:
+            grid, placed, problem = self._screening.screen_scan(scan, self.paused)
+            fate = problem.reason if problem else "compounded"
+            for grey, pose in placed:
+                bone = self._model.map(grey, grid, self._prior(grid, pose) if self._prior else None)
+                planes.append(Result(fate, str(problem or ""), grey, bone, pose))
+                if problem is None:
+                    self.volume.insert(grey, bone, pose)
+        except UnusableFrameError as error:
+            return self._counted(error.detached())
+        self._screening.count(problem)
+        return replace(planes[len(planes) // 2], planes=tuple(planes))
 
     def _counted(
         self,

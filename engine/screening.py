@@ -10,8 +10,9 @@ import msgspec
 
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Frame, Scan
 from sonostream.engine.picture.locator import LocatedFrame, Locator, LocatorState
+from sonostream.engine.scans.screening import PlacedScan, ScanScreening, ScanScreeningState
 from sonostream.engine.tracking.gates import GatesState, PoseGates
 from sonostream.engine.tracking.pairing import HistoryState, PoseHistory
 from sonostream.engine.tracking.routes import Route
@@ -39,6 +40,7 @@ class ScreeningState(msgspec.Struct, frozen=True):
     poses: HistoryState
     gates: GatesState
     locator: LocatorState
+    scans: ScanScreeningState | None = None
 
 
 class Screening:
@@ -61,6 +63,7 @@ class Screening:
         self.skipped: Counter[str] = Counter()
         self.problems: dict[str, str] = {}
         self._gates = PoseGates()
+        self._scans = ScanScreening()
         self._locator = self._locator.afresh()
 
     def state(self) -> ScreeningState:
@@ -71,6 +74,7 @@ class Screening:
             poses=self.poses.state(),
             gates=self._gates.state(),
             locator=self._locator.state(),
+            scans=self._scans.state(),
         )
 
     def restore(self, state: ScreeningState) -> None:
@@ -80,6 +84,7 @@ class Screening:
         self.poses.restore(state.poses)
         self._gates = PoseGates(state.gates)
         self._locator.restore(state.locator)
+        self._scans = ScanScreening(state.scans)
 
     @property
     def warning(self) -> str:
@@ -103,6 +108,12 @@ class Screening:
             return Screened(None, error.detached())
         problem = self._check(located, poses, paused)
         return Screened(located, problem, self._retract())
+
+    def screen_scan(self, scan: Scan, paused: bool = False) -> PlacedScan:
+        """Judge a tracked 3-D scan. Raises UnusableFrameError if it has no place. The caller then counts it."""
+        poses = self.poses.at(scan)
+        self.route = poses.route()
+        return self._scans.screen(scan, poses, _PAUSED if paused else None)
 
     def count(self, problem: UnusableFrameError | None) -> None:
         """Count a frame as accepted, or as skipped for this problem."""

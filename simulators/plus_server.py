@@ -9,7 +9,8 @@ import numpy as np
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.events import Frame, Pose
+from sonostream.engine.events import Frame, Pose, Scan
+from sonostream.engine.scans.placement import scan_placement
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.framing import NAME_BYTES, Packet
@@ -44,7 +45,7 @@ class PlusServer:
             pass
         time.sleep(_GREETING_S)  # It may be about to ask for metadata.
 
-    def send(self, event: Frame | Pose) -> None:
+    def send(self, event: Frame | Scan | Pose) -> None:
         """Send an event to every client, and wait until they have all taken it."""
         self._listener.accept()
         packets = self.packets(event)
@@ -54,12 +55,12 @@ class PlusServer:
             client.drain()
         self._sent_at = time.monotonic()
 
-    def packets(self, event: Frame | Pose) -> list[Packet]:
+    def packets(self, event: Frame | Scan | Pose) -> list[Packet]:
         """The messages for one event, with the metadata that a version-2 client gets."""
         if not event.time_s:  # On the wire zero means unset, and the real one always sets it.
             self._untimed += 1
             event = replace(event, time_s=1e-4 * self._untimed)
-        packets = [self._image(event)] if isinstance(event, Frame) else []
+        packets = [self._image(event)] if isinstance(event, Frame | Scan) else []
         for name, matrix in event.transforms.items():
             status = event.statuses.get(name, "OK")
             if status == "OK" or not self._valid_only:
@@ -70,13 +71,18 @@ class PlusServer:
         self._closed.set()
         self._listener.close()
 
-    def _image(self, frame: Frame) -> Packet:
+    def _image(self, frame: Frame | Scan) -> Packet:
         name = "Image_Image"
         matrix = np.eye(4)
-        if self._graph and frame.transforms:
+        if isinstance(frame, Scan) and not frame.transforms:
+            matrix = frame.volume.voxel_to_reference
+        elif self._graph and frame.transforms:
             name = f"Image_{self._graph.config.reference_frame}"
             try:
-                matrix = self._graph.image_to_reference(frame.transforms, statuses={})
+                if isinstance(frame, Scan):
+                    matrix = scan_placement(frame, self._graph.at(replace(frame, statuses={})))
+                else:
+                    matrix = self._graph.image_to_reference(frame.transforms, statuses={})
             except UnusableFrameError:
                 matrix = np.eye(4)
         fields = {"Timestamp": repr(float(frame.time_s))}
@@ -85,7 +91,8 @@ class PlusServer:
             fields[f"{tool}TransformStatus"] = frame.statuses.get(tool, "OK")
         if not frame.image_valid:
             fields["ImageStatus"] = "INVALID"
-        return Packet("IMAGE", name, contents.write_image(frame.pixels[None], matrix), frame.time_s, fields)
+        voxels = frame.volume.voxels if isinstance(frame, Scan) else frame.pixels[None]
+        return Packet("IMAGE", name, contents.write_image(voxels, matrix), frame.time_s, fields)
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(_KEEP_ALIVE_S):

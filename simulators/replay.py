@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Frame, Scan
 
 _Event = TypeVar("_Event")
 
@@ -23,7 +23,7 @@ def paced(events: Iterable[_Event], speed: float | None = 1.0) -> Iterator[_Even
     interval_s = _USUAL_INTERVAL_S
     previous_s = None
     for event in events:
-        if isinstance(event, Frame) and speed is not None:
+        if isinstance(event, Frame | Scan) and speed is not None:
             if previous_s is None:
                 due_at = time.monotonic()
             else:

@@ -51,6 +51,25 @@ def find_token(host: str, port: int) -> str:
     return ""
 
 
+def remember_cases_folder(port: int, folder: Path) -> None:
+    """Notes where the server on this port keeps its cases."""
+    with suppress(OSError, SonostreamError):
+        (account_folder() / f"cases-{port}.path").write_bytes(os.fsencode(folder.absolute()))
+
+
+def cases_folder_to_resume(port: int, default: Path) -> Path:
+    """Where the last server on this port kept its cases, unless one has used the default folder since."""
+    try:
+        note = account_folder() / f"cases-{port}.path"
+        remembered = Path(os.fsdecode(note.read_bytes()))
+        noted_at = note.stat().st_mtime
+    except (OSError, SonostreamError):
+        return default
+    if default.exists() and default.stat().st_mtime > noted_at:
+        return default
+    return remembered
+
+
 def _file_name(host: str, port: int) -> str:
     if host == "localhost":
         host = "127.0.0.1"

@@ -11,10 +11,11 @@ _OVERHEAD_BYTES = 300  # Python's own, for each message.
 
 
 class Kept(NamedTuple):
-    """One encoded message. is_pose: it stands for no image."""
+    """One encoded message. is_pose: it stands for no image. kept_at: on the monotonic clock."""
 
     parts: list[Part]
     is_pose: bool
+    kept_at: float = 0.0
 
     @property
     def size_bytes(self) -> int:

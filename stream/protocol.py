@@ -77,7 +77,7 @@ class Numbered(Message, frozen=True):
 
 
 class FrameHeader(Numbered, frozen=True, tag="frame"):
-    """A B-mode frame. Its part is the pixels."""
+    """A B-mode frame. Its part is the pixels. has_map: a second part holds the sender's own bone map."""
 
     shape: Annotated[tuple[Count, ...], Meta(max_length=4)]
     dtype: Name = "uint8"
@@ -85,6 +85,7 @@ class FrameHeader(Numbered, frozen=True, tag="frame"):
     transforms: Transforms = {}
     statuses: Statuses = {}
     image_valid: bool = True
+    has_map: bool = False
 
 
 class ScanHeader(Numbered, frozen=True, tag="scan"):
@@ -96,6 +97,7 @@ class ScanHeader(Numbered, frozen=True, tag="scan"):
     time_s: float = 0.0
     transforms: Transforms = {}
     statuses: Statuses = {}
+    image_valid: bool = True
 
 
 class PoseHeader(Numbered, frozen=True, tag="pose"):
@@ -257,7 +259,11 @@ class Reply(Message, frozen=True, kw_only=True):
 
 
 class Welcome(Reply, frozen=True, tag="welcome"):
-    """The answer to a `Hello` or a `Greet`. releases: the server will send this sender `Released`."""
+    """The answer to a `Hello` or a `Greet`.
+
+    releases: the server will send this sender `Released`.
+    case_age_s: how long the server has had this case.
+    """
 
     server: str
     publish_port: int
@@ -266,6 +272,7 @@ class Welcome(Reply, frozen=True, tag="welcome"):
     compounded: int = 0
     case: str = ""
     releases: bool = False
+    case_age_s: float = 0.0
 
 
 class Received(Reply, frozen=True, tag="received"):

@@ -1,5 +1,6 @@
 """Messages with their arrays, as the types that users hold."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, cast, get_args
@@ -82,10 +83,27 @@ class Update:
 
 
 def frame_from_wire(header: protocol.FrameHeader, part: Part) -> Frame:
-    """A frame whose pixels are a view of the part."""
+    """A frame whose pixels are a view of the part. Any bone map follows them there."""
     check_layout(header.shape, header.dtype)
+    bone_map = None
+    if header.has_map:
+        pixel_bytes = math.prod(header.shape) * np.dtype(header.dtype).itemsize
+        bone_map = array_from(memoryview(part)[pixel_bytes:], header.shape[:2], "uint8")
+        part = memoryview(part)[:pixel_bytes]
     pixels = array_from(part, header.shape, header.dtype)
-    return Frame(pixels, matrices(header.transforms), header.time_s, header.statuses, header.image_valid)
+    return Frame(pixels, matrices(header.transforms), header.time_s, header.statuses, header.image_valid, bone_map)
+
+
+def map_to_wire(frame: Frame) -> Array:
+    """A frame's own bone map as uint8, where 255 is certainty."""
+    bone_map = np.asarray(frame.bone_map)
+    if bone_map.shape != frame.pixels.shape[:2]:
+        raise SonostreamError(f"The bone map has shape {bone_map.shape}; the frame's is {frame.pixels.shape[:2]}.")
+    if bone_map.dtype == np.uint8:
+        return bone_map
+    if bone_map.dtype.kind not in "bf" or not (bone_map.min() >= 0 and bone_map.max() <= 1):
+        raise SonostreamError("A bone map is uint8 where 255 is certain bone, or bool, or floats from 0 to 1.")
+    return np.asarray(bone_map * 255.0 + 0.5).astype(np.uint8)
 
 
 def pose_from_wire(header: protocol.PoseHeader) -> Pose:
@@ -95,7 +113,8 @@ def pose_from_wire(header: protocol.PoseHeader) -> Pose:
 
 def scan_from_wire(header: protocol.ScanHeader, part: Part) -> Scan:
     """A 3-D scan whose voxels are a view of the part."""
-    return Scan(volume_from_wire(header, part), matrices(header.transforms), header.time_s, header.statuses)
+    volume = volume_from_wire(header, part)
+    return Scan(volume, matrices(header.transforms), header.time_s, header.statuses, header.image_valid)
 
 
 def volume_from_wire(header: protocol.PutVolume | protocol.ScanHeader, part: Part) -> Volume:

@@ -22,7 +22,7 @@ from sonostream.stream import protocol
 from sonostream.stream.connection import Connection, NoServerError, Where
 from sonostream.stream.outbox import MAX_BYTES, MAX_MESSAGES, Kept, Outbox
 from sonostream.stream.protocol import encode
-from sonostream.stream.results import volume_header
+from sonostream.stream.results import map_to_wire, volume_header
 from sonostream.stream.status import Origin
 
 _RETRY_S = 1.0
@@ -151,7 +151,7 @@ class Sender:
         parts = self._encoded(event, self._outbox.last_seq + 1)
         if len(parts[0]) > protocol.MAX_HEADER_BYTES:  # The server could not tell which message it had refused.
             raise SonostreamError(f"The transforms and statuses take over {protocol.MAX_HEADER_BYTES:,} bytes.")
-        self._outbox.add(Kept(parts, is_pose=isinstance(event, Pose)))
+        self._outbox.add(Kept(parts, is_pose=isinstance(event, Pose), kept_at=time.monotonic()))
         if isinstance(event, Pose):
             self._remember(event)
 
@@ -179,6 +179,7 @@ class Sender:
         }
         if isinstance(event, Pose):
             return encode(protocol.PoseHeader(**common))
+        common["image_valid"] = bool(event.image_valid)
         if isinstance(event, Scan):
             volume = volume_header(event.volume)
             scan = protocol.ScanHeader(
@@ -188,8 +189,11 @@ class Sender:
         shape = event.pixels.shape
         dtype = event.pixels.dtype.name
         check_layout(shape, dtype)
-        frame = protocol.FrameHeader(shape=shape, dtype=dtype, image_valid=bool(event.image_valid), **common)
-        return encode(frame, event.pixels)
+        if event.bone_map is None:
+            return encode(protocol.FrameHeader(shape=shape, dtype=dtype, **common), event.pixels)
+        return encode(
+            protocol.FrameHeader(shape=shape, dtype=dtype, has_map=True, **common), event.pixels, map_to_wire(event)
+        )
 
     def _wait_for_room(self) -> None:
         """A replay's way to stay within its credit and its memory."""
@@ -302,7 +306,7 @@ class Sender:
     def _open(self, welcome: protocol.Welcome) -> None:
         self._change_link("welcome")
         if self._welcome and self._welcome.case != welcome.case:
-            self._join_new_case()
+            self._join_new_case(began_by=time.monotonic() - welcome.case_age_s)
         self._welcome = welcome
         self._sync_asked = False
         self._sent_seq = max(welcome.received_seq, self._outbox.released_seq)
@@ -311,13 +315,13 @@ class Sender:
             self._repeat_last_poses()
         self._poses_lost = False
 
-    def _join_new_case(self) -> None:
+    def _join_new_case(self, began_by: float) -> None:
         """Frames from before it may show another patient, so they are never resent."""
         if self._origin == "replay":
             self._change_link("replay's case ended")
             self._raise_if_ended()
         self._release(self._settled_seq)
-        while seq := self._outbox.oldest_image:
+        while (seq := self._outbox.oldest_image) and self._outbox[seq].kept_at <= began_by:
             dropped = protocol.Dropped(self._id, seq, "earlier_case", "The frame is from before this case began.")
             self._outbox.replace_oldest_image(encode(dropped))
         self._poses_lost = True

@@ -24,6 +24,7 @@ class Details(msgspec.Struct, frozen=True):
 
     problems: the latest message for each reason to skip a frame.
     tools: the status of each tracked transform.
+    fill_holes: whether its configuration asks for the gaps in a saved intensity volume to be filled.
     """
 
     source: Origin
@@ -35,6 +36,7 @@ class Details(msgspec.Struct, frozen=True):
     latency_ms: float = 0.0
     tools: dict[str, str] = {}
     stylus_mm: list[float] | None = None
+    fill_holes: bool = False
 
 
 class LiveRegistration(msgspec.Struct, frozen=True):

@@ -9,6 +9,8 @@ if (Path(__file__).parent / "engine").is_file():
     __path__.append(str(Path(__file__).parents[2]))
 
 if TYPE_CHECKING:
+    from sonostream.engine.bone.models import BoneModel as BoneModel
+    from sonostream.engine.bone.models import load_model as load_model
     from sonostream.engine.config import Config as Config
     from sonostream.engine.errors import SonostreamError as SonostreamError
     from sonostream.engine.events import Frame as Frame
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from sonostream.engine.registration.frames import frame_surface as frame_surface
     from sonostream.engine.registration.register import register as register
     from sonostream.engine.registration.target import Target as Target
+    from sonostream.engine.scans.untracked import placed_scan as placed_scan
     from sonostream.engine.volume.dense import Volume as Volume
     from sonostream.engine.volume.ridge import ridge_surface as ridge_surface
     from sonostream.stream.control import Control as Control
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from sonostream.stream.subscriber import Subscriber as Subscriber
 
 _HOMES = {
+    "BoneModel": "engine.bone.models",
     "Config": "engine.config",
     "Control": "stream.control",
     "Frame": "engine.events",
@@ -56,8 +60,10 @@ _HOMES = {
     "Volume": "engine.volume.dense",
     "detect": "engine.fetal.detect",
     "frame_surface": "engine.registration.frames",
+    "load_model": "engine.bone.models",
     "measure_head": "engine.fetal.detect",
     "open_sweep": "stream.formats.sweeps.opening",
+    "placed_scan": "engine.scans.untracked",
     "read_config": "stream.formats.configurations.config_file",
     "read_ct": "stream.formats.volumes.ct",
     "read_mesh": "stream.formats.geometry.meshes",

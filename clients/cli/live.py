@@ -70,6 +70,9 @@ def save(
         tuple[float, float, float, float, float, float] | None,
         typer.Option(metavar="R A S R A S", help="Save only what lies between these two corners, in millimetres."),
     ] = None,
+    fill_holes: Annotated[
+        bool | None, typer.Option(help="Fill the gaps between frames in the intensity. By default, as configured.")
+    ] = None,
     probe: ProbeOption = None,
 ) -> None:
     """Save the live volume, in files that only you can read."""
@@ -78,7 +81,10 @@ def save(
     from sonostream.stream.formats.files.private import private_outputs
 
     with private_outputs(), Control(server) as control:
-        outputs = Outputs(output, channel, surface, points, region_mm=region)
+        if fill_holes is None and channel == "intensity":
+            details = control.status().details
+            fill_holes = any(own.fill_holes for name, own in details.items() if probe in (None, name))
+        outputs = Outputs(output, channel, surface, points, region_mm=region, fill_holes=bool(fill_holes))
         print(outputs.save(lambda wanted: control.channel(wanted, probe)))
 
 

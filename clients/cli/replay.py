@@ -97,7 +97,7 @@ def to_server(
     passes: of events, and of damaged messages as lists of parts.
     case: the id of the case that they are meant for, if that is known.
     """
-    from sonostream.engine.events import Command, Drop, Frame, Pose
+    from sonostream.engine.events import Command, Drop, Frame, Pose, Scan
     from sonostream.stream.control import Control
     from sonostream.stream.sender import Sender
 
@@ -121,7 +121,7 @@ def to_server(
                         getattr(control, event.action)(probe)
                     elif isinstance(event, Pose):
                         sender.send(event)
-                    elif isinstance(event, Frame | Drop):
+                    elif isinstance(event, Frame | Scan | Drop):
                         sender.send(event)
                         advance()
                 sender.flush()
@@ -146,7 +146,7 @@ def _require_case(meant: str | None, current: str) -> None:
 
 
 def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Config | None", total: int | None) -> None:
-    from sonostream.engine.events import Frame, Pose
+    from sonostream.engine.events import Frame, Pose, Scan
     from sonostream.simulators.plus_server import PlusServer
     from sonostream.stream.connection import parse_address
     from sonostream.stream.igtl.source import DEFAULT_PORT
@@ -156,9 +156,9 @@ def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Conf
         plus.wait_for_client()
         with terminal.progress_bar("Sending", total) as advance:
             for event in itertools.chain.from_iterable(passes):
-                if isinstance(event, Frame | Pose):
+                if isinstance(event, Frame | Scan | Pose):
                     plus.send(event)
-                if isinstance(event, Frame):
+                if isinstance(event, Frame | Scan):
                     advance()
 
 

@@ -10,7 +10,7 @@ import typer
 
 from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
-from sonostream.clients.cli.options import ImageNameOption, LagOption
+from sonostream.clients.cli.options import ImageNameOption, LagOption, ModelOnlyOption
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sonostream.stream.services.scanner import Bridge
 
 _METRICS_PORT = 9464
+_DEFAULT_FOLDER = Path("sonostream-cases")
 
 
 def serve(
@@ -51,9 +52,9 @@ def serve(
     case: Annotated[
         str | None, typer.Option(metavar="NAME", help="The first case's name, or the one to resume.")
     ] = None,
-    save_dir: Annotated[Path, typer.Option(metavar="DIR", help="Where the cases are kept without --record.")] = Path(
-        "sonostream-cases"
-    ),
+    save_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the cases are kept without --record. By default sonostream-cases.")
+    ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs --keys.")] = "127.0.0.1",
     keys: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Let in only the clients made by `sonostream keys DIR`.")
@@ -63,12 +64,15 @@ def serve(
     model: Annotated[
         str | None, typer.Option(help="default, classic, paper or FILE.onnx. A resumed case keeps its own.")
     ] = None,
+    model_only: ModelOnlyOption = False,
     fetal_model: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="A model made by `train fetal`.")
     ] = None,
 ) -> None:
     """Run the server until Ctrl-C. Its case is always kept on the disk."""
     from sonostream.clients.jobs.sweeps import warm_model
+    from sonostream.engine.bone.spec import model_spec
+    from sonostream.stream import account
     from sonostream.stream.connection import parse_address
     from sonostream.stream.keys import ServerKeys, read_keys
     from sonostream.stream.protocol import DEFAULT_PORT
@@ -84,12 +88,14 @@ def serve(
         raise SonostreamError("--igtl-commands needs --igtl-out.")
     if case is not None and not (case.isprintable() and 0 < len(case) <= 100):
         raise SonostreamError("A case's name is 1 to 100 printable characters.")
-    folder = record or save_dir
     configs = _configs(config or [], lag)
     server_keys = read_keys(keys, ServerKeys) if keys else None
     with Server(DEFAULT_PORT if port is None else port, host, server_keys, publish_port) as server:
         _stop_on_signals(server)
-        model_source = _model_source(model or "default")
+        model_source = model_spec(model or "default", model_only)
+        folder = record or save_dir or _DEFAULT_FOLDER
+        if resume and not (record or save_dir):
+            folder = account.cases_folder_to_resume(server.port, folder)
         if resume:
             stored = find_case(Archive(folder, server.port), case).info
             if model is None:
@@ -102,7 +108,6 @@ def serve(
             record=record is not None,
             resume=resume,
             case=case,
-            model_source=model_source,
             fetal_model=fetal_model,
             scanners=_scanners(igtl or [], configs, igtl_image),
             igtl_out=_igtl_out(igtl_out, igtl_commands) if igtl_out else None,
@@ -112,8 +117,14 @@ def serve(
 
             serve_metrics(parse_address(metrics, _METRICS_PORT), lambda: server.status)
         bone_model = warm_model(model_source, terminal.progress_bar, cancelled=lambda: server.stopping)
+
+        def announce() -> None:
+            if port != 0:
+                account.remember_cases_folder(server.port, folder)
+            print(f"Ready at {server.address}", flush=True)
+
         if not server.stopping:
-            server.run(bone_model, settings, on_ready=lambda: print(f"Ready at {server.address}", flush=True))
+            server.run(bone_model, settings, on_ready=announce)
     if final := server.status:
         for name, counts in final.probes.items():
             fates = descriptions.fates(counts.compounded, counts.skipped, final.details[name].problems)
@@ -131,13 +142,6 @@ def _stop_on_signals(server: "Server") -> None:
         closed = signal.SIGHUP
     if signal.getsignal(closed) != signal.SIG_IGN:  # As it is under nohup.
         signal.signal(closed, lambda *_: server.stop(finished=False))
-
-
-def _model_source(model: str) -> str:
-    """What will load this model from any folder."""
-    if Path(model).is_file():
-        return str(Path(model).absolute())
-    return model
 
 
 def _configs(values: list[str], lag_s: float | None) -> "dict[str, Config]":

@@ -1,10 +1,13 @@
 """Runs an ONNX network on one thread. By default onnxruntime would spin on every core."""
 
+import os
+
 from sonostream.engine.arrays import Array
 
 
 class Runner:
     def __init__(self, content: bytes) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its telemetry starts on import.
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

@@ -112,7 +112,11 @@ class PoseHistory:
         apart = (name for name in route.tracked if name not in frame.transforms)
         return any(self._streams[name].newest.time_s < time_s for name in apart)
 
-    def at(self, frame: Frame) -> FramePoses:
+    def tracks(self, scan: Scan) -> bool:
+        """Whether a scan is meant to be placed: it carries transforms, or a chain leads to its image."""
+        return bool(scan.transforms) or self._graph.route(self._edges(scan)) is not None
+
+    def at(self, frame: Frame | Scan) -> FramePoses:
         """The poses that place a frame. Call this or `for_frame` once for each frame, in order."""
         edges = self._edges(frame)
         route = self._graph.route(edges)
@@ -150,7 +154,7 @@ class PoseHistory:
         return stream.as_calibration() if self._is_fixed(name) else stream.at(time_s)
 
     def _read_carried(
-        self, name: str, frame: Frame, statuses: dict[str, str], faults: dict[str, UnusableFrameError]
+        self, name: str, frame: Frame | Scan, statuses: dict[str, str], faults: dict[str, UnusableFrameError]
     ) -> None:
         """Note a reading that a frame carries, and mark it if it stands for a hidden marker."""
         if name not in self._carried:

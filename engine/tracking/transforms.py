@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Frame, Scan
 from sonostream.engine.tracking.routes import (
     Edges,
     Link,
@@ -67,7 +67,7 @@ class TransformGraph:
         """Those of the transforms that stay on the probe or the stylus, by PLUS's conventions."""
         return {name: matrix for name, matrix in transforms.items() if is_conventional(name, self.config.image_frame)}
 
-    def at(self, frame: Frame) -> "FramePoses":
+    def at(self, frame: Frame | Scan) -> "FramePoses":
         """The poses of a frame that carries all of its own."""
         return FramePoses(self, self.edges(frame.transforms), frame.transforms, frame.statuses)
 
@@ -93,6 +93,7 @@ class FramePoses:
     transforms: Mapping[str, Matrix]
     statuses: Mapping[str, str]
     faults: Mapping[str, UnusableFrameError] = field(default_factory=dict)
+    is_3d: bool = False
 
     def route(self) -> Route | None:
         """The chain from the image to the reference."""
@@ -119,6 +120,16 @@ class FramePoses:
             raise UnusableFrameError("invalid_pose", "The pose puts the image over 50 m from the reference.")
         for row, part in enumerate(normal):
             matrix[row, 2] = part / area
+        return matrix
+
+    def voxel_to_reference(self) -> Matrix:
+        """A 3-D image's indices to millimetres. Here the calibration's third column counts."""
+        self.image_to_reference()
+        route = self.route()
+        assert route is not None
+        matrix = replace(self, is_3d=True).compose(route, np.eye(4))
+        if not np.isfinite(matrix).all():
+            raise UnusableFrameError("invalid_pose", "The calibration's third column is not finite.")
         return matrix
 
     def pixel_mm(self, calibration: Mapping[str, Matrix] | None = None) -> tuple[float, float] | None:
@@ -175,7 +186,7 @@ class FramePoses:
             matrix = self.graph.configured[name]
         if matrix.shape != (4, 4):
             raise UnusableFrameError("invalid_pose", f"{name} has shape {matrix.shape}, not (4, 4).")
-        if not step.inverted and name.startswith(f"{self.edges.image_frame}To"):
+        if not self.is_3d and not step.inverted and name.startswith(f"{self.edges.image_frame}To"):
             matrix = matrix.copy()
             matrix[:, 2] = 0  # It means nothing for a 2-D image, and may hold anything.
         return matrix

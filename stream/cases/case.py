@@ -7,11 +7,13 @@ recording. Resuming takes in the same records by the same code. Only the server'
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
 from sonostream.engine.pipeline import Pipeline, PipelineState
 from sonostream.engine.state import pack_state, unpack_state
@@ -62,8 +64,9 @@ class Case:
     owed: the senders that have acknowledgements coming.
     """
 
-    def __init__(self, info: CaseInfo, folder: CaseFolder, model: BoneModel, handover: Handover) -> None:
+    def __init__(self, info: CaseInfo, folder: CaseFolder, model: BoneModel, handover: Handover, now: float) -> None:
         self.info = info
+        self.opened_at = now
         self.folder = folder
         self.handover = handover
         self.phase = Phase.OPEN
@@ -71,7 +74,7 @@ class Case:
         self.registrations = Registrations(self.roster)
         self.scans = Scans()
         self.recorder = CaseRecorder(folder.path)
-        self.saver = Saver(folder.path, self._moment)
+        self.saver = Saver(folder.path, self._moment, self._replace_lost_files)
         self.notes: list[str] = []
         self.owed: set[Session] = set()
         self._model = model
@@ -158,10 +161,10 @@ class Case:
         if isinstance(queued.event, Scan):
             scan = self._paired(probe, queued.event)
             self._take_in(Record(scan=scan), queued.data, now)
-        elif queued.event is not None:
+        if queued.event is not None:
             result = probe.consume(queued, queued.event, publish)
         if queued.session and queued.message:
-            if scan:
+            if scan and not result:
                 queued.fate = _stored(queued.message.seq, scan)
             queued.fate = queued.fate or fate_of(queued.message.seq, result)
             queued.session.note_consumed(queued)
@@ -174,7 +177,7 @@ class Case:
         """Takes in a record from the case's recording."""
         result = None
         event = record.event()
-        if event is None or isinstance(event, Configure):
+        if event is None or isinstance(event, Configure) or record.scan:
             self._take_in(record, record.content(), now)
         probe = self.roster.probes.get(record.probe)
         if probe is None:  # The record is about no probe, or the one that made its probe was lost.
@@ -187,7 +190,7 @@ class Case:
             probe.used = True
             session = self.roster.sessions.get(record.sender) or Session(record.sender, record.probe, record.owner)
             self.roster.sessions[record.sender] = session
-            fate = _stored(record.seq, record.scan) if record.scan else fate_of(record.seq, result)
+            fate = _stored(record.seq, record.scan) if record.scan and not result else fate_of(record.seq, result)
             session.note_replayed(fate, record.settled)
 
     def start_recording(self) -> None:
@@ -288,6 +291,7 @@ class Case:
 
     def _paired(self, probe: ProbeQueue, scan: Scan) -> ScanStored:
         transforms, statuses = probe.pipeline.poses_at(scan)
+        placed = probe.pipeline.placement(scan)
         header = volume_header(scan.volume)
         return ScanStored(
             number=self.scans.count + 1,
@@ -297,6 +301,23 @@ class Case:
             time_s=scan.time_s,
             transforms=protocol.flattened(transforms),
             statuses=statuses,
+            image_valid=scan.image_valid,
+            carried=list(scan.transforms),
+            placed=None if placed is None else placed.ravel().tolist(),
+        )
+
+    def _replace_lost_files(self) -> None:
+        """Someone has deleted or moved the case's files. The saver writes the volumes again, and this does the rest."""
+        with suppress(OSError, SonostreamError):  # The next save fails too, and says why.
+            self.folder.make_again()
+        for ct in self.registrations.cts.values():
+            self.saver.attach(surface_file(ct), [self.registrations.surfaces[ct.surface]])
+        for probe in self.roster.probes.values():
+            for name, frames in probe.surfaces.files.items():
+                self.saver.attach(name, [pack_state(frames)])
+        self.note(
+            f"Files were removed from {self.folder.path} while the case was open. The volumes and CTs are saved "
+            "again, but any earlier 3-D scans and recordings are only where they were moved to."
         )
 
     def _volumes(self) -> dict[str, SparseVolume]:

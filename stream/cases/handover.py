@@ -12,7 +12,6 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.events import Drop, Scan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX
 from sonostream.engine.picture.sameness import is_same_picture
-from sonostream.stream.storage.state import CaseState
 
 FROZEN_FROM_BEFORE = Drop("earlier_case", "The scanner still shows the last case's image. Unfreeze it.")
 _THUMBNAIL_SIDE_PX = 256
@@ -37,12 +36,6 @@ class Handover:
         self.images = list(images)
         self.paused = set(paused)
         self._changes: dict[str, int] = {}
-
-    @classmethod
-    def from_saved(cls, states: Iterable[CaseState]) -> "Handover":
-        """The images of cases that earlier runs of the server left."""
-        probes = [probe for state in states for probe in state.probes.values()]
-        return cls(probe.thumbnail for probe in probes if probe.thumbnail is not None)
 
     def is_from_before(self, probe: str, pixels: Array, previous: Array | None) -> bool:
         """Whether a live probe's image is the last case's. previous: the last image that it was allowed in this one."""

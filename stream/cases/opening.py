@@ -33,13 +33,11 @@ log = logging.getLogger("sonostream")
 class Opener:
     """Opens the cases of one server. Each is on the disk, and named as the current one, before it is returned.
 
-    model_source: what loads the model.
     configs: for senders that bring none, by probe. The one under "" serves every other probe.
     """
 
     archive: Archive
     model: BoneModel
-    model_source: str
     configs: Mapping[str, Config]
 
     def first(self, name: str | None, record: bool, now: float) -> Case:
@@ -47,16 +45,15 @@ class Opener:
         with self._on_disk():
             self._tell_of_waiting_cases()
             folder = self.archive.create(name, unused=name is None)
-            case = Case(self._info(name), folder, self.model, Handover())
+            case = Case(self._info(name), folder, self.model, Handover(self._images_before(folder)), now)
             self._make_current(case, record, now, fresh=True)
-        case.handover.images = self._images_before(folder)
         return case
 
     def next(self, name: str | None, last: Case, now: float) -> Case:
         """The next patient's case. If it cannot begin, the last one is still the current one."""
         with self._on_disk():
             folder = self.archive.create(name, unused=False)
-            case = Case(self._info(name), folder, self.model, last.handed_over())
+            case = Case(self._info(name), folder, self.model, last.handed_over(), now)
             self._make_current(case, record=last.recorder.current is not None, now=now, fresh=True, after=last.folder)
         log.info("The case %s begins.", case.info.name)
         return case
@@ -66,11 +63,12 @@ class Opener:
         stored = find_case(self.archive, name)
         if stored.info.model != self.model.name:
             raise SonostreamError(f"{stored.path} was made with the model {stored.info.model}. Give that --model.")
+        last_saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(stored.saved_at))
         info = msgspec.structs.replace(self._info(stored.info.name), id=stored.info.id)
-        with self._on_disk():
+        with self._on_disk(advice=" The case is intact: make room there, or move the folder, and resume it then."):
             folder = stored.folder or self.archive.create(info.name, unused=False)
             folder.open()
-            case = Case(info, folder, self.model, Handover(self._images_before(folder)))
+            case = Case(info, folder, self.model, Handover(self._images_before(folder)), now)
             try:
                 record |= self._bring_back(case, stored, now)
             except BaseException:
@@ -82,7 +80,7 @@ class Opener:
                     f"{info.model_digest[:12]}, not {stored.info.model_digest[:12]}). Frames from now on use them."
                 )
             self._make_current(case, record, now, fresh=stored.folder is None)
-        log.info("Resumed the case %s from %s.", info.name, stored.path)
+        log.info("Resumed the case %s from %s, as it was at %s.", info.name, stored.path, last_saved)
         return case
 
     def _info(self, name: str | None) -> CaseInfo:
@@ -90,18 +88,19 @@ class Opener:
             id=uuid.uuid4().hex,
             name=name or time.strftime("%Y-%m-%d %H.%M.%S"),
             model=self.model.name,
-            model_source=self.model_source,
+            model_source=self.model.spec,
             model_digest=self.model.digest,
             configs=dict(self.configs),
         )
 
     @contextmanager
-    def _on_disk(self) -> Iterator[None]:
+    def _on_disk(self, advice: str = "") -> Iterator[None]:
         try:
             self.archive.check_space()
             yield
         except OSError as error:
-            raise SonostreamError(f"Cannot keep a case in {self.archive.folder}: {disk.cause(error)}.") from error
+            problem = f"Cannot keep a case in {self.archive.folder}: {disk.cause(error)}."
+            raise SonostreamError(problem + advice) from error
 
     def _make_current(self, case: Case, record: bool, now: float, fresh: bool, after: CaseFolder | None = None) -> None:
         """Saves the case, and then names it as the current one. fresh: its folder is removed if that fails."""
@@ -130,11 +129,13 @@ class Opener:
                     )
 
     def _images_before(self, folder: CaseFolder) -> list[Array]:
-        states = []
-        for path in self.archive.predecessors(folder):
+        """The last images of the latest other case that had a live probe. A scanner may still be frozen on one."""
+        for path in self.archive.latest_others(folder):
             with suppress(SonostreamError):
-                states.append(read_latest(path).saved.state)
-        return Handover.from_saved(states).images
+                probes = read_latest(path).saved.state.probes.values()
+                if images := [probe.thumbnail for probe in probes if probe.thumbnail is not None]:
+                    return images
+        return []
 
     def _bring_back(self, case: Case, stored: StoredCase, now: float) -> bool:
         """Fills the case. Returns whether it was being recorded."""

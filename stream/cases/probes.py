@@ -124,6 +124,8 @@ class ProbeQueue:
                 return None
         if isinstance(first.event, Frame):
             self._frames.popleft()
+        else:
+            first.is_late = self._is_late(first, now) and self.waiting_bytes > len(first.data)
         self.waiting_bytes -= len(first.data)
         return self.queue.popleft()
 
@@ -135,17 +137,22 @@ class ProbeQueue:
             publish(result)
         if self.pipeline.epoch != epoch:
             self.surfaces.start_again(keep_from)
-        if result and isinstance(event, Frame) and (surface := frame_surface(result, event.time_s)):
-            self.surfaces.add(surface)
+        if result and isinstance(event, Frame | Scan):
+            for plane in result.planes or [result]:
+                if surface := frame_surface(plane, event.time_s):
+                    self.surfaces.add(surface)
         return result
 
     def consume(self, queued: Queued, event: Event, publish: Publish | None) -> Result | None:
         """Handles an event that was taken from the queue."""
+        was_waiting = not isinstance(event, Scan)  # Whether a scan is to be counted shows only now.
+        if isinstance(event, Scan) and queued.is_late and self.pipeline.tracks(event):
+            event = queued.event = _OVERLOAD
         try:
             result = self.handle(event, queued.keep_from, publish)
         except Exception as error:  # A fault of ours must not cost the volume.
             log.exception("Probe %s could not process an event.", self.name)
-            if not isinstance(event, Frame):
+            if not isinstance(event, Frame | Scan):
                 return None
             queued.event = Drop("error", f"Internal error: {error!r}")  # So that a replay does not try it again.
             result = self.pipeline.handle(queued.event)
@@ -153,7 +160,8 @@ class ProbeQueue:
             self.latest = None
         if result is None:
             return None
-        self._waiting -= 1
+        if was_waiting:
+            self._waiting -= 1
         if result.map:
             self.latest = queued, result
         if self.pipeline.skipped.get(result.fate) == 1:
@@ -186,6 +194,7 @@ class ProbeQueue:
             latency_ms=round(1000 * self._latency_s, 2),
             tools=self._tools.states(now),
             stylus_mm=self._tools.stylus_tip(now),
+            fill_holes=self.pipeline.config.fill_holes,
         )
 
     @property

@@ -56,7 +56,7 @@ class Roster:
         return session
 
     def find(self, name: str | None) -> ProbeQueue:
-        """The named probe, or else the only one with frames."""
+        """The named probe, or else the only one with frames. Another's probe never makes an operator's ambiguous."""
         if not self.probes:
             raise SonostreamError("No probe has sent anything to this server yet.")
         choice = f"Choose one with --probe: {', '.join(self.probes)}."
@@ -67,8 +67,9 @@ class Roster:
         probes = list(self.probes.values())
         compounding = [probe for probe in probes if probe.pipeline.compounded]
         receiving = [probe for probe in probes if probe.counts().received]
-        operators = [probe for probe in probes if probe.owner == OPERATOR]
-        matches = compounding or receiving or operators or probes
+        candidates = compounding or receiving or probes
+        foremost = max(candidates, key=lambda probe: (probe.owner == OPERATOR, probe.pipeline.compounded))
+        matches = [probe for probe in candidates if probe.owner == foremost.owner]
         if len(matches) > 1:
             raise SonostreamError(f"Several probes have frames. {choice}")
         return matches[0]

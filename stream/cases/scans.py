@@ -35,11 +35,15 @@ def split_pictures(answer: QueryAnswered, data: Part) -> list[Part]:
 
 
 class Scans:
-    """The count of scans and answers. Scans are numbered from 1, and any can be asked for."""
+    """The count of scans and answers. Scans are numbered from 1, and any can be asked for.
+
+    expects_query: a scan has come that no tracker placed, as those of a fetus do.
+    """
 
     def __init__(self) -> None:
         self.latest: deque[HeldVolume] = deque(maxlen=_LISTED_SCANS)
         self.answers = 0
+        self.expects_query = False
 
     @property
     def count(self) -> int:
@@ -54,6 +58,7 @@ class Scans:
 
     def add(self, scan: ScanStored) -> None:
         self.latest.append(HeldVolume(scan.number, scan.shape))
+        self.expects_query |= scan.placed is None
 
     def find(self, number: int | None) -> int:
         """This scan's number if it exists, or by default the latest's."""

@@ -33,6 +33,7 @@ class Queued:
     event: None for a message that changes nothing, such as a malformed pose.
     session, message, data: its sender, and its header and part as they came.
     receipt_owed: its `Received` waits until it is in the recording.
+    is_late: it is a live scan that has waited too long, with another image behind it. It is kept, but not compounded.
     answer, save_first: for a command, how to reply, and whether a reset must save the volume.
     keep_from: for a reset, the first frame whose bone points are kept.
     recorded: the recorder that it was given to, and its number there.
@@ -44,6 +45,7 @@ class Queued:
     message: protocol.Numbered | None = None
     data: Part = b""
     receipt_owed: bool = False
+    is_late: bool = False
     answer: Answer | None = None
     save_first: bool = False
     keep_from: int | None = None

@@ -8,14 +8,14 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose, Scan
 from sonostream.engine.tracking.readings import flattened, is_finite
 from sonostream.engine.tracking.transforms import TransformGraph
-from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.sequences.reader import pose_from_fields
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.assembler import LONGEST_NAME, Assembler, Picture
 from sonostream.stream.igtl.contents import Image
 from sonostream.stream.igtl.cut_names import CutNames
 from sonostream.stream.igtl.framing import NAME_BYTES, Packet
-from sonostream.stream.igtl.planes import RF_MESSAGE, is_volume, plane_of
+from sonostream.stream.igtl.planes import RF_MESSAGE, FlatImage, is_volume, plane_of
+from sonostream.stream.igtl.scans import ScanAssembler
 
 Arrival = Frame | Pose | Drop | Scan
 
@@ -48,14 +48,15 @@ class Translator:
         self._earlier: tuple[str, Image] | None = None
         self._names = CutNames(self._graph.config)
         self._assembler = Assembler(self._graph)
+        self._scans = ScanAssembler(self._graph)
 
     def disconnect(self) -> Sequence[Arrival]:
         """End a connection. Returns any frame that was held, and word that the streams of poses are over."""
-        return self._assembler.finish()
+        return [*self._scans.release(), *self._assembler.finish()]
 
     def release(self) -> Sequence[Arrival]:
         """Any frame that was held for its transforms. Call it whenever the scanner falls silent."""
-        return self._assembler.release()
+        return [*self._scans.release(), *self._assembler.release()]
 
     def problem(self) -> str:
         """What is wrong with the feed as a whole, or an empty string."""
@@ -90,7 +91,8 @@ class Translator:
         time_s = packet.time_s or arrived_s
         try:
             if packet.kind in _POSE_KINDS:
-                return self._assembler.add_pose(self._read_pose(packet, time_s))
+                pose = self._read_pose(packet, time_s)
+                return [*self._assembler.add_pose(pose), *self._scans.add_pose(pose)]
             if packet.kind in _IMAGE_KINDS:
                 return self._on_image(packet, time_s)
             if packet.kind == "STATUS":
@@ -129,7 +131,9 @@ class Translator:
         if is_volume(image) and not refusal:
             slices, rows, columns, _ = image.voxels.shape
             self.scan = f"{packet.kind} {name}, {columns} x {rows} x {slices} voxels"
-            return [Scan(Volume(image.voxels[..., 0], image.matrix), tools.transforms, time_s, tools.statuses)]
+            return self._scans.add_picture(
+                _picture(packet, FlatImage(image.voxels[..., 0], image.matrix), fields, tools)
+            )
         if self._image_name is None:
             self._image_name = name
         if name != self._image_name:
@@ -144,15 +148,7 @@ class Translator:
 
         for tool in tools.transforms:
             self._names.learn(tool)
-        picture = Picture(
-            name=name,
-            plane=plane,
-            tools=tools,
-            statuses=_statuses_in(fields, tools),
-            valid=fields.get("ImageStatus", "OK").upper() == "OK",
-            is_tracked_frame=packet.kind == "TRACKEDFRAME",
-        )
-        return self._assembler.add_picture(picture)
+        return self._assembler.add_picture(_picture(packet, plane, fields, tools))
 
     def _read_image(self, packet: Packet, name: str) -> tuple[Image, dict[str, str], str]:
         """The image, its frame fields, and why the message itself shows it to be unusable, if it does."""
@@ -168,6 +164,17 @@ class Translator:
 
     def _dropped(self, message: str) -> Sequence[Arrival]:
         return [*self.release(), Drop("malformed", message)]
+
+
+def _picture(packet: Packet, plane: FlatImage, fields: dict[str, str], tools: Pose) -> Picture:
+    return Picture(
+        name=_full_name(packet),
+        plane=plane,
+        tools=tools,
+        statuses=_statuses_in(fields, tools),
+        valid=fields.get("ImageStatus", "OK").upper() == "OK",
+        is_tracked_frame=packet.kind == "TRACKEDFRAME",
+    )
 
 
 def _full_name(packet: Packet) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Event, Frame, Pose, Restore
+from sonostream.engine.events import Event, Frame, Pose, Restore, Scan
 from sonostream.engine.state import unpack_state
 from sonostream.engine.tracking.pairing import PoseHistory
 from sonostream.stream.formats.sweeps.sweep import Sweep
@@ -48,7 +48,7 @@ class _ProbeIndex:
     has_frames: bool = False
 
     def add(self, record: Record, position: int) -> None:
-        if record.frame:
+        if record.frame or (record.scan and record.scan.placed):
             self.has_frames = True
             self.stretch = replace(self.stretch, frames=self.stretch.frames + 1)
         elif record.config:
@@ -121,7 +121,7 @@ class RecordedSweep(Sweep):
     def poses(self) -> Iterator[Pose]:
         """Every transform in the stream, at its own time."""
         for event in self.events():
-            if isinstance(event, Frame | Pose) and event.transforms:
+            if isinstance(event, Frame | Scan | Pose) and event.transforms:
                 yield Pose(event.transforms, event.time_s, event.statuses)
 
     def _records(self) -> Iterator[tuple[int, Record]]:

@@ -4,15 +4,17 @@ from typing import Any
 
 import msgpack
 import msgspec
+import numpy as np
 import zstandard
 from zlib_ng.zlib_ng import crc32
 
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Action, Command, Configure, Drop, Event, Frame
+from sonostream.engine.events import Action, Command, Configure, Drop, Event, Frame, Scan
 from sonostream.engine.fetal.findings import Findings
 from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
+from sonostream.engine.volume.dense import Volume
 from sonostream.stream import protocol, results
 from sonostream.stream.protocol import Part
 from sonostream.stream.status import Origin
@@ -79,7 +81,11 @@ class TrustWithdrawn(msgspec.Struct, frozen=True):
 
 
 class ScanStored(msgspec.Struct, frozen=True):
-    """A 3-D scan, with the poses at its time. Its data is the voxels."""
+    """A 3-D scan, with the poses at its time. Its data is the voxels.
+
+    carried: the names of the transforms that came with it, as opposed to those paired by time.
+    placed: for a tracked scan with a valid pose, its `voxel_to_reference` by that pose.
+    """
 
     number: int
     shape: tuple[int, int, int]
@@ -88,6 +94,18 @@ class ScanStored(msgspec.Struct, frozen=True):
     time_s: float = 0.0
     transforms: dict[str, list[float]] = {}
     statuses: dict[str, str] = {}
+    image_valid: bool = True
+    carried: list[str] = []
+    placed: protocol.Numbers | None = None
+
+    def as_it_came(self, voxels: Part) -> Scan:
+        """The event that it was made from."""
+        volume = Volume(
+            protocol.array_from(voxels, self.shape, self.dtype), np.reshape(self.voxel_to_reference, (4, 4))
+        )
+        transforms = protocol.matrices({name: self.transforms[name] for name in self.carried})
+        statuses = {name: self.statuses[name] for name in self.carried if name in self.statuses}
+        return Scan(volume, transforms, self.time_s, statuses, self.image_valid)
 
 
 class QueryAnswered(msgspec.Struct, frozen=True):
@@ -169,6 +187,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
             return Configure(self.config)
         if self.action:
             return Command(self.action)
+        if self.scan and self.probe:
+            return self.scan.as_it_came(self.content())
         return self.image()
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Command, Frame
+from sonostream.engine.events import Command, Frame, Scan
 from sonostream.engine.pipeline import Result
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case, Phase
@@ -50,7 +50,7 @@ class Hub:
         self._intake = intake.Intake(outlet, server_id=uuid.uuid4().hex)
         self._rejected = 0
         self._archive = Archive(settings.folder, outlet.port)
-        self._opener = Opener(self._archive, model, settings.model_source, settings.configs)
+        self._opener = Opener(self._archive, model, settings.configs)
         open_case = self._opener.resumed if settings.resume else self._opener.first
         try:
             self._adopt(open_case(settings.case, settings.record, now))
@@ -65,7 +65,7 @@ class Hub:
             message = intake.decode(parts)
             answer = partial(self._answer, route, getattr(message, "id", 0))
             caller = self._access.admit(message, route, public_key)
-            self._dispatch(message, parts[1] if len(parts) > 1 else b"", caller, answer, now)
+            self._dispatch(message, _content(message, parts[1:]), caller, answer, now)
         except ProtocolError as error:
             self._rejected += 1
             if self._rejected.bit_count() == 1:  # Ever more rarely, so that a flood cannot fill the log.
@@ -162,7 +162,7 @@ class Hub:
             case protocol.Request(case=str(meant)) if meant != case.info.id:
                 raise SonostreamError("The case that this was meant for has ended, and a new case has begun.")
             case protocol.Greet():
-                answer(self._intake.welcome(case))
+                answer(self._intake.welcome(case, now))
             case protocol.GetStatus():
                 answer(self.status(now))
             case protocol.Change():
@@ -220,7 +220,7 @@ class Hub:
             if isinstance(queued.event, Command):
                 changes.carry_out_command(case, probe, queued, now)
                 continue
-            is_frame = isinstance(queued.event, Frame)
+            is_frame = isinstance(queued.event, Frame | Scan)
             began = time.perf_counter()
             case.consume(probe, queued, now, publish=partial(self._publish, probe.name, queued))
             if is_frame:
@@ -241,3 +241,10 @@ class Hub:
             self._outlet.publish(result_topic, parts)
         if frame_wanted and result.grey is not None:
             self._outlet.publish(frame_topic, [*parts, array_bytes(result.grey)])
+
+
+def _content(message: protocol.Message, arrays: Sequence[Part]) -> Part:
+    """A message's array. A frame's own bone map is put behind its pixels, so that the two stay together."""
+    if isinstance(message, protocol.FrameHeader) and message.has_map:
+        return b"".join(arrays[:2])
+    return arrays[0] if arrays else b""

@@ -55,8 +55,9 @@ class Intake:
         self._deferred: dict[bytes, tuple[protocol.Hello, Caller]] = {}
         self._turned_away: set[bytes] = set()
 
-    def welcome(self, case: Case) -> protocol.Welcome:
-        return protocol.Welcome(self._server_id, self._outlet.publish_port, CREDIT, case=case.info.id)
+    def welcome(self, case: Case, now: float) -> protocol.Welcome:
+        age_s = now - case.opened_at
+        return protocol.Welcome(self._server_id, self._outlet.publish_port, CREDIT, case=case.info.id, case_age_s=age_s)
 
     def hello(self, case: Case, hello: protocol.Hello, caller: Caller, now: float) -> None:
         if case.phase is not Phase.OPEN:
@@ -65,7 +66,7 @@ class Intake:
             return
         session = case.roster.admit(hello, caller.owner, caller.route, now)
         welcome = msgspec.structs.replace(
-            self.welcome(case),
+            self.welcome(case, now),
             received_seq=session.received_seq,
             compounded=case.roster.probes[session.probe].pipeline.compounded,
             releases=session.keeps,

@@ -55,7 +55,7 @@ def result_message(
 ) -> tuple[protocol.ResultHeader, list[Part]]:
     """A mapped frame's header, and its map and surface points. with_cues: name the cues, and show `cue` if given."""
     assert result.map is not None and result.grey is not None and queued.session is not None
-    assert isinstance(queued.message, protocol.FrameHeader)
+    assert isinstance(queued.message, protocol.FrameHeader | protocol.ScanHeader)
     grid = result.map.grid
     pose = result.image_to_reference
     cues = result.map.cues() | {"visibility": result.map.visibility} if with_cues else {}
@@ -141,7 +141,7 @@ def _answer_from_file(
 
 def _send_scan(case: Case, blocks: Sequence[Part], answer: Answer) -> None:
     scan = unpack_state(blocks[0], ScanStored)
-    volume = protocol.PutVolume(scan.shape, scan.dtype, scan.voxel_to_reference)
+    volume = protocol.PutVolume(scan.shape, scan.dtype, scan.placed or scan.voxel_to_reference)
     answer(protocol.HeldScan(volume, scan.time_s, scan.transforms, scan.statuses), blocks[1])
 
 

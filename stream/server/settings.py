@@ -25,7 +25,6 @@ class Settings:
     folder: where its cases are kept.
     configs: for senders that bring none, by probe. The one under "" serves every other probe.
     case: the first case's name or, with `resume`, that of the case to bring back.
-    model_source: what loads the bone model, which a resumed case uses again.
     """
 
     folder: Path
@@ -33,7 +32,6 @@ class Settings:
     record: bool = False
     resume: bool = False
     case: str | None = None
-    model_source: str = "default"
     fetal_model: Path | None = None
     scanners: Sequence[Bridge] = ()
     igtl_out: IgtlOut | None = None

@@ -68,7 +68,7 @@ class CaseWorkers:
         """Starts the workers that the case needs, and takes in their reports."""
         if self._case.registrations.cts and _REGISTRATION not in self._supervisor:
             self._supervisor.add(_REGISTRATION, self._registration, now)
-        if self._case.scans.count and _FETAL not in self._supervisor:
+        if self._case.scans.expects_query and _FETAL not in self._supervisor:
             self._supervisor.add(_FETAL, self._fetal, now)
         while report := self._registration.report():
             self._take_registration(unpack_state(report, RegistrationReport))

@@ -26,6 +26,7 @@ from sonostream.stream.storage import disk
 from sonostream.stream.storage.saved_case import STATE_FILES, read_latest
 
 _LEAST_FREE_BYTES = 1 << 20
+_RECENT_CASES = 20
 _NAME_CHARACTERS = 24  # Of a case's name in its folder's, which leaves room in file names and in Windows's paths.
 
 
@@ -68,6 +69,12 @@ class CaseFolder:
         disk.open_for_writing(self._unfinished).close()
         if unused:
             disk.open_for_writing(self._unused).close()
+
+    def make_again(self) -> None:
+        """Takes back a folder that was deleted while this server had it."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        self._lock.release()
+        self.open()
 
     def mark_used(self) -> None:
         disk.remove(self._unused)
@@ -157,13 +164,11 @@ class Archive:
         own = [entry for entry in entries if entry.port == self._port]
         return [self._case(entry.folder) for entry in own or entries]
 
-    def predecessors(self, case: CaseFolder) -> list[Path]:
-        """The folders of the cases whose place this one took."""
-        with suppress(SonostreamError):
-            for entry in self._read():
-                if entry.folder == case.path.name:
-                    return [self.folder / name for name in entry.replaces]
-        return []
+    def latest_others(self, case: CaseFolder) -> list[Path]:
+        """The folders of the few other cases that were saved last, the latest first."""
+        states = [path for path in self.folder.glob(f"*/{STATE_FILES[0]}") if path.parent != case.path]
+        states.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        return [path.parent for path in states[:_RECENT_CASES]]
 
     def named(self, name: str) -> CaseFolder | None:
         """The case in the folder of this name, or else the one that was given this name."""

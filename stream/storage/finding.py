@@ -27,6 +27,14 @@ class StoredCase:
     recording: Recording | None = None
     damage: str = ""
 
+    @property
+    def saved_at(self) -> float:
+        """When its file was last written, by the system's clock."""
+        if self.latest:
+            return (self.path / self.latest.file).stat().st_mtime
+        assert self.recording is not None
+        return self.recording.path.stat().st_mtime
+
 
 def find_case(archive: Archive, name: str | None) -> StoredCase:
     """The case of this name or folder, or by default the one that was current."""

@@ -4,6 +4,7 @@ The server's thread takes the state at one moment, and then hands over the chang
 saver's own thread does all the writing. Only one save runs at once, and the two threads share nothing but its queue.
 """
 
+import errno
 import logging
 import queue
 from collections.abc import Callable, Mapping, Sequence
@@ -78,11 +79,15 @@ class _Save:
 
 
 class Saver:
-    """Keeps one case's folder current. Only the server's thread calls it."""
+    """Keeps one case's folder current. Only the server's thread calls it.
 
-    def __init__(self, folder: Path, take_moment: Callable[[], Moment]) -> None:
+    on_files_lost: is called when files that were saved have gone, so that they can be attached again.
+    """
+
+    def __init__(self, folder: Path, take_moment: Callable[[], Moment], on_files_lost: Callable[[], None]) -> None:
         self._folder = folder
         self._take_moment = take_moment
+        self._on_files_lost = on_files_lost
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._on_disk: dict[str, _OnDisk] = {}
         self._first_tries: dict[str, PageTable] = {}
@@ -96,6 +101,7 @@ class Saver:
         self._failure = ""
         # These belong to the saver's thread.
         self._number = 0
+        self._was_written = False
         self._state_files = list(STATE_FILES)  # The first may be stale, so it is the one to write over first.
         self._unused_files: set[Path] = set()
 
@@ -243,6 +249,7 @@ class Saver:
         self._changed_at = save.changed_at
         if isinstance(error, FileNotFoundError):  # Someone deleted the files, so they are written afresh.
             self._on_disk = {}
+            self._on_files_lost()
         for probe, target in save.targets.items():  # The next try uses the same files, rather than leave them behind.
             if not len(target.table.sides):
                 self._first_tries[probe] = target.table
@@ -250,7 +257,9 @@ class Saver:
     def _write(self, save: _Save, changed: list[str], unused: list[Path]) -> dict[str, PageTable]:
         """Runs on the saver's thread. Returns each probe's new table."""
         self._unused_files.update(unused)
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        if self._was_written and not (self._folder / self._state_files[1]).exists():
+            self._was_written = False
+            raise FileNotFoundError(errno.ENOENT, "Its files were removed")
         for name, blocks in save.attachments.items():
             disk.write_blocks(self._folder / name, blocks)
         tables = {probe: target.table for probe, target in save.targets.items()}
@@ -260,6 +269,7 @@ class Saver:
         content = pack_state(SavedCase(self._number, save.moment.state, tables, save.moment.recording.result()))
         disk.write_blocks(self._folder / self._state_files[0], [content])
         # The save now stands, whatever becomes of the rest.
+        self._was_written = True
         self._state_files.reverse()
         with suppress(OSError):
             disk.write_blocks(self._folder / self._state_files[0], [content])

@@ -75,7 +75,8 @@ def test_a_calibration_sent_once_outlives_a_reset_and_a_new_case(address):
             sender.send(frame(z_mm))
             sender.flush()
             then()
-    assert sender.fates == {"compounded": 3, "earlier_case": 1}
+            eventually(lambda: control.greet().case_age_s > 0.5)
+    assert sender.fates["compounded"] == 4
 
 
 def test_a_new_case_shares_nothing_with_the_last(serving, phantom, tmp_path):
@@ -177,6 +178,29 @@ def test_a_frozen_image_stays_out_after_a_restart_and_after_a_resume(serving):
             assert send(server.address, [frozen(plate_image(seed=2), 5)], source="live") == {"earlier_case": 1}
 
 
+def test_a_frozen_image_stays_out_of_every_later_case_and_of_an_earlier_one(serving):
+    with serving(case="earlier"):
+        pass
+    with serving() as server, Control(server.address) as control:
+        send(server.address, plates(3), source="live")
+        control.new_case("mistyped")
+        control.new_case("C")
+    for options in ({"resume": True}, {}, {}, {"resume": True, "case": "earlier"}):
+        with serving(**options) as server:
+            assert send(server.address, [frozen(plate_image(seed=2), 5)], source="live") == {"earlier_case": 1}
+
+
+def test_an_idle_scanners_first_scan_in_a_new_case_is_kept(address):
+    with Sender(server=address) as scanner, Control(address) as control:
+        for seed in range(2):
+            scanner.send(Scan(small_scan(seed)))
+            scanner.flush()
+            assert np.array_equal(control.held_volume(1).voxels, small_scan(seed).voxels)
+            control.new_case()
+            eventually(lambda: control.greet().case_age_s > 0.5)
+    assert scanner.fates == {"stored": 2}
+
+
 def test_a_paused_probe_can_be_resumed_before_it_joins_the_next_case(address):
     send(address, plates(1), source="live")
     with Control(address) as control:
@@ -251,16 +275,25 @@ def test_a_folder_that_cannot_hold_a_case_is_refused_at_the_start(serving, fault
         pass
 
 
-def test_a_case_whose_files_are_deleted_is_written_again(serving, tmp_path):
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not move a folder that is in use")
+@pytest.mark.parametrize("gone", ["its folder", "its volume"])
+def test_a_case_whose_files_are_removed_is_written_again(serving, phantom, tmp_path, gone):
     with serving() as server, Control(server.address) as control:
         send(server.address, plates(2))
-        for path in tmp_path.glob("cases/*/volume-*"):
-            path.unlink()
-        send(server.address, plates(2, first=2))
+        control.load_ct(from_mesh(phantom.mesh))
+        if gone == "its folder":
+            (tmp_path / "cases" / control.status().case.folder).rename(tmp_path / "moved")
+            control.pause()
+        else:
+            for path in tmp_path.glob("cases/*/volume-*"):
+                path.unlink()
+            send(server.address, plates(2, first=2))
         eventually(lambda: not (case := control.status().case).problem and not case.unsaved_s)
+        assert "Files were removed" in control.status().case.notes[0]
         before = control.snapshot()
     with serving(resume=True) as server, Control(server.address) as control:
         assert np.array_equal(control.snapshot().voxels, before.voxels)
+        assert len(control.ct()) > 100
 
 
 def test_long_names_keep_the_channel_and_stay_in_the_cases_folder(serving, tmp_path):

@@ -222,6 +222,17 @@ def test_a_closed_terminal_leaves_a_case_that_resume_alone_brings_back(launch, c
     assert "made with the model mine.json" in cli("serve", "--port", 0, "--resume", "--model", "paper", fails=True)
 
 
+def test_resume_alone_finds_the_folder_that_the_last_server_used(launch, cli):
+    port = free_port()
+    for options in (("--case", "yesterday"), ("--case", "today", "--record", "elsewhere")):
+        process, _ = launch("serve", "--port", port, *options)
+        process.kill()
+        process.wait()
+    _, address = launch("serve", "--port", port, "--resume")
+    case = json.loads(cli("status", "--json", "--server", address))["case"]
+    assert (case["name"], case["recording"]) == ("today", True)
+
+
 def scanned_case(serving, phantom, tmp_path, record=False):
     with serving(record=record) as server, Control(server.address) as control:
         send(server.address, plates(4))

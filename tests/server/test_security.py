@@ -165,7 +165,9 @@ def test_a_frame_on_another_probe_leaves_the_registration_as_it_was(address, pha
         control.load_ct(from_mesh(phantom.mesh))
         before = eventually(lambda: (live := control.status().registration).current and live)
         assert send(Endpoint(address, token=""), plates(1), probe="other") == {"compounded": 1}
-        assert control.status().registration == before and before.result.trusted
+        after = control.status().registration
+        assert (after.probe, after.result) == (before.probe, before.result) and before.result.trusted
+        assert control.pause() == "replay"
 
 
 def test_empty_hellos_and_strangers_probes_lock_nobody_out(address):
