@@ -1,6 +1,7 @@
 """Asks the server for things, and tells it what to do."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -98,6 +99,8 @@ class Control:
 
     def new_case(self, name: str | None = None) -> list[str]:
         """Saves and ends the case, and begins the next patient's. Returns the files that the volumes were saved in."""
+        if name is not None:
+            check_case_name(name)
         done = self._order(protocol.NewCase(name))
         self._joined_case = done.case
         self._seen_case = done.case
@@ -265,6 +268,12 @@ class Control:
         done, _ = self.request(request, protocol.Done, patience_s=_ORDER_PATIENCE_S)
         _warn(done.problem)
         return done
+
+
+def check_case_name(name: str) -> None:
+    """Refuses a name that a case cannot have."""
+    if not re.fullmatch(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,100}", name):
+        raise SonostreamError("A case's name is 1 to 100 printable characters.")
 
 
 def _warn(problem: str) -> None:

@@ -53,7 +53,8 @@ def serve(
         str | None, typer.Option(metavar="NAME", help="The first case's name, or the one to resume.")
     ] = None,
     save_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the cases are kept without --record. By default sonostream-cases.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the cases are kept without --record. By default sonostream-cases."),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs --keys.")] = "127.0.0.1",
     keys: Annotated[
@@ -74,6 +75,7 @@ def serve(
     from sonostream.engine.bone.spec import model_spec
     from sonostream.stream import account
     from sonostream.stream.connection import parse_address
+    from sonostream.stream.control import check_case_name
     from sonostream.stream.keys import ServerKeys, read_keys
     from sonostream.stream.protocol import DEFAULT_PORT
     from sonostream.stream.server.settings import Settings
@@ -86,8 +88,8 @@ def serve(
     )
     if igtl_commands and not igtl_out:
         raise SonostreamError("--igtl-commands needs --igtl-out.")
-    if case is not None and not (case.isprintable() and 0 < len(case) <= 100):
-        raise SonostreamError("A case's name is 1 to 100 printable characters.")
+    if case is not None:
+        check_case_name(case)
     configs = _configs(config or [], lag)
     server_keys = read_keys(keys, ServerKeys) if keys else None
     with Server(DEFAULT_PORT if port is None else port, host, server_keys, publish_port) as server:

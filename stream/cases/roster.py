@@ -1,7 +1,7 @@
 """A case's probes and senders, and who may feed which.
 
-Operators may feed any probe. Anyone else may feed only the probes that they made, and has limits of their own, so
-that they can neither disturb another's probe nor crowd it out.
+An operator may feed any probe, and takes it over. Anyone else may feed only the probes that they made, and has
+limits of their own, so that they can neither disturb another's probe nor crowd it out.
 """
 
 import logging
@@ -34,6 +34,8 @@ class Roster:
     def __init__(self, configs: Mapping[str, Config], start_probe: StartProbe) -> None:
         self.probes: dict[str, ProbeQueue] = {}
         self.sessions: dict[str, Session] = {}
+        self.reserved: dict[str, str] = {}
+        """The owners of probes that are expected, by name."""
         self._configs = configs
         self._start_probe = start_probe
 
@@ -64,7 +66,8 @@ class Roster:
             if name not in self.probes:
                 raise SonostreamError(f"There is no probe {name}. {choice}")
             return self.probes[name]
-        probes = list(self.probes.values())
+        operators = [probe for probe in self.probes.values() if probe.owner == OPERATOR and probe.used]
+        probes = operators or list(self.probes.values())
         compounding = [probe for probe in probes if probe.pipeline.compounded]
         receiving = [probe for probe in probes if probe.counts().received]
         candidates = compounding or receiving or probes
@@ -74,17 +77,26 @@ class Roster:
             raise SonostreamError(f"Several probes have frames. {choice}")
         return matches[0]
 
+    def owners_of_live_probes(self) -> dict[str, str]:
+        """Who owns each live probe that still has a sender, and so will join the next case."""
+        fed = {session.probe for session in self.sessions.values() if not session.has_left}
+        return {name: probe.owner for name, probe in self.probes.items() if probe.origin == "live" and name in fed}
+
     def _prepare_probe(self, hello: protocol.Hello, owner: str, now: float) -> None:
         config = self._config_for(hello)
         probe = self.probes.get(hello.probe)
         if probe is None:
+            if owner != OPERATOR and self.reserved.get(hello.probe, owner) != owner:
+                raise SonostreamError(f"Probe {hello.probe} belongs to another sender. Choose another name.")
             self._make_room_for_probe(owner)
         elif owner == OPERATOR and probe.owner not in ("", OPERATOR) and not probe.used and probe.is_idle:
             self._dismiss_senders(probe)  # Nobody reserves a name by saying hello.
         elif owner != OPERATOR and probe.owner not in ("", owner):
             raise SonostreamError(f"Probe {probe.name} belongs to another sender. Choose another name.")
         elif probe.origin == hello.source and not _differing(config, probe.pipeline.config):
-            probe.owner = probe.owner or owner
+            if probe.owner not in ("", owner):  # An operator takes it over.
+                self._dismiss_senders(probe)
+            probe.owner = owner
             return
         else:
             self._refuse_unless_idle(probe, hello.source, config, now)

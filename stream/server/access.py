@@ -58,7 +58,8 @@ class Access:
         if not isinstance(message, _ALLOWED["sender"]):
             raise SonostreamError(
                 "Only the account that started this server may read or control it. "
-                "Its token is missing or wrong; to let others in, start the server with --keys."
+                "This client's token is missing or wrong. One from 0.1.0 must be upgraded, and other accounts need "
+                "a server that was started with --keys."
             )
         return Caller(route, GUEST)
 

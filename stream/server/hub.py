@@ -16,6 +16,7 @@ from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case, Phase
 from sonostream.stream.cases.opening import Opener
 from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.roster import OPERATOR
 from sonostream.stream.cases.sessions import Answer, Queued
 from sonostream.stream.protocol import Part, ProtocolError, array_bytes, encode
 from sonostream.stream.server import changes, intake, readout
@@ -114,7 +115,11 @@ class Hub:
     def heartbeat(self, now: float) -> None:
         """Restarts any service that has stopped, and publishes the status."""
         self.supervisor.check(now)
-        self.last_heartbeat = self.status(now)
+        try:
+            self.last_heartbeat = self.status(now)
+        except Exception:  # A fault of ours must not stop the frames. Monitors show that the server is silent.
+            log.exception("The status could not be made.")
+            return
         self._outlet.publish(b"status", encode(self.last_heartbeat))
 
     def close(self, clock: Callable[[], float], finished: bool = True) -> str:
@@ -141,6 +146,7 @@ class Hub:
 
     def _adopt(self, case: Case) -> None:
         self.case = case
+        case.roster.reserved |= {scanner.probe: OPERATOR for scanner in self._settings.scanners}
         self._workers = CaseWorkers(case, self.supervisor, self._new_worker, self._outlet, self._settings.fetal_model)
 
     def _answer(self, route: bytes, request_id: int, reply: protocol.Reply, *parts: Part) -> None:
@@ -208,6 +214,7 @@ class Hub:
             last.change_phase("saved")
             self._workers.stop()
             last.close(finished=True)
+            following.roster.reserved = last.roster.owners_of_live_probes()
             self._adopt(following)
             self.heartbeat(now)
             answer(protocol.Done(saved=saved, case=following.info.id))

@@ -2,6 +2,7 @@ import json
 import os
 import sys
 import urllib.request
+from contextlib import closing
 
 import msgpack
 import msgspec
@@ -168,6 +169,21 @@ def test_a_frame_on_another_probe_leaves_the_registration_as_it_was(address, pha
         after = control.status().registration
         assert (after.probe, after.result) == (before.probe, before.result) and before.result.trusted
         assert control.pause() == "replay"
+
+
+def test_a_stranger_cannot_take_a_scanners_probe_in_a_new_case_or_stay_in_one_that_the_operator_joins(address):
+    guest = Endpoint(address, token="")
+    with Sender(server=address), Control(address) as control:
+        control.new_case()
+        with pytest.raises(SonostreamError, match="belongs to another sender"):
+            Sender(server=guest, probe="live", source="replay")
+    with closing(Sender(server=guest, probe="other")) as stranger:
+        stranger.send(plate_frame())
+        stranger.flush()
+        send(address, plates(1, first=1), probe="other", source="live")
+        with pytest.raises(SonostreamError, match="belongs to another sender"):
+            stranger.send(plate_frame(2, 2))
+            stranger.flush()
 
 
 def test_empty_hellos_and_strangers_probes_lock_nobody_out(address):
