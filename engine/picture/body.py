@@ -40,8 +40,8 @@ def find_panels(brightest: Array, rough: Array, background: int) -> Array:
     flat = opened(lit & ~rough, side=3)
     if np.count_nonzero(flat) < _SMALLEST_PANEL * flat.size:
         return panels
-    if np.count_nonzero(opened(dilated(lit & rough, 3), side=11)) < _SMALLEST_BODY * flat.size / 3:
-        return panels  # Nothing is speckled, so this is a drawing, and its flat parts are its tissue.
+    if not _has_speckle(brightest, lit & rough):
+        return panels  # This is a drawing, and its flat parts are its tissue.
     labels, _ = ndimage.label(flat)
     areas = np.bincount(labels.ravel())
     for number, window in enumerate(ndimage.find_objects(labels), start=1):
@@ -122,6 +122,16 @@ def _continues_inwards(brightest: Array, panels: Array) -> Array:
     same[1:] |= panels[:-1] & (np.abs(levels[1:] - levels[:-1]) <= FLAT_DIFFERENCE)
     same[:, 1:] |= panels[:, :-1] & (np.abs(levels[:, 1:] - levels[:, :-1]) <= FLAT_DIFFERENCE)
     return ~same
+
+
+def _has_speckle(brightest: Array, rough: Array) -> bool:
+    """Whether a fair area is rough, and rises and falls along its rows as a drawn slope does not."""
+    area = opened(dilated(rough, 3), side=11)
+    if np.count_nonzero(area) < _SMALLEST_BODY * area.size / 3:
+        return False
+    slopes = np.sign(np.diff(brightest[::2].astype(np.int16), axis=1))
+    turns = slopes[:, 1:] * slopes[:, :-1] < 0
+    return bool(np.count_nonzero(turns & area[::2, 1:-1]) > 0.04 * np.count_nonzero(area[::2]))
 
 
 def _is_an_echo(window: tuple[slice, slice], rough: Array) -> bool:

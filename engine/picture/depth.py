@@ -34,6 +34,8 @@ _LOOK_EVERY = 10
 _GRACE_FRAMES = 15
 """A feed's new calibration may come this much before the picture that it belongs to."""
 _ABRUPT = 2.1
+_SECTOR_CELLS = 150
+"""A sector that is narrowed by a tenth blacks out more upper cells than this."""
 _BLOCK = 4
 _NOTE_EVERY = 12
 
@@ -128,7 +130,7 @@ class DepthWatch:
                 return
             step = find_warp(earlier.sums, now.sums, frame.inside)
             if step and step.keeps_scale and not self.has_changed:
-                self._renew_marks(frame, state.marks, has_new_outline)
+                self._renew_marks(frame, state.marks, has_new_outline and outline > _SECTOR_CELLS)
             else:
                 self._look(frame, state.marks, step)
         elif state.marks and not self.has_changed and state.frames_since_look % _NOTE_EVERY == 0:

@@ -48,7 +48,7 @@ def find_menu(
         is_thin = np.count_nonzero(part.any(axis=1)) * row_mm < _THICKEST_ECHO_MM
         if is_thin and not (part & text).any():
             continue  # It may be a drawn or a saturated echo.
-        if _is_menu(part & drawn, part & text, now.sums, inside):
+        if _is_menu(part & drawn, part & text, now, inside):
             return extent(part)
     return None
 
@@ -61,10 +61,12 @@ def _text_cells(frame: Cleaned) -> Array:
     return cells
 
 
-def _is_menu(drawn: Array, text: Array, sums: Array, inside: Array) -> bool:
+def _is_menu(drawn: Array, text: Array, now: Thumbnail, inside: Array) -> bool:
     """Whether flat cells, and the text that joins them, have a menu's size, shape and colour."""
     if not drawn.any():
         return False
+    sums = now.sums
+    speckled = now.spreads > FLAT_SPREAD
     part = drawn | text
     has_text = bool(text.any())
     left, top, right, bottom = extent(part)
@@ -72,6 +74,10 @@ def _is_menu(drawn: Array, text: Array, sums: Array, inside: Array) -> bool:
     share = np.count_nonzero(drawn) / np.count_nonzero(inside)
     height = (bottom - top) / (region_bottom - region_top)
     if share < (_SMALLEST_WITH_TEXT if has_text else _SMALLEST_BARE) or height < (0.09 if has_text else 0.12):
+        return False
+    if not has_text and _is_bone_and_shadow(
+        sums[max(top - 6, 0) : bottom, left:right], sums[inside & speckled & ~part]
+    ):
         return False
     level = np.median(sums[drawn])
     is_one_grey = level > _GREY_SUM and np.median(np.abs(sums[drawn] - level)) <= RUN
@@ -89,7 +95,21 @@ def _is_menu(drawn: Array, text: Array, sums: Array, inside: Array) -> bool:
     if has_text:
         return bool(not reaches_far_edge or np.count_nonzero(text.any(axis=1)) > 0.25 * (bottom - top))
     is_enclosed = top > region_top and left > region_left and right < region_right and not reaches_far_edge
-    return is_enclosed and _lies_under_tissue(part, sums, top, inside)
+    has_tissue_above = np.median(sums[max(top - 4, 0) : top + 1, left:right].max(axis=0)) > DARK_SUM
+    return is_enclosed and bool(has_tissue_above)  # Otherwise the probe has lost contact there.
+
+
+def _is_bone_and_shadow(window: Array, others: Array) -> bool:
+    """Whether a window of sums holds a bright echo with only darkness under it, as against the other cells' tissue."""
+    lit = others[others > DARK_SUM]
+    if not lit.size:
+        return False
+    tissue = np.median(lit)
+    is_bright = window > 1.7 * tissue
+    if is_bright.any(axis=0).mean() < 0.6:
+        return False
+    under_echo = np.arange(len(window))[:, None] > is_bright.argmax(axis=0) + 9
+    return bool(not under_echo.any() or np.mean(window[under_echo] > 0.75 * tissue) < 0.1)
 
 
 def _has_straight_edges(part: Array, inside: Array) -> bool:
@@ -114,12 +134,6 @@ def _is_straight(first: Array, second: Array, length: int) -> bool:
     if max(first.max(), second.max()) >= max(0.6 * length, 4):
         return True
     return bool(first.max() + second.max() >= max(0.8 * (first.sum() + second.sum()), 6))
-
-
-def _lies_under_tissue(part: Array, sums: Array, top: int, inside: Array) -> bool:
-    """Whether plain tissue lies above a dark part. Under a bright echo it is shadow, and under nothing lost contact."""
-    above = np.median(sums[max(top - 4, 0) : top + 2, part.any(axis=0)].max(axis=0))
-    return bool(DARK_SUM < above <= 2 * np.median(sums[inside & (sums > DARK_SUM)]))
 
 
 @kernel

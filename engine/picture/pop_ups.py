@@ -37,9 +37,15 @@ def find_pop_up(before: Array, now: Array, inside: Array) -> CellBox | None:
         return None
     within = changes[top:bottom, left:right][inside[top:bottom, left:right]]
     elsewhere = changes[rest].mean()
-    # Where nothing else moves, the scene is drawn, and this is one of its objects.
-    if not RUN / 4 < elsewhere < within.mean() / 3 or np.mean(within > _LEAP) < 0.5:
+    if elsewhere > within.mean() / 3 or np.mean(within > _LEAP) < 0.5:
         return None
+    # Real tissue changes a little from frame to frame. In a drawn scene it stays as it is, or is wholly new.
+    from_place_to_place = np.abs(now[:, 2:] - now[:, :-2])[rest[:, 2:] & rest[:, :-2]]
+    if not from_place_to_place.size or not RUN / 4 < np.median(changes[rest]) < 0.75 * np.median(from_place_to_place):
+        return None
+    beneath = np.s_[bottom + 1 : bottom + 7, left:right]
+    if right - left > 0.9 * np.count_nonzero(inside[top]) and inside[beneath].any() and not lit[beneath].any():
+        return None  # A flat bone, or a tank's floor, has moved.
     under_face = np.s_[top + 8 :, left + 1 : right - 1]
     is_at_face = top <= extent(inside)[1] + 8 and inside[under_face].any()
     if is_at_face and any(np.mean(sums[under_face][inside[under_face]] > DARK_SUM) < 0.1 for sums in (before, now)):

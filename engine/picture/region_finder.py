@@ -233,14 +233,19 @@ def _stands_alone(fan: Fan, lit: Array) -> bool:
 def _linear_box(body: Array, brightest: Array, limits: CellBox) -> CellBox:
     left, top, right, bottom = extent(body)
     is_wide = body.sum(axis=1) > 0.6 * (right - left - 1)
-    ends_in_bone = brightest[max(bottom - 3, 0) : bottom][body[max(bottom - 3, 0) : bottom]].mean() > max(
-        1.8 * np.median(brightest[::4, ::4][body[::4, ::4]]), 128
-    )
-    if not is_wide[top : top + 2].any():
+    is_one_echo = bottom - top < 0.15 * len(body)  # Such as a tank's floor, with water above it.
+    if is_one_echo or not is_wide[top : top + 2].any():
         top = min(limits[1], top)
-    if ends_in_bone or not is_wide[max(bottom - 2, 0) : bottom].any():
+    if not is_wide[max(bottom - 2, 0) : bottom].any() or _ends_in_an_echo(brightest[:bottom, left:right], body):
         bottom = max(limits[3], bottom)
     return left, top, right, bottom
+
+
+def _ends_in_an_echo(levels: Array, body: Array) -> bool:
+    """Whether the last of these rows are a bright line and its fading tail, under which lies shadow and no margin."""
+    last_rows = levels[-max(len(body) // 12, 8) :].mean(axis=1)
+    fades_out = last_rows[-2:].mean() < 0.3 * last_rows.max()
+    return bool(fades_out or last_rows.max() > max(1.8 * np.median(levels[::4, ::4]), 128))
 
 
 def _fan_box(body: Array, fan: Fan, limits: CellBox) -> CellBox:

@@ -222,6 +222,7 @@ def drawn_scenes():
     yield "wires", lambda n: 220 * (((x + 3 * n) % 50 - 25) ** 2 + (y % 60 - 30) ** 2 < 16)
     yield "a ball", lambda n: 60 + 150 * ((x - 80) ** 2 + (y - 100) ** 2 < 50**2 - (5 * n - 47) ** 2)
     yield "a shallow plate", lambda n: plate_image(3 + n / 10, n)
+    yield "a plate that slopes", lambda n: plate_image(12 + 1.3 * abs(n - 10), n)
     yield "a plate that jumps", lambda n: plate_image(12 + 7 * (n // 5), n)
     yield "one speckle for all", lambda n: np.where(y < 60 + n + 0 * x, speckle, 230 * (y < 68 + n))
     yield "a flat band and shadow", lambda n: np.where((y > 90) & (abs(x - 80) < 3 * n), 255 * (y < 100), white(n))
@@ -232,6 +233,22 @@ def drawn_scenes():
 @pytest.mark.parametrize("scene", [pytest.param(scene, id=name) for name, scene in drawn_scenes()])
 def test_sparse_dark_and_drawn_scenes_are_live(scene):
     assert runs(swept(scene(n).astype(np.uint8) for n in range(20))) == [("live", 20)]
+
+
+@pytest.mark.parametrize("speckle", [0, 0.1, 0.3])
+@pytest.mark.parametrize("shadow", [0, 30])
+@pytest.mark.parametrize(("half_width_px", "bend"), [(99, 0), (45, 0), (60, 0.006)])
+def test_a_drawn_bone_that_moves_is_no_menu(speckle, shadow, half_width_px, bend):
+    rng = np.random.default_rng(0)
+    y, x = np.ogrid[:200, -80:80]
+    on_bone = np.abs(x) < half_width_px
+
+    def drawn(depth_px):
+        past = y - depth_px - bend * x**2
+        levels = np.where(on_bone & (past > 0), shadow, 70 * rng.normal(1, speckle, past.shape))
+        return np.maximum(levels, 240 * on_bone * np.exp(-((past / 3.5) ** 2))).clip(0, 255).astype(np.uint8)
+
+    assert runs(swept(map(drawn, [50, 53, 56, 59, 62, 125, 128, 59, 62, 155]))) == [("live", 10)]
 
 
 def with_skin(pixels):

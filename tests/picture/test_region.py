@@ -18,6 +18,8 @@ from sonostream.engine.picture.description import describe_region
 from sonostream.engine.picture.locator import Locator
 from sonostream.simulators import screen
 
+from scenes import plate_image
+
 Y, X = np.ogrid[: SHAPE[0], : SHAPE[1]]
 
 
@@ -90,6 +92,11 @@ def test_echoes_above_fluid_stay_in_the_region():
 def test_the_shadow_under_a_drawn_plate_stays_in_the_region():
     pixels = np.where(Y < 140, tissue()[0], 240 * (Y < 150)).astype(np.uint8)
     assert box_of(pixels) == [0, 0, 320, 300]
+
+
+@pytest.mark.parametrize("depth_mm", [5, 12, 30])
+def test_a_faint_shadow_under_a_flat_echo_stays_in_the_region(depth_mm):
+    assert box_of(plate_image(depth_mm)) == [0, 0, 160, 200]
 
 
 @pytest.mark.parser
