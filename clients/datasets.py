@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sonostream.clients.descriptions import unmappable
-from sonostream.clients.sources import Reading, Source
+from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
@@ -34,7 +34,7 @@ def data_folder() -> Path | None:
 
 def labelled_frames(path: Path, labels: Path | None, reading: Reading) -> Iterator[Labelled]:
     """A sweep's frames with their labels. Frames that the scanner marked as invalid are left out."""
-    source = Source(path, reading)
+    source = OpenedSweep(path, reading)
     sweep = source.sweep
     locator = Locator(source.config)
     outlines = read_labels(labels, len(sweep)) if labels else itertools.repeat(None)

@@ -9,12 +9,12 @@ import msgspec
 
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Configure, Event
+from sonostream.engine.events import Configure, Drop, Event, Frame, Scan
 from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.posed_sweep import PosedSweep
 from sonostream.stream.formats.sweeps import pixel_size
-from sonostream.stream.formats.sweeps.opening import find_recording, open_sweep
+from sonostream.stream.formats.sweeps.opening import find_recording, holds_volumes, open_sweep
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
@@ -30,6 +30,8 @@ class Reading:
     pixel_mm: float | None = None
     probe: str | None = None
     until: str | None = None
+    beam: str | None = None
+    voxel_mm: tuple[float, ...] | None = None
 
 
 class OpenedSweep:
@@ -75,14 +77,18 @@ class OpenedSweep:
         return " ".join(filter(None, [self.sweep.warning, self._scale_warning]))
 
     def events(self, earlier_work: bool = False) -> Iterator[Event]:
-        """What a pipeline should be given: the frames, and for a recording everything else that happened.
+        """What a pipeline should be given: the frames or scans, and for a recording everything else that happened.
 
         earlier_work: also give the volume from before a recording began.
         """
         if not isinstance(self.sweep, RecordedSweep):
-            return iter(self.sweep)
+            return self.images()
         events = self.sweep.events(earlier_work)
         return (Configure(self.config) if isinstance(event, Configure) else event for event in events)
+
+    def images(self) -> Iterator[Frame | Scan | Drop]:
+        """The frames, or the scans of a sweep of 3-D images."""
+        return self.sweep.scans() if self.sweep.holds_scans else iter(self.sweep)
 
     def _compare_pixel_sizes(self, stated: Config) -> None:
         self.config = pixel_size.with_nearest_depth(self.config, stated.pixel_mm)
@@ -92,10 +98,15 @@ class OpenedSweep:
             self.contradiction = f"{error} If the file is wrong, give the true size with --pixel-mm."
 
 
-Source = OpenedSweep
-
-
 def _open(path: Path, reading: Reading) -> Sweep:
+    if reading.beam:
+        from sonostream.stream.formats.sweeps.single_scan import SingleScan
+
+        if reading.poses or (path.exists() and not holds_volumes(path)):
+            raise SonostreamError("--beam is for one 3-D image without poses. A sweep's beam runs down its rows.")
+        return SingleScan(path, reading.beam, reading.voxel_mm)
+    if reading.voxel_mm:
+        raise SonostreamError("--voxel-mm is for one 3-D image, with --beam. A sweep's scale is in its calibration.")
     if recording := find_recording(path):
         return RecordedSweep(recording, reading.probe, reading.until)
     if reading.probe or reading.until:

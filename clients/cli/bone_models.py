@@ -121,7 +121,7 @@ def evaluate(
         raise SonostreamError("Give a sweep with either --labels or --ct. --ct-transform belongs to --ct.")
     from sonostream.clients import datasets
     from sonostream.clients.jobs.sweeps import warm_model
-    from sonostream.clients.sources import Reading, Source
+    from sonostream.clients.sources import OpenedSweep, Reading
     from sonostream.engine.bone.scoring import score_maps
     from sonostream.engine.bone.spec import model_spec
     from sonostream.engine.evaluation import score_against_ct
@@ -132,7 +132,7 @@ def evaluate(
     reading = Reading(config, *poses, pixel_mm=pixel_mm)
     loaded = warm_model(model_spec(model, model_only), terminal.progress_bar)
     if sweep and ct:
-        source = Source(sweep, reading)
+        source = OpenedSweep(sweep, reading)
         mesh = read_bone_mesh(ct)
         if ct_transform:
             mesh = mesh.moved(read_transform(ct_transform))

@@ -61,12 +61,12 @@ def check(
 
 
 def _check_recording(source: "OpenedSweep") -> Report:
-    from sonostream.engine.events import Drop, Frame, Pose
+    from sonostream.engine.events import Drop, Frame, Pose, Scan
     from sonostream.engine.inspection import Inspection
 
     inspection = Inspection(source.config)
     for event in source.events():
-        if isinstance(event, Frame | Pose | Drop):
+        if isinstance(event, Frame | Scan | Pose | Drop):
             inspection.add(event)
     report = {"streams": {}, **inspection.report()}
     report["warnings"].append(source.warning)
@@ -76,7 +76,7 @@ def _check_recording(source: "OpenedSweep") -> Report:
 
 
 def _check_scanner(address: str, config: "Config", image_name: str | None, seconds: float) -> Report:
-    from sonostream.engine.events import Drop, Frame, Pose
+    from sonostream.engine.events import Drop, Frame, Pose, Scan
     from sonostream.engine.inspection import Inspection
     from sonostream.stream.connection import parse_address
     from sonostream.stream.igtl.framing import Unpacker
@@ -90,7 +90,7 @@ def _check_scanner(address: str, config: "Config", image_name: str | None, secon
     deadline = time.monotonic() + seconds
     try:
         for event in listen_to(parse_address(address, DEFAULT_PORT), translator, unpacker):
-            if isinstance(event, Frame | Pose | Drop):
+            if isinstance(event, Frame | Scan | Pose | Drop):
                 inspection.add(event)
             if time.monotonic() > deadline:
                 break
@@ -106,7 +106,8 @@ def _check_scanner(address: str, config: "Config", image_name: str | None, secon
         problems.append(f"{damaged} messages were damaged.")
     if translator.scan and not report["frames"]:
         problems.append(
-            f"Only 3-D images arrive ({translator.scan}). They serve fetal queries, and are not compounded."
+            f"Only 3-D images arrive ({translator.scan}), with no poses. They serve fetal queries, and are not "
+            "compounded."
         )
     else:
         problems += report["problems"]

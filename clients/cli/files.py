@@ -14,6 +14,7 @@ from sonostream.clients.cli.options import (
     ChannelOption,
     ConfigOption,
     JsonOption,
+    ModelOnlyOption,
     ModelOption,
     PixelOption,
     PointsOption,
@@ -22,6 +23,8 @@ from sonostream.clients.cli.options import (
     SurfaceOption,
     SweepArgument,
     UntilOption,
+    VoxelOption,
+    voxel_size,
 )
 from sonostream.engine.errors import SonostreamError
 
@@ -41,6 +44,7 @@ def bone(
     config: ConfigOption = None,
     pixel_mm: PixelOption = None,
     model: ModelOption = "default",
+    model_only: ModelOnlyOption = False,
     cues: Annotated[bool, typer.Option("--cues", help="Also write each cue's own map, beside the output.")] = False,
     as_json: JsonOption = False,
     *,
@@ -56,7 +60,12 @@ def bone(
             config=paths.given(config), poses=paths.given(poses.path), pose_options=poses.options, pixel_mm=pixel_mm
         )
         return MapBone(
-            input=paths.input, reading=reading, output=paths.output(output, ".mha"), model=paths.model(model), cues=cues
+            input=paths.input,
+            reading=reading,
+            output=paths.output(output, ".mha"),
+            model=paths.model(model),
+            cues=cues,
+            model_only=model_only or None,
         )
 
     batch.run(inputs, output, job, as_json)
@@ -81,6 +90,19 @@ def reconstruct(
     model: Annotated[
         str | None, typer.Option(help="default, classic, paper or FILE.onnx. A recording names its own.")
     ] = None,
+    model_only: ModelOnlyOption = False,
+    fill_holes: Annotated[
+        bool | None,
+        typer.Option(
+            "--fill-holes/--no-fill-holes",
+            help="Fill the gaps between frames in the intensity channel. By default, as the configuration says.",
+        ),
+    ] = None,
+    beam: Annotated[
+        str | None,
+        typer.Option(metavar="+y", help="For one untracked 3-D image: the file's axis along which the beam runs."),
+    ] = None,
+    voxel_mm: VoxelOption = None,
     ct_prior: Annotated[
         Path | None,
         typer.Option(metavar="CT", help="Use this CT as one more cue. The result then cannot check the CT."),
@@ -109,6 +131,8 @@ def reconstruct(
             pixel_mm=pixel_mm,
             probe=probe,
             until=until,
+            beam=beam,
+            voxel_mm=voxel_size(voxel_mm),
         )
         return Reconstruct(
             input=paths.input,
@@ -121,6 +145,8 @@ def reconstruct(
             ct_prior=paths.given(ct_prior),
             ct_transform=paths.given(ct_transform),
             region_mm=region,
+            model_only=model_only or None,
+            fill_holes=fill_holes,
         )
 
     batch.run(inputs, output, job, as_json)

@@ -8,9 +8,13 @@ import typer
 from sonostream.clients import descriptions
 from sonostream.clients.cli import terminal
 from sonostream.clients.cli.options import FaultsOption, KeyOption, ServerOption
+from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
     from sonostream.simulators.fetal.scan import FetalScan
+
+_USUAL_FRAMES = 240
+_USUAL_SCANS = 8
 
 
 def simulate(
@@ -24,8 +28,13 @@ def simulate(
     server: ServerOption = None,
     key: KeyOption = None,
     mesh: Annotated[Path | None, typer.Option(help="The bone, as STL, PLY or OBJ. By default, two vertebrae.")] = None,
-    geometry: Annotated[Literal["linear", "curvilinear", "phased"], typer.Option(help="The probe's kind.")] = "linear",
-    frames: Annotated[int, typer.Option(min=1, max=1_000_000, help="The sweep's length.")] = 240,
+    geometry: Annotated[
+        Literal["linear", "curvilinear", "phased", "matrix"],
+        typer.Option(help="The probe's kind. A matrix probe gives 3-D images."),
+    ] = "linear",
+    frames: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help="The sweep's length. By default 240, or 8 3-D images.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same scan.")] = 0,
     tracker_noise: Annotated[
         float, typer.Option(min=0, max=10, metavar="MM", help="Its standard deviation on each axis.")
@@ -40,27 +49,38 @@ def simulate(
         _simulate_fetus(output, server, seed=seed, weeks=weeks, atrium_mm=atrium_mm)
         return
     from sonostream.clients.cli.replay import to_server
-    from sonostream.simulators.bone.files import write_phantom
+    from sonostream.simulators.bone.files import write_phantom, write_volume_phantom
     from sonostream.simulators.bone.phantom import BonePhantom
     from sonostream.simulators.bone.probes import STANDARD_PROBES
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
+    from sonostream.simulators.volume_probe import VolumePhantom
     from sonostream.stream.formats.geometry.meshes import read_mesh
 
-    phantom = BonePhantom(
-        mesh=read_mesh(mesh) if mesh else None,
-        probe=STANDARD_PROBES[geometry],
-        frames=frames,
-        seed=seed,
-        tracker_noise_mm=tracker_noise,
-    )
+    bone = read_mesh(mesh) if mesh else None
+    phantom: BonePhantom | VolumePhantom
+    if geometry == "matrix":
+        phantom = VolumePhantom(mesh=bone, scans=frames or _USUAL_SCANS, seed=seed, tracker_noise_mm=tracker_noise)
+    else:
+        phantom = BonePhantom(
+            mesh=bone,
+            probe=STANDARD_PROBES[geometry],
+            frames=frames or _USUAL_FRAMES,
+            seed=seed,
+            tracker_noise_mm=tracker_noise,
+        )
     if output:
-        with terminal.progress_bar("Simulating", frames) as advance:
-            written = write_phantom(output, phantom, advance)
+        with terminal.progress_bar("Simulating", len(phantom)) as advance:
+            if isinstance(phantom, VolumePhantom):
+                written = write_volume_phantom(output, phantom, advance)
+            else:
+                written = write_phantom(output, phantom, advance)
         print("Saved", ", ".join(map(str, written)))
         return
+    if faults and geometry == "matrix":
+        raise SonostreamError("--faults are for probes that give 2-D frames.")
     events = with_faults(paced(phantom), parse_faults(faults), seed)
-    to_server([events], phantom.config, server, probe, frames)
+    to_server([events], phantom.config, server, probe, len(phantom))
 
 
 def _simulate_fetus(

@@ -12,18 +12,20 @@ from sonostream.clients import descriptions
 from sonostream.clients.jobs.job import Bar, Job, Outcome
 from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.arrays import Array
+from sonostream.engine.bone.spec import model_spec
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
-from sonostream.engine.events import Frame
-from sonostream.engine.volume.dense import Channel
+from sonostream.engine.events import Drop, Frame, Scan
+from sonostream.engine.volume.dense import Channel, Volume
 from sonostream.stream.formats.configurations.config_file import write_config
 from sonostream.stream.formats.files.outputs import keep_inputs
 from sonostream.stream.formats.sequences.writer import SequenceWriter
-from sonostream.stream.formats.sweeps.opening import FrameWriter, create_sweep
+from sonostream.stream.formats.sweeps.opening import FrameWriter, create_sweep, holds_volumes, volume_error
 from sonostream.stream.formats.sweeps.sweep import Sweep
 
 if TYPE_CHECKING:
     from sonostream.engine.bone.models import BoneModel
+    from sonostream.engine.picture.locator import Locator
     from sonostream.engine.pipeline import Pipeline, Prior
 
 # PlusServer drops a frame whose time is not above zero. A shift this small keeps a tracker's file on the same clock.
@@ -47,12 +49,16 @@ def warm_model(name: str | Path, bar: Bar, cancelled: Callable[[], bool] = lambd
 
 @dataclass(frozen=True)
 class MapBone(Job):
-    """Makes each frame's bone map. cues: also each cue's own map, in files beside the output."""
+    """Makes the bone map of each frame, or of each plane of a 3-D image.
+
+    cues: also each cue's own map, in files beside the output. model_only: the network's answer is the map.
+    """
 
     reading: Reading
     output: Path
     model: str | Path = "default"
     cues: bool = False
+    model_only: bool | None = None
 
     def writes(self) -> list[Path]:
         return [self.output]
@@ -60,50 +66,82 @@ class MapBone(Job):
     def work(self, bar: Bar) -> Outcome:
         keep_inputs(self.output, *self.reads())
         source = _open_readable(self.input, self.reading)
+        if source.sweep.holds_scans and self.cues:
+            raise SonostreamError("--cues is for sweeps of 2-D frames.")
         from sonostream.engine.picture.locator import Locator
 
-        locator = Locator(source.config)
-        mapped = 0
-        problem = None
-        covered = 0
-        cover = ""
         with ExitStack() as stack:
-            files = _MapFiles(self.output, source.sweep, self.reads(), stack)
-            model = warm_model(self.model, bar)
+            if source.sweep.holds_scans:
+                scan_writer = stack.enter_context(SequenceWriter(self.output, orientation=source.sweep.orientation))
+            else:
+                files = _MapFiles(self.output, source.sweep, self.reads(), stack)
+            model = warm_model(model_spec(self.model, bool(self.model_only)), bar)
+            mapper = _Mapper(Locator(source.config), model, self.cues)
             advance = stack.enter_context(bar("Mapping", len(source.sweep)))
-            for frame in source.sweep:
+            read = 0
+            for image in source.images():
+                if isinstance(image, Frame):
+                    files.write(image, mapper.maps(image))
+                elif isinstance(image, Scan):
+                    scan_writer.write(mapper.scan_map(image))
+                read += 1
                 advance()
-                try:
-                    located = locator.locate(frame)
-                except UnusableFrameError as error:
-                    problem = error.detached()
-                    files.write_blank(frame)
-                    continue
-                if located.problem:
-                    covered += 1
-                    cover = str(located.problem)
-                result = model.map(located.grey, located.grid)
-                cells = {"": result.probability}
-                if self.cues:
-                    cells |= result.cues() | {"visibility": result.visibility}
-                files.write(frame, {name: result.as_picture(own) for name, own in cells.items()})
-                mapped += 1
-            if problem and not mapped:
-                raise descriptions.unmappable(problem)
+            if mapper.problem and not mapper.mapped:
+                raise descriptions.unmappable(mapper.problem)
 
-        notes = [source.warning]
-        if problem:
-            notes.append(f"{files.count - mapped} frames have empty maps. {problem}")
-        if covered:
-            notes.append(f"{covered} frames show no tissue or are partly covered. {cover}")
-        counts = {"frames": files.count, "mapped": mapped}
+        counts = {"frames": mapper.mapped + mapper.unmapped, "mapped": mapper.mapped}
         return Outcome(
             result=counts,
             text=f"Saved {self.output}",
             columns=counts | _model_columns(model),
-            note=_joined(notes),
-            whole=files.count >= len(source.sweep),
+            note=_joined([source.warning, *mapper.notes()]),
+            whole=read >= len(source.sweep),
         )
+
+
+class _Mapper:
+    """Maps the frames of one sweep, and counts them. problem: why the latest that got no map got none."""
+
+    def __init__(self, locator: "Locator", model: "BoneModel", cues: bool) -> None:
+        self._locator = locator
+        self._model = model
+        self._cues = cues
+        self.mapped = 0
+        self.unmapped = 0
+        self.problem: UnusableFrameError | None = None
+        self._covered = 0
+        self._cover = ""
+
+    def maps(self, frame: Frame) -> dict[str, Array]:
+        """The frame's 8-bit map under the empty name, and any cues' under theirs. Empty if none can be made."""
+        try:
+            located = self._locator.locate(frame)
+        except UnusableFrameError as error:
+            self.unmapped += 1
+            self.problem = error.detached()
+            return {}
+        if located.problem:
+            self._covered += 1
+            self._cover = str(located.problem)
+        result = self._model.map(located.grey, located.grid)
+        cells = {"": result.probability}
+        if self._cues:
+            cells |= result.cues() | {"visibility": result.visibility}
+        self.mapped += 1
+        return {name: result.as_picture(own) for name, own in cells.items()}
+
+    def scan_map(self, scan: Scan) -> Scan:
+        """A scan with the maps of its planes in place of its voxels."""
+        voxels = np.zeros(scan.volume.voxels.shape, np.uint8)
+        for index, plane in enumerate(scan.volume.voxels):
+            voxels[index] = self.maps(Frame(plane, scan.transforms, scan.time_s, scan.statuses)).get("", 0)
+        return replace(scan, volume=Volume(voxels, scan.volume.voxel_to_reference))
+
+    def notes(self) -> Iterator[str]:
+        if self.problem:
+            yield f"{self.unmapped} frames have empty maps. {self.problem}"
+        if self._covered:
+            yield f"{self._covered} frames show no tissue or are partly covered. {self._cover}"
 
 
 class _MapFiles:
@@ -115,25 +153,22 @@ class _MapFiles:
         self._inputs = inputs
         self._stack = stack
         self._writers: dict[str, FrameWriter] = {"": stack.enter_context(create_sweep(output, sweep))}
-        self.count = 0
+        self._count = 0
 
     def write(self, frame: Frame, maps: dict[str, Array]) -> None:
-        for name, pixels in maps.items():
+        """Add a frame's maps. A file for which it has none gets a blank, marked invalid."""
+        for name in maps:
             if name not in self._writers:
                 self._add_cue(name, frame)
-            self._writers[name].write(replace(frame, pixels=pixels))
-        self.count += 1
-
-    def write_blank(self, frame: Frame) -> None:
-        for writer in self._writers.values():
-            writer.write(_blank(frame))
-        self.count += 1
+        for name, writer in self._writers.items():
+            writer.write(replace(frame, pixels=maps[name]) if name in maps else _blank(frame))
+        self._count += 1
 
     def _add_cue(self, name: str, frame: Frame) -> None:
         path = self._output.with_stem(f"{self._output.stem}-{name}")
         keep_inputs(path, *self._inputs)
         self._writers[name] = self._stack.enter_context(create_sweep(path, self._sweep))
-        for _ in range(self.count):
+        for _ in range(self._count):
             self._writers[name].write(_blank(frame))
 
 
@@ -143,6 +178,8 @@ class Reconstruct(Job):
 
     model: by default a recording's own, or the shipped one.
     region_mm: R, A and S of two opposite corners. Only what lies between them is saved.
+    model_only: the network's answer is the map.
+    fill_holes: fill the gaps between frames in the intensity channel. By default, as the configuration says.
     """
 
     reading: Reading
@@ -154,12 +191,16 @@ class Reconstruct(Job):
     ct_prior: Path | None = None
     ct_transform: Path | None = None
     region_mm: tuple[float, ...] | None = None
+    model_only: bool | None = None
+    fill_holes: bool | None = None
 
     def writes(self) -> list[Path]:
         return [path for path in (self.output, self.surface, self.points) if path]
 
     def work(self, bar: Bar) -> Outcome:
         source = _open_readable(self.input, self.reading)
+        if not (self.reading.poses or self.reading.beam) and self.input.is_file() and holds_volumes(self.input):
+            raise volume_error(self.input)
         from sonostream.clients.outputs import Outputs
         from sonostream.stream.status import Counts
 
@@ -170,8 +211,9 @@ class Reconstruct(Job):
             points=self.points,
             inputs=(self.input, *self.reads()),
             region_mm=self.region_mm,
+            fill_holes=source.config.fill_holes if self.fill_holes is None else self.fill_holes,
         )
-        model = warm_model(self.model or source.model, bar)
+        model = warm_model(model_spec(self.model or source.model, bool(self.model_only)), bar)
         prior = self._prior(first_pass=lambda: self._compound(source, model, None, bar))
         pipeline = self._compound(source, model, prior, bar)
         saved = outputs.save(pipeline.volume.channel)
@@ -204,7 +246,8 @@ class Reconstruct(Job):
         with bar("Reconstructing", total) as advance:
             for event in source.events(earlier_work=self._is_as_recorded(source, model)):
                 pipeline.handle(event)
-                if isinstance(event, Frame) and frames < total:  # The total leaves out the frames before a reset.
+                # The total leaves out the frames before a reset.
+                if isinstance(event, Frame | Scan | Drop) and frames < total:
                     frames += 1
                     advance()
         descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
@@ -269,8 +312,8 @@ class Convert(Job):
         keep_inputs(self.output, *filter(None, [self.input, self.reading.poses]))
         source = OpenedSweep(self.input, self.reading)
         with SequenceWriter(self.output) as writer, bar("Converting", len(source.sweep)) as advance:
-            for frame in _after_time_zero(source.sweep):
-                writer.write(frame)
+            for image in _after_time_zero(source.images()):
+                writer.write(image)
                 advance()
         written = [self.output]
         beside = self.output.with_name(f"{self.output.name}.toml")
@@ -286,17 +329,19 @@ def _open_readable(path: Path, reading: Reading) -> OpenedSweep:
     """Open a sweep and read its first frame, so that a damaged file is refused before the slow start."""
     source = OpenedSweep(path, reading)
     if not source.recording:
-        next(iter(source.sweep), None)
+        next(source.images(), None)
     return source
 
 
-def _after_time_zero(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """The frames, all shifted in time by the same amount if the first is not after zero."""
+def _after_time_zero(images: Iterable[Frame | Scan | Drop]) -> Iterator[Frame | Scan]:
+    """The images that have pixels, all shifted in time by the same amount if the first is not after zero."""
     shift_s = None
-    for frame in frames:
+    for image in images:
+        if isinstance(image, Drop):
+            continue
         if shift_s is None:
-            shift_s = 0.0 if frame.time_s > 0 else _EARLIEST_TIME_S - frame.time_s
-        yield replace(frame, time_s=frame.time_s + shift_s)
+            shift_s = 0.0 if image.time_s > 0 else _EARLIEST_TIME_S - image.time_s
+        yield replace(image, time_s=image.time_s + shift_s)
 
 
 def _blank(frame: Frame) -> Frame:

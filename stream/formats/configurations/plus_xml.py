@@ -29,6 +29,8 @@ def config_fields(content: str) -> dict[str, Any]:
         fields["spacing_mm"] = min(spacing_mm) if spacing_mm else None
         fields["clip_px"] = _clip_px(reconstruction)
         fields["fan"] = _fan(reconstruction)
+        if reconstruction.get("FillHoles", "").strip().upper() in ("ON", "TRUE"):
+            fields["fill_holes"] = True
     conversion = root.find(".//ScanConversion")
     if conversion is not None:
         fields["probe"] = _probe(conversion)

@@ -1,6 +1,6 @@
 """A sweep whose frames take their poses from another file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame, Pose
+from sonostream.engine.events import Drop, Frame, Pose, Scan
 from sonostream.engine.tracking.pairing import PoseHistory, interleaved
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.formats.poses import matching, table
@@ -71,6 +71,7 @@ class PosedSweep(Sweep):
         self.kind = sweep.kind
         self.orientation = sweep.orientation
         self.config = sweep.config
+        self.holds_scans = sweep.holds_scans
         self._graph = TransformGraph(config)
         is_linked = self._graph.joins("Reference", config.reference_frame)
         self._name = f"ProbeTo{'Reference' if is_linked else config.reference_frame}"
@@ -106,7 +107,21 @@ class PosedSweep(Sweep):
         return len(self._sweep)
 
     def __iter__(self) -> Iterator[Frame]:
-        yield from self._interpolated() if self._interpolates else self._one_each()
+        yield from self._posed(self._sweep)
+        self._update_warning()
+
+    def scans(self) -> Iterator[Scan | Drop]:
+        if not isinstance(self._sweep, SequenceFile):
+            return
+        # Each scan is paired as a frame without pixels would be.
+        stand_ins = (Frame(np.empty(0), pose.transforms, pose.time_s) for pose in self._sweep.poses())
+        for scan, posed in zip(self._sweep.scans(), self._posed(stand_ins), strict=False):
+            if isinstance(scan, Drop):
+                yield scan
+            elif posed.image_valid:
+                yield replace(scan, transforms=posed.transforms, time_s=posed.time_s, statuses=posed.statuses)
+            else:
+                yield Drop("invalid_pose", "Its row of the table has no time.")
         self._update_warning()
 
     def times_s(self) -> Array | None:
@@ -123,18 +138,22 @@ class PosedSweep(Sweep):
         rows = np.argsort(times_s, kind="stable")[: np.isfinite(times_s).sum()]
         return (self._table_pose(row, float(times_s[row])) for row in rows)
 
-    def _interpolated(self) -> Iterator[Frame]:
+    def _posed(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        timed = self._timed(frames)
+        return self._interpolated(timed) if self._interpolates else self._one_each(timed)
+
+    def _interpolated(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         history = PoseHistory(self._config)
-        for event in interleaved(self._timed_frames(), self.poses(), self._config.lag_s):
+        for event in interleaved(frames, self.poses(), self._config.lag_s):
             if isinstance(event, Pose):
                 history.add(event)
             else:
                 transforms, statuses = history.for_frame(event)
                 yield replace(event, transforms=transforms, statuses=statuses)
 
-    def _one_each(self) -> Iterator[Frame]:
+    def _one_each(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         poses = self.poses() if self._rows is None else (self._table_pose(row) for row in self._rows)
-        for frame, pose in zip(self._timed_frames(), poses, strict=False):
+        for frame, pose in zip(frames, poses, strict=False):
             transforms = {**self._graph.calibrations(frame.transforms), **pose.transforms}
             yield replace(frame, transforms=transforms, statuses=pose.statuses)
 
@@ -144,13 +163,13 @@ class PosedSweep(Sweep):
             return Pose({self._name: np.eye(4)}, time_s, {self._name: "NO_ROW_FOR_THIS_FILE"})
         return Pose({self._name: self._track.matrices[row]}, time_s, {self._name: self._track.statuses[row]})
 
-    def _timed_frames(self) -> Iterator[Frame]:
+    def _timed(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         """The frames, on the poses' clock."""
         if self._times_s is None:
-            yield from self._sweep
+            yield from frames
             return
         time_s = 0.0
-        for frame, own_s in zip(self._sweep, self._times_s, strict=False):
+        for frame, own_s in zip(frames, self._times_s, strict=False):
             if np.isfinite(own_s):
                 time_s = float(own_s)
             elif self._interpolates:

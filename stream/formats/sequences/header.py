@@ -11,6 +11,8 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.sequences.axes import Axes, find_axes, index_times_s
 from sonostream.stream.formats.sequences.fields import HeaderFields, read_fields
 
+SLICE_DIRECTIONS = {"MF": "A", "UF": "D", "MN": "D", "UN": "A"}
+"""Whether PLUS takes the slices to be ascending or descending, where an orientation has only two letters."""
 _TYPE_NAMES = {
     "u1": ("met_uchar", "uint8", "uchar", "unsigned char", "uint8_t"),
     "u2": ("met_ushort", "uint16", "ushort", "unsigned short", "unsigned short int", "uint16_t"),
@@ -23,6 +25,7 @@ class SequenceHeader:
     """A sequence's header, interpreted.
 
     frame_shape: (rows, columns) or (rows, columns, channels); empty if the file holds poses only.
+    slices: how many such planes each image has. With more than one it is a 3-D image.
     first_number: the number in the first frame's field names.
     index_times_s: the frames' times, where 3D Slicer gave them apart from the frames' fields.
     """
@@ -30,6 +33,7 @@ class SequenceHeader:
     fields: HeaderFields
     axes: Axes
     frame_shape: tuple[int, ...]
+    slices: int
     dtype: np.dtype
     orientation: str
     compressed: bool
@@ -44,6 +48,11 @@ class SequenceHeader:
         if self.index_times_s is not None:
             fields.setdefault("Timestamp", repr(float(self.index_times_s[index])))
         return fields
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """The shape of one stored image: a frame's, after the number of slices if it is 3-D."""
+        return (self.slices, *self.frame_shape) if self.slices > 1 else self.frame_shape
 
     @property
     def pixel_mm(self) -> tuple[float, float] | None:
@@ -67,6 +76,7 @@ def read_header(path: Path) -> SequenceHeader:
         fields=fields,
         axes=axes,
         frame_shape=frame_shape,
+        slices=axes.image_size[2] if axes.has_volume_frames else 1,
         dtype=_pixel_type(fields) if frame_shape else np.dtype(np.uint8),
         orientation=_orientation(fields),
         compressed=_is_compressed(fields) if frame_shape else False,
@@ -78,7 +88,7 @@ def read_header(path: Path) -> SequenceHeader:
 
 
 def is_sweep(path: Path) -> bool:
-    """Whether a file holds 2-D frames or poses, and not one or more volumes.
+    """Whether a file holds 2-D frames, tracked 3-D images or poses, and not one or more untracked volumes.
 
     Whatever cannot be read counts as a sweep, so that the sweep's reader explains it.
     """
@@ -88,7 +98,7 @@ def is_sweep(path: Path) -> bool:
     except SonostreamError:
         return True
     if axes.has_volume_frames:
-        return False
+        return any(b"Transform=" in lines for lines in fields.per_frame.values())
     if axes.frames == 1 or len(axes.image_size) != 2 or axes.frame_axis == 0:
         return True
     if axes.is_stack:
@@ -110,9 +120,9 @@ def is_single_picture(path: Path) -> bool:
 def _frame_shape(axes: Axes) -> tuple[int, ...]:
     if math.prod(axes.image_size) <= 1:
         return ()
-    if len(axes.image_size) < 2 or axes.has_volume_frames:
+    if len(axes.image_size) < 2 or math.prod(axes.image_size[3:]) != 1:
         size = " x ".join(map(str, axes.image_size))
-        raise SonostreamError(f"It holds images of {size}, not a sweep of 2-D frames.")
+        raise SonostreamError(f"It holds images of {size}, which are neither 2-D nor 3-D.")
     columns, rows = axes.image_size[:2]
     if axes.channels == 1:
         return rows, columns
@@ -161,9 +171,14 @@ def _pixel_type(fields: HeaderFields) -> np.dtype:
 
 
 def _orientation(fields: HeaderFields) -> str:
-    letters = fields.text("UltrasoundImageOrientation").upper()[:2]
-    if letters in ("", "??", "XX"):
+    """Two letters, or three where the slices' direction is not the one that the first two imply."""
+    letters = fields.text("UltrasoundImageOrientation").upper()
+    if letters[:2] in ("", "??", "XX"):
         return "MF"
-    if letters not in ("MF", "UF", "MN", "UN"):
-        raise SonostreamError(f"Its orientation is {letters}, an RF or volume layout. B-mode is MF, UF, MN or UN.")
-    return letters
+    if letters[:2] not in SLICE_DIRECTIONS:
+        raise SonostreamError(
+            f"Its orientation is {letters[:3]}, an RF or transposed layout. B-mode is MF, UF, MN or UN."
+        )
+    if letters[2:] in ("A", "D") and letters[2] != SLICE_DIRECTIONS[letters[:2]]:
+        return letters
+    return letters[:2]

@@ -12,11 +12,19 @@ from zlib_ng import zlib_ng
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame, Pose
-from sonostream.engine.picture.pixels import check_layout
-from sonostream.stream.formats.sequences.header import read_header
-from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep, check_frame_count, cut_off_warning
+from sonostream.engine.events import Drop, Frame, Pose, Scan
+from sonostream.engine.picture.pixels import check_layout, darkest_channel
+from sonostream.engine.volume.dense import Volume
+from sonostream.stream.formats.sequences.header import SLICE_DIRECTIONS, read_header
+from sonostream.stream.formats.sweeps.sweep import (
+    USUAL_FPS,
+    Sweep,
+    check_frame_count,
+    cut_off_warning,
+    not_frames_error,
+)
 
+MAX_SCAN_BYTES = 256 << 20
 MAX_INTERLEAVED_BYTES = 4 << 30
 _READ_BYTES = 1 << 16
 _ZLIB_OR_GZIP = 32 + zlib_ng.MAX_WBITS
@@ -32,8 +40,15 @@ def reorient(pixels: Array, orientation: str) -> Array:
     return pixels
 
 
+def reorient_scan(voxels: Array, orientation: str) -> Array:
+    """Flip (slices, rows, columns) between a stored orientation and MFA, either way."""
+    if (orientation[2:] or SLICE_DIRECTIONS[orientation]) == "D":
+        voxels = voxels[::-1]
+    return np.moveaxis(reorient(np.moveaxis(voxels, 0, -1), orientation), -1, 0)
+
+
 class SequenceFile(Sweep):
-    """A PLUS sequence, a 3D Slicer sequence or a stack of pictures. It may hold poses and no images."""
+    """A PLUS sequence, a 3D Slicer sequence or a stack of pictures. It may hold 3-D images, or only poses."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -46,9 +61,13 @@ class SequenceFile(Sweep):
         self.orientation = header.orientation
         self.config = Config(pixel_mm=header.pixel_mm)
         self.has_images = bool(header.frame_shape and len(self))
+        self.holds_scans = header.slices > 1
         self.may_be_volume = header.axes.is_stack and header.axes.has_slice_spacing and len(header.fields.per_frame) < 2
-        """Whether the header gives the frames a distance from each other, as a volume's slices have."""
-        if header.index_times_s is not None:
+        """Whether it seems to be a volume's slices, which have a distance from each other, or untracked volumes."""
+        if self.holds_scans:
+            self.may_be_volume = not any(pose.transforms for pose in self.poses())
+            self.kind = "sequence of 3-D images"
+        elif header.index_times_s is not None:
             self.kind = "3D Slicer sequence"
         elif header.axes.is_stack and not header.fields.per_frame:
             self.kind = "stack of pictures"
@@ -68,12 +87,42 @@ class SequenceFile(Sweep):
         return (pose_from_fields(self._header.frame_fields(index)) for index in range(len(self)))
 
     def __iter__(self) -> Iterator[Frame]:
+        if self.holds_scans:
+            raise not_frames_error(self.path)
+        for image, pose, is_valid in self._described_images():
+            yield Frame(
+                pixels=reorient(image, self.orientation),
+                transforms=pose.transforms,
+                time_s=pose.time_s,
+                statuses=pose.statuses,
+                image_valid=is_valid,
+            )
+
+    def scans(self) -> Iterator[Scan | Drop]:
+        if not self.holds_scans:
+            return
+        for image, pose, is_valid in self._described_images():
+            if not is_valid:
+                yield Drop("invalid_image", "The scanner marked the image as invalid.")
+                continue
+            if image.ndim == 4:
+                image = np.array([darkest_channel(plane) for plane in image])
+            voxels = np.ascontiguousarray(reorient_scan(image, self.orientation))
+            yield Scan(Volume(voxels, np.eye(4)), pose.transforms, pose.time_s, pose.statuses)
+
+    def _described_images(self) -> Iterator[tuple[Array, Pose, bool]]:
+        """Each whole image as it is stored, with its pose and whether it is valid."""
+        header = self._header
         if not self.has_images:
             raise SonostreamError(f"{self.path} holds no images, only tracker poses.")
-        images = self._interleaved_images() if self._header.axes.frame_axis == 0 else self._images()
+        is_timed = bool(header.fields.per_frame) or header.index_times_s is not None
+        images = self._interleaved_images() if header.axes.frame_axis == 0 else self._images()
         whole = 0
         for image in images:
-            yield self._frame(whole, image)
+            fields = header.frame_fields(whole)
+            pose = pose_from_fields(fields) if is_timed else Pose({}, time_s=whole / USUAL_FPS)
+            status = fields.get("ImageStatus", fields.get("Status", "OK"))
+            yield image.astype(image.dtype.name, copy=False), pose, status.upper() == "OK"
             whole += 1
         if whole == 0:
             raise SonostreamError(f"{self.path} is cut off before the end of its first frame.")
@@ -83,6 +132,8 @@ class SequenceFile(Sweep):
         header = self._header
         if header.frame_shape:
             check_layout(header.frame_shape, header.dtype.name)
+            if math.prod(header.image_shape) * header.dtype.itemsize > MAX_SCAN_BYTES:
+                raise SonostreamError(f"It declares images of over {MAX_SCAN_BYTES >> 20} MiB each.")
             if not header.data_path.is_file():
                 raise SonostreamError(f"Its pixel file {header.data_path} is missing.")
         check_frame_count(len(self), self._count_held)
@@ -93,23 +144,10 @@ class SequenceFile(Sweep):
             return described
         return sum(1 for _ in itertools.islice(self._images(), enough))
 
-    def _frame(self, index: int, image: Array) -> Frame:
-        fields = self._header.frame_fields(index)
-        pose = pose_from_fields(fields)
-        is_timed = bool(self._header.fields.per_frame) or self._header.index_times_s is not None
-        status = fields.get("ImageStatus", fields.get("Status", "OK"))
-        return Frame(
-            pixels=reorient(image.astype(image.dtype.name, copy=False), self.orientation),
-            transforms=pose.transforms,
-            time_s=pose.time_s if is_timed else index / USUAL_FPS,
-            statuses=pose.statuses,
-            image_valid=status.upper() == "OK",
-        )
-
     def _images(self) -> Iterator[Array]:
-        """The stored pixels, a frame's worth at a time, as far as they are whole."""
+        """The stored pixels, an image's worth at a time, as far as they are whole."""
         header = self._header
-        size = math.prod(header.frame_shape) * header.dtype.itemsize
+        size = math.prod(header.image_shape) * header.dtype.itemsize
         with header.data_path.open("rb") as file:
             file.seek(header.data_offset)
             blocks = self._inflated(file, size) if header.compressed else iter(lambda: file.read(size), b"")
@@ -119,22 +157,22 @@ class SequenceFile(Sweep):
                     if not is_line_ending:  # An editor may have added one.
                         raise SonostreamError(f"{self.path} holds more pixels than its header's sizes account for.")
                 elif len(block) == size:
-                    yield np.frombuffer(block, header.dtype).reshape(header.frame_shape)
+                    yield np.frombuffer(block, header.dtype).reshape(header.image_shape)
 
     def _interleaved_images(self) -> Iterator[Array]:
         """The frames of an older 3D Slicer sequence. It stores each pixel's values together, so it is held whole."""
         header = self._header
-        size = len(self) * math.prod(header.frame_shape) * header.dtype.itemsize
+        size = len(self) * math.prod(header.image_shape) * header.dtype.itemsize
         if size > MAX_INTERLEAVED_BYTES:
             raise SonostreamError(
                 f"{self.path} has its frames interleaved, and declares over {MAX_INTERLEAVED_BYTES >> 30} GiB of them."
             )
         if sum(block.nbytes for block in self._images()) < size:
             raise SonostreamError(f"{self.path} is cut off. Its frames are interleaved, so none is whole.")
-        stored = np.empty((len(self), *header.frame_shape), header.dtype)
+        stored = np.empty((len(self), *header.image_shape), header.dtype)
         for index, block in enumerate(self._images()):
             stored[index] = block
-        interleaved = stored.reshape(*header.frame_shape, len(self))
+        interleaved = stored.reshape(*header.image_shape, len(self))
         for index in range(len(self)):
             yield interleaved[..., index].copy()
 

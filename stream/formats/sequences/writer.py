@@ -3,25 +3,47 @@
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 from zlib_ng import zlib_ng
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Frame, Scan
 from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream.formats.files.outputs import check_output, explained, replacing
-from sonostream.stream.formats.sequences.reader import reorient
+from sonostream.stream.formats.sequences.reader import reorient, reorient_scan
 
 SUFFIXES = (".mha", ".mhd", ".nrrd")
 _META_TYPES = {"uint8": "MET_UCHAR", "uint16": "MET_USHORT", "int16": "MET_SHORT"}
 _FAST_LEVEL = 2
 _ZLIB = zlib_ng.MAX_WBITS
 _GZIP = 16 + zlib_ng.MAX_WBITS
+
+
+class _Layout(NamedTuple):
+    """An image's size and type. slices: None for a 2-D frame. plane: rows, columns and any channels."""
+
+    slices: int | None
+    plane: tuple[int, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{' x '.join(map(str, self.size))}, {self.channels}-channel {self.dtype}"
+
+    @property
+    def size(self) -> list[int]:
+        """Columns, rows and any slices."""
+        rows, columns = self.plane[:2]
+        return [columns, rows] if self.slices is None else [columns, rows, self.slices]
+
+    @property
+    def channels(self) -> int:
+        return self.plane[2] if len(self.plane) > 2 else 1
 
 
 class SequenceWriter:
@@ -40,8 +62,7 @@ class SequenceWriter:
         self._deflate = None
         if compress:
             self._deflate = zlib_ng.compressobj(_FAST_LEVEL, wbits=_GZIP if self._is_nrrd else _ZLIB)
-        self._shape: tuple[int, ...] = ()
-        self._dtype = ""
+        self._layout = _Layout(slices=None, plane=(), dtype="")
         self._count = 0
 
     @property
@@ -58,23 +79,26 @@ class SequenceWriter:
             self._temporary_files = stack.pop_all()
         return self
 
-    def write(self, frame: Frame) -> None:
-        """Add a frame. All must have the same size and type of pixel."""
-        shape = frame.pixels.shape
-        dtype = frame.pixels.dtype.name
-        check_layout(shape, dtype)
-        if self._count and (shape, dtype) != (self._shape, self._dtype):
-            raise SonostreamError(
-                f"Frame {self._count} is {shape} {dtype}; the sequence's frames are {self._shape} {self._dtype}."
-            )
-        lines = self._frame_lines(frame)
-        stored = reorient(frame.pixels, self._orientation)
+    def write(self, image: Frame | Scan) -> None:
+        """Add a frame, or a 3-D image whose Image frame is its voxel indices. All must be alike in size and type."""
+        if isinstance(image, Scan):
+            if not image.transforms and not np.allclose(image.volume.voxel_to_reference, np.eye(4)):
+                raise SonostreamError("A sequence holds a 3-D image's voxel size in its transforms, not in the image.")
+            stored = reorient_scan(image.volume.voxels, self._orientation)
+            layout = _Layout(slices=len(stored), plane=stored.shape[1:], dtype=stored.dtype.name)
+        else:
+            check_layout(image.pixels.shape, image.pixels.dtype.name)
+            stored = reorient(image.pixels, self._orientation)
+            layout = _Layout(slices=None, plane=stored.shape, dtype=stored.dtype.name)
+        check_layout(layout.plane, layout.dtype)
+        if self._count and layout != self._layout:
+            raise SonostreamError(f"Frame {self._count} is {layout}; the sequence's frames are {self._layout}.")
+        lines = self._frame_lines(image)
         data = stored.astype(stored.dtype.newbyteorder("<"), copy=False).tobytes()
         with explained(self._path):
             self._fields.write(lines.encode())
             self._pixels.write(self._deflate.compress(data) if self._deflate else data)
-        self._shape = shape
-        self._dtype = dtype
+        self._layout = layout
         self._count += 1
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -82,7 +106,7 @@ class SequenceWriter:
             if error_type is None:
                 self._finish()
 
-    def _frame_lines(self, frame: Frame) -> str:
+    def _frame_lines(self, frame: Frame | Scan) -> str:
         fields = {}
         for name, matrix in frame.transforms.items():
             status = frame.statuses.get(name, "OK")
@@ -91,7 +115,8 @@ class SequenceWriter:
             fields[f"{name}Transform"] = " ".join(map(repr, np.asarray(matrix, float).reshape(16).tolist()))
             fields[f"{name}TransformStatus"] = status
         fields["Timestamp"] = repr(float(frame.time_s))
-        fields["Status" if self._is_nrrd else "ImageStatus"] = "OK" if frame.image_valid else "INVALID"
+        is_valid = isinstance(frame, Scan) or frame.image_valid
+        fields["Status" if self._is_nrrd else "ImageStatus"] = "OK" if is_valid else "INVALID"
         equals = ":=" if self._is_nrrd else " = "
         return "".join(f"Seq_Frame{self._count:04d}_{name}{equals}{value}\n" for name, value in fields.items())
 
@@ -125,10 +150,10 @@ class SequenceWriter:
         file.write(os.fsencode(f"{last}\n"))
 
     def _meta_header(self, data_bytes: int) -> list[str]:
-        rows, columns, *channels = self._shape
+        sizes = [*self._layout.size, self._count]
         lines = [
             "ObjectType = Image",
-            "NDims = 3",
+            f"NDims = {len(sizes)}",
             "BinaryData = True",
             "BinaryDataByteOrderMSB = False",
             f"CompressedData = {self._deflate is not None}",
@@ -137,27 +162,38 @@ class SequenceWriter:
             lines.append(f"CompressedDataSize = {data_bytes}")
         return [
             *lines,
-            f"DimSize = {columns} {rows} {self._count}",
-            "Kinds = domain domain list",
-            f"ElementNumberOfChannels = {channels[0] if channels else 1}",
-            "ElementSpacing = 1 1 1",
-            f"ElementType = {_META_TYPES[self._dtype]}",
-            "Offset = 0 0 0",
-            "TransformMatrix = 1 0 0 0 1 0 0 0 1",
+            f"DimSize = {_spaced(sizes)}",
+            f"Kinds = {_spaced(self._kinds())}",
+            f"ElementNumberOfChannels = {self._layout.channels}",
+            f"ElementSpacing = {_spaced(1 for _ in sizes)}",
+            f"ElementType = {_META_TYPES[self._layout.dtype]}",
+            f"Offset = {_spaced(0 for _ in sizes)}",
+            f"TransformMatrix = {_spaced(np.eye(len(sizes), dtype=int).ravel())}",
             f"UltrasoundImageOrientation = {self._orientation}",
             "UltrasoundImageType = BRIGHTNESS",
         ]
 
     def _nrrd_header(self) -> list[str]:
-        rows, columns, *channels = self._shape
+        sizes = [*self._layout.size, self._count]
+        kinds = self._kinds()
+        if self._layout.channels > 1:
+            sizes.insert(0, self._layout.channels)
+            kinds.insert(0, "vector")
         return [
             "NRRD0004",
-            f"type: {self._dtype}",
-            f"dimension: {3 + len(channels)}",
-            f"sizes: {' '.join(map(str, [*channels, columns, rows, self._count]))}",
-            f"kinds: {'vector ' if channels else ''}domain domain list",
+            f"type: {self._layout.dtype}",
+            f"dimension: {len(sizes)}",
+            f"sizes: {_spaced(sizes)}",
+            f"kinds: {_spaced(kinds)}",
             "endian: little",
             f"encoding: {'gz' if self._deflate else 'raw'}",
             f"ultrasound image orientation:={self._orientation}",
             "ultrasound image type:=BRIGHTNESS",
         ]
+
+    def _kinds(self) -> list[str]:
+        return ["domain" for _ in self._layout.size] + ["list"]
+
+
+def _spaced(values: Iterable[object]) -> str:
+    return " ".join(map(str, values))

@@ -43,13 +43,13 @@ def open_sweep(path: str | Path, as_frames: bool = False) -> Sweep:
     if suffix in SEQUENCES:
         sequence = SequenceFile(path)
         if sequence.may_be_volume and not as_frames:
-            raise _volume_error(path)
+            raise volume_error(path)
         return sequence
     if path.name.lower().endswith(_NIFTI):
         from sonostream.stream.formats.sweeps.nifti_stack import NiftiStack
 
         if not as_frames:
-            raise _volume_error(path)
+            raise volume_error(path)
         return NiftiStack(path)
     if suffix in pictures.SUFFIXES:
         return pictures.PictureFile(path)
@@ -101,9 +101,11 @@ def _is_case_folder(folder: Path) -> bool:
     return any((folder / name).is_file() for name in STATE_FILES)
 
 
-def _volume_error(path: Path) -> SonostreamError:
+def volume_error(path: Path) -> SonostreamError:
+    """For a volume that was given in place of a sweep."""
     return SonostreamError(
-        f"{path} holds a volume, not a sweep of 2-D frames. If its slices are frames, give their poses (--poses)."
+        f"{path} holds a volume, not a sweep of tracked images. If it is a stack of images, give their poses "
+        "(--poses). To reconstruct the bone in one 3-D image, give the axis along which its beam runs (--beam)."
     )
 
 
@@ -129,7 +131,9 @@ def _open_folder(folder: Path) -> PictureFolder:
     names = _frame_names(folder) or picture_names(folder)
     if not names:
         inner = next((own for own in sorted(folder.iterdir()) if own.is_dir() and picture_names(own)), None)
-        advice = f"Did you mean {inner}?" if inner else "Give a sequence, a DICOM cine or a video as a file."
+        advice = "Give a sequence, a cine or a video as a file, or a volume with --beam."
+        if inner:
+            advice = f"Did you mean {inner}?"
         raise SonostreamError(
             f"{folder} holds no PNG, JPEG, TIFF or BMP picture, nor single frames as DICOM or MetaImage. {advice}"
         )
@@ -143,7 +147,7 @@ def _open_folder(folder: Path) -> PictureFolder:
 class FrameWriter(Protocol):
     """Takes a sweep's frames, in order."""
 
-    def write(self, frame: Frame) -> None: ...
+    def write(self, frame: Frame, /) -> None: ...
 
 
 def create_sweep(path: Path, like: Sweep) -> AbstractContextManager[FrameWriter]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Drop, Frame, Scan
 
 USUAL_FPS = 30.0
 """For frames that have no times."""
@@ -30,6 +30,8 @@ class Sweep(ABC):
     """The same for the stored pixels of a video, whose frames come stretched until their pixels are square."""
     images_per_frame = 1
     """More than one where a scanner's screen was split."""
+    holds_scans = False
+    """Whether its images are 3-D. They then come from `scans`, and not by iterating."""
     warning = ""
     """What the user should be told, such as that the file was cut off. It is complete after iterating."""
 
@@ -38,6 +40,10 @@ class Sweep(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
+
+    def scans(self) -> Iterator[Scan | Drop]:
+        """The 3-D images, whose Image frame is their voxel indices. One that was marked invalid is a Drop."""
+        return iter(())
 
     def times_s(self) -> Array | None:
         """Every frame's time, or None if the file has none."""
@@ -59,6 +65,11 @@ def check_frame_count(declared: int, count_held: Callable[[int], int]) -> None:
     enough = declared // _MOST_DECLARED_PER_HELD
     if enough and (held := count_held(enough)) < enough:
         raise SonostreamError(f"It declares {declared:,} frames but holds {held:,}. It is damaged or cut off.")
+
+
+def not_frames_error(path: Path) -> SonostreamError:
+    """For a caller that wants 2-D frames from a sweep of scans."""
+    return SonostreamError(f"{path} holds 3-D images, and this needs a sweep of 2-D frames.")
 
 
 def cut_off_warning(path: Path, whole: int, declared: int) -> str:

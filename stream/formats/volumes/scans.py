@@ -64,7 +64,7 @@ def _refuse_other_kinds(path: Path) -> None:
             )
         return
     may_be_sweep = path.is_dir() or (path.is_file() and path.suffix.lower() in opening.SUFFIXES)
-    if may_be_sweep and not opening.holds_volumes(path):
+    if may_be_sweep and not opening.holds_volumes(path) and not opening.open_sweep(path).holds_scans:
         raise SonostreamError(
             f"{path} holds 2-D frames, not a volume. `sonostream reconstruct` makes a volume of a sweep."
         )
