@@ -1,106 +1,383 @@
-"""Registration from random poses: its error and its trust. It needs SONOSTREAM_DATA."""
+"""Registration's error, its stated error and its trust, with and without faults. It needs SONOSTREAM_DATA.
+
+    python benchmarks/registration_accuracy.py [faults] [bound] [bones] [levels] [clouds] [bump] [--plot FILE.png]
+
+The limits were set on the real fibula and on simulated bones with seeds under 10. Every other bone here is new to
+them: simulated ones with seeds from 100, and the real shapes of a tibia, a sacrum, a hip bone and four vertebrae.
+"""
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import argparse
 import sys
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
-from sonostream import Pipeline, Target, open_sweep, read_config, read_mesh, read_volume, register
+from sonostream import Target, read_mesh, read_volume, register, register_bones
 from sonostream.clients.datasets import data_folder
+from sonostream.clients.jobs.job import no_bar
+from sonostream.clients.jobs.sweep_surfaces import read_surfaces
+from sonostream.clients.sources import Reading
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.mesh import Mesh
-from sonostream.engine.registration.scan import scan_points
-from sonostream.engine.registration.surfaces import Surface, from_mesh, from_volume
-from sonostream.simulators.bone.clouds import random_pose, rough_cloud
-from sonostream.simulators.bone.ct import simulated_ct
-from sonostream.simulators.bone.phantom import BonePhantom
-from sonostream.simulators.bone.probes import STANDARD_PROBES
+from sonostream.engine.registration.frames import FrameSurfaces
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, principal_axes, translation
+from sonostream.engine.registration.study import study
+from sonostream.engine.registration.surfaces import Surface, from_mesh, mask_mesh
+from sonostream.simulators.bone.clouds import rough_cloud
+from sonostream.simulators.bone.probes import SimulatedProbe
+from sonostream.simulators.registration import faults
+from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move, spine
+from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, traced, with_errors
 
-MIRROR = np.diag([-1.0, 1, 1, 1])
-rng = np.random.default_rng(2024)
-
-
-def trial(scan, surface):
-    """Register to the surface in a random pose. Returns the error in millimetres and degrees, and the trust."""
-    moved = random_pose(rng)
-    target = Target(Surface(transform_points(moved, surface.points), surface.normals @ moved[:3, :3].T))
-    result = register(scan, target)
-    residual = np.array(result.ct_to_reference) @ moved
-    points = scan_points(scan)
-    error_mm = np.linalg.norm(transform_points(residual, points) - points, axis=1).mean()
-    return error_mm, np.degrees(Rotation.from_matrix(residual[:3, :3]).magnitude()), result.trusted
+DATA = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
+PROBES = (SimulatedProbe.linear(), SimulatedProbe.curvilinear())
+FIRST_SEED = int(os.environ.get("FIRST_SEED", 100))
+rng = np.random.default_rng(FIRST_SEED)
 
 
-def report(name, pairs, has_answer=True):
-    """Print one row, for pairs of a scan and a surface. has_answer: False where no pose is right."""
-    errors, angles, trusted = np.array([trial(*pair) for pair in pairs]).T
-    accuracy = f"{np.median(errors):.2f} | {errors.max():.2f} | {angles.max():.1f}" if has_answer else " | | "
-    print(f"| {name} | {accuracy} | {trusted.sum():.0f} of {len(trusted)} |", flush=True)
+@dataclass
+class Subject:
+    """Bones, a sweep over them without errors, and their prepared CT."""
+
+    kind: str
+    bones: dict[str, Mesh]
+    frames: FrameSurfaces
+    surfaces: dict[str, Surface]
+    target: Target
+
+    @property
+    def seen(self):
+        return self.frames.points_mm()[::10]
 
 
-def volume_of(frames, config):
-    """The bone volume of some frames."""
-    pipeline = Pipeline(config)
-    for frame in frames:
-        pipeline.process(frame)
-    return pipeline.volume.snapshot()
+def subject(kind, bones, probe, frames=400):
+    mesh = joined(bones)
+    surfaces = {name: from_mesh(bone) for name, bone in bones.items()}
+    sweep = traced(mesh, probe, freehand_path(mesh, probe, rng, frames))
+    return Subject(kind, bones, sweep, surfaces, Target(Surface.of_bones(surfaces)))
 
 
-def swept(mesh, seed):
-    """The bone volume of a simulated sweep over a mesh."""
-    phantom = BonePhantom(mesh, STANDARD_PROBES["curvilinear" if seed % 2 else "linear"], seed=seed)
-    return volume_of(phantom, phantom.config)
+def laid_flat(mesh, roll_deg):
+    """The mesh with its length along z, turned about it."""
+    thin, _, long = principal_axes(mesh.vertices)
+    matrix = np.eye(4)
+    matrix[:3, :3] = np.cross(thin, long), thin, long
+    roll = moves_about(np.zeros(3), np.array([[0, 0, roll_deg]]), np.zeros(3))[0]
+    return mesh.moved(roll @ matrix @ translation(-mesh.vertices.mean(axis=0)))
 
 
-def plain_shapes():
-    """Flat patches and pieces of cylinders, which no registration should trust."""
-    u, v = rng.uniform(-1, 1, (2, 8000))
-    for size in (6, 12, 25):
-        yield Mesh(np.column_stack([u * size, v * 30, 0 * u]) + rng.normal(0, 0.2, (8000, 3)))
-        yield Mesh(
-            np.column_stack([size * np.sin(1.5 * u), size * np.cos(1.5 * u), v * 50]) + rng.normal(0, 0.2, (8000, 3))
-        )
+@cache
+def real_shapes():
+    """Meshes from real people. The hip bone is the right side of a pelvic CT, by a threshold."""
+    ct = read_volume(DATA / "ct/pelvis_ct.nii.gz")
+    positions_mm = transform_points(ct.voxel_to_reference, np.moveaxis(np.indices(ct.voxels.shape)[::-1], 0, -1))
+    right_hip = ndimage.binary_fill_holes(ct.voxels > 230) & (positions_mm[..., 0] > 35) & (positions_mm[..., 2] < 260)
+    hip = Mesh.from_level(ndimage.gaussian_filter(np.float32(right_hip), 0.5), 0.5, ct.voxel_to_reference)
+    return {"tibia": read_mesh(DATA / "ct/tibia.stl"), "sacrum": read_mesh(DATA / "ct/sacrum.stl"), "hip bone": hip}
 
 
-def hip_bone(ct):
-    """A mesh of the right side of a real pelvis, by a threshold that registration does not use."""
-    dense = ndimage.binary_fill_holes(ct.voxels > 230)
-    voxels = np.moveaxis(np.indices(dense.shape)[::-1], 0, -1)
-    positions_mm = transform_points(ct.voxel_to_reference, voxels)
-    right_hip = dense & (positions_mm[..., 0] > 35) & (positions_mm[..., 2] < 260)
-    return Mesh.from_level(ndimage.gaussian_filter(np.float32(right_hip), 0.5), 0.5, ct.voxel_to_reference)
+@cache
+def real_vertebrae():
+    labels = read_volume(DATA / "ct/abdomen_labels.nii.gz")
+    return {str(label): mask_mesh(labels, labels.voxels == label) for label in (30, 31, 32, 33)}
+
+
+@cache
+def spines():
+    return [subject("simulated spine", spine(FIRST_SEED + n), PROBES[n % 2]) for n in range(6)]
+
+
+@cache
+def simulated_hips():
+    return [subject("simulated hips", hips(FIRST_SEED + n), PROBES[1], frames=700) for n in range(2)]
+
+
+@cache
+def real_subjects():
+    subjects = [subject("real vertebrae", real_vertebrae(), probe) for probe in PROBES]
+    for name, mesh in real_shapes().items():
+        subjects += [subject(f"real {name}", {name: laid_flat(mesh, 120 * n)}, PROBES[n % 2]) for n in range(3)]
+    return subjects
+
+
+@cache
+def fibula():
+    reading = Reading(config=DATA / "fibula/config.xml")
+    frames, _ = read_surfaces(DATA / "fibula/sweep.igs.mha", reading, None, no_bar)
+    return Subject("real fibula", {}, frames, {}, Target(from_mesh(read_mesh(DATA / "fibula/Fibula.stl"))))
+
+
+def error_mm(result, truth, points):
+    """The mean distance between where a result and the true `ct_to_reference` put these points of the CT."""
+    return mean_shift_mm(np.array(result.ct_to_reference), truth, points)
+
+
+def with_pause(frames, first):
+    """The same frames, with five seconds between two of them, which hides any step of the pose."""
+    return replace(frames, times_s=frames.times_s + 5 * (np.arange(len(frames)) >= first))
+
+
+def faulty(frames, seen):
+    """Each fault at several sizes: its kind, the frames, and the move that it gives the right answer."""
+    still = np.eye(4)
+    centre = seen.mean(axis=0)
+    yield from (("lag", faults.late_images(frames, lag), still) for lag in (-6, 1, 2, 3, 5, 10, 15))
+    yield from (("depth", faults.wrong_depth(frames, size), still) for size in (0.67, 0.75, 0.9, 0.95, 1.05, 1.1, 1.33))
+    yield from (("pixel size", faults.wrong_pixel_size(frames, size), still) for size in (0.8, 0.93, 1.07, 1.25))
+    yield from (("speed of sound", faults.wrong_sound_speed(frames, m_s), still) for m_s in (1430, 1480, 1600, 1650))
+    for size in (0.9, 0.95, 0.98, 1.02, 1.03, 1.05, 1.08, 1.1):
+        shrinking = translation(centre) @ np.diag([1 / size] * 3 + [1]) @ translation(-centre)
+        yield "CT's size", frames.moved_from(0, shrinking), still
+    for share in (0.2, 0.5, 0.8, 0.9):
+        first = int(share * len(frames))
+        moves = [random_move(rng, centre, size_mm / 5, size_mm) for size_mm in (3, 5, 10, 20, 40)]
+        for move in (*moves, translation(10 * principal_axes(seen)[2])):
+            yield "bump", frames.moved_from(first, move), move
+            yield "bump in a pause", with_pause(frames.moved_from(first, move), first), move
+
+
+def fault_table():
+    """A trusted result is wrong if it is over 3 mm from the fault-free one, moved with the marker."""
+    print("| Bones | Fault | Trials | Named | Trusted | Trusted and wrong | Worst trusted, mm |\n|" + "---|" * 7)
+    rows = defaultdict(list)
+    for one in (fibula(), *spines()[:2], simulated_hips()[0]):
+        frames = one.frames if one is fibula() else with_errors(one.frames, rng)
+        clean = np.array(register(frames, one.target).ct_to_reference)
+        for kind, scan, move in faulty(frames, one.seen):
+            result = register(scan, one.target)
+            checks = result.checks
+            named = {"lag": checks.lag_s, "speed of sound": checks.sound_speed_m_s, "CT's size": checks.ct_scale}.get(
+                kind, checks.moved_mm if kind.startswith("bump") else checks.image_scale
+            )
+            rows[one.kind, kind].append((bool(named), result.trusted, error_mm(result, move @ clean, one.seen)))
+    for (bones, kind), trials in rows.items():
+        named, trusted, errors = np.array(trials).T
+        wrong = np.sum(trusted * errors > 3)
+        counts = f"{len(trials)} | {named.sum():.0f} | {trusted.sum():.0f} | {wrong} | {np.max(trusted * errors):.1f}"
+        print(f"| {bones} | {kind} | {counts} |", flush=True)
+
+
+def mixed_trial(one, number):
+    """A scan with random errors. Two in five have a fault that can be corrected, and one is a rough cloud."""
+    if number % 5 == 4:
+        cloud = rough_cloud(joined(one.bones), rng, rng.uniform(0.4, 1), count=8000)
+        return "rough cloud", cloud, cloud.vertices[::20]
+    frames = with_errors(one.frames, rng, rng.uniform(0.5, 2))
+    if number % 5 == 2:
+        return "lag", faults.late_images(frames, int(rng.integers(1, 8))), one.seen
+    if number % 5 == 3:
+        return "speed of sound", faults.wrong_sound_speed(frames, rng.uniform(1450, 1620)), one.seen
+    return "fault-free sweep", frames, one.seen
+
+
+def bound_table(plot, count):
+    """How often the true error of a trusted result is within its stated bound."""
+    subjects = [*spines(), *simulated_hips()]
+    if FIRST_SEED >= 100:
+        subjects += real_subjects()
+    rows = defaultdict(list)
+    for number in range(count):
+        one = subjects[number // 5 % len(subjects)]
+        kind, scan, seen = mixed_trial(one, number)
+        result = register(scan, one.target)
+        row = (result.trusted, error_mm(result, np.eye(4), seen), result.expected_error_mm, result.error_bound_mm)
+        for key in (one.kind, kind, "all"):
+            rows[key].append(row)
+        if os.environ.get("VERBOSE") and (not result.trusted or row[1] > 3):
+            print(one.kind, kind, row, result.residual_mm, result.rival_ratio, result.mirror_ratio, result.doubts)
+    print("| Trials | Count | Trusted | Within the bound | True RMS mm | Stated RMS mm | Worst mm |\n|" + "---|" * 7)
+    for key, trials in sorted(rows.items()):
+        trusted, true, stated, bound = np.array(trials, float).T
+        true, stated, bound = (values[trusted > 0] for values in (true, stated, bound))
+        sizes = f"{np.sqrt(np.mean(true**2)):.2f} | {np.sqrt(np.mean(stated**2)):.2f} | {true.max(initial=0):.1f}"
+        print(f"| {key} | {len(trials)} | {trusted.mean():.1%} | {np.mean(true <= bound):.1%} | {sizes} |", flush=True)
+    if plot:
+        draw(plot, {kind: np.array([row for row in rows[kind] if row[0]], float) for kind in COLOURS})
+
+
+COLOURS = {"fault-free sweep": "#1b6ca8", "lag": "#2a9d6a", "speed of sound": "#b8860b", "rough cloud": "#c0392b"}
+
+
+def draw(path, trials):
+    """Plot each trusted result's true error against its stated bound."""
+    from PIL import Image, ImageDraw
+
+    most_mm = 5
+
+    def at(bound_mm, true_mm):
+        return 70 + min(bound_mm, most_mm) * 110, 580 - min(true_mm, most_mm) * 110
+
+    image = Image.new("RGB", (650, 640), "white")
+    pen = ImageDraw.Draw(image)
+    for mm in range(most_mm + 1):
+        pen.line([at(mm, 0), at(mm, most_mm)], "#dddddd")
+        pen.line([at(0, mm), at(most_mm, mm)], "#dddddd")
+        pen.text((at(mm, 0)[0], 588), str(mm), "black", anchor="mt", font_size=14)
+        pen.text((60, at(0, mm)[1]), str(mm), "black", anchor="rm", font_size=14)
+    pen.line([at(0, 0), at(most_mm, most_mm)], "black")
+    pen.text((345, 612), "Stated 95% bound, mm", "black", anchor="mt", font_size=15)
+    pen.text((10, 6), "True error, mm. Points above the line exceed their bound.", "black", font_size=15)
+    for line, (kind, rows) in enumerate(trials.items()):
+        pen.text((85, 42 + 20 * line), kind, COLOURS[kind], font_size=15)
+        for _, true_mm, _, bound_mm in rows:
+            pen.circle(at(bound_mm, true_mm), 2, COLOURS[kind])
+    image.save(path, optimize=True)
+
+
+def each_bone_trial(scan, surfaces, moves, points):
+    """Each bone's error in millimetres and degrees, and its trust; then the one-piece trust, and the CPU time."""
+    target = Target(Surface.of_bones({name: moved_surface(surfaces[name], move) for name, move in moves.items()}))
+    began = time.process_time()
+    results = register_bones(scan, target)
+    seconds = time.process_time() - began
+    rows = []
+    for name, result in results.items():
+        residual = np.array(result.ct_to_reference) @ moves[name]
+        rows.append((mean_shift_mm(residual, np.eye(4), points[name]), angles_deg(residual, np.eye(4)), result.trusted))
+        if os.environ.get("VERBOSE") and not result.trusted:
+            print(name, rows[-1], result.residual_mm, result.rival_ratio, result.doubts)
+    return np.array(rows, float), register(scan, target).trusted, seconds
+
+
+def bones_table():
+    """The error is over the whole of each bone, seen or not."""
+    print(
+        "| Bones | Trials | All within the limit | Worst mm | Worst degrees | Bones trusted | One piece trusted | s |"
+    )
+    print("|" + "---|" * 8)
+
+    def report(name, trials, limit_mm, limit_deg):
+        rows = np.array([trial[0] for trial in trials])
+        within = ((rows[..., 0] < limit_mm) & (rows[..., 1] < limit_deg)).all(axis=1).sum()
+        worst = f"{rows[..., 0].max():.1f} | {rows[..., 1].max():.1f} | {rows[..., 2].mean():.0%}"
+        rest = f"{sum(trial[1] for trial in trials)} | {np.median([trial[2] for trial in trials]):.2f}"
+        print(f"| {name} | {len(trials)} | {within} | {worst} | {rest} |", flush=True)
+
+    def flexed(one, level):
+        points = {name: surface.points[::50] for name, surface in one.surfaces.items()}
+        moves = {
+            name: random_move(rng, own.mean(axis=0), *rng.uniform((3, 1), (10, 3))) for name, own in points.items()
+        }
+        return each_bone_trial(with_errors(one.frames, rng, level), one.surfaces, moves, points)
+
+    for level in (0.5, 1):
+        report(f"Five vertebrae, errors at level {level}", [flexed(spines()[n % 6], level) for n in range(20)], 1, 180)
+    report("Four real vertebrae, level 0.5", [flexed(real_subjects()[n % 2], 0.5) for n in range(10)], 1, 180)
+
+    def turned(one):
+        moves = {"pelvis": np.eye(4)} | {name: random_move(rng, head, 15, 0) for name, head in HIP_CENTRES.items()}
+        cloud = Mesh(np.concatenate([rough_cloud(bone, rng, count=8000).vertices for bone in one.bones.values()]))
+        return each_bone_trial(cloud, one.surfaces, moves, {name: one.surfaces[name].points[::50] for name in moves})
+
+    report("Rough pelvis and femurs", [turned(simulated_hips()[n % 2]) for n in range(10)], 5, 5)
+
+
+def levels_table():
+    """Scans of one or two levels, against a CT from which the others were cut, or in which a label picks them."""
+    rows = defaultdict(list)
+    for one in [*spines(), real_subjects()[0]]:
+        names = list(one.bones)
+        for count in (1, 2):
+            own, wrong = names[:count], names[-count:]
+            for scanned, other in ((own, wrong), (wrong, own)):
+                mesh = joined({name: one.bones[name] for name in scanned})
+                sweep = traced(mesh, PROBES[0], freehand_path(mesh, PROBES[0], rng, 150))
+                scan = with_errors(sweep, rng, rng.uniform(0.5, 1.5))
+                for level, chosen in (("right", scanned), ("wrong", other)):
+                    picked = Surface.of_bones({name: one.surfaces[name] for name in chosen})
+                    rest = Surface.of_bones({name: one.surfaces[name] for name in names if name not in chosen})
+                    surfaces = {
+                        "picked by label": Surface(picked.points, picked.normals, picked.bones, rest),
+                        "cut out, as one mesh": Surface(picked.points, picked.normals),
+                    }
+                    for how, surface in surfaces.items():
+                        result = register(scan, Target(surface))
+                        rows[level, how].append(result.trusted)
+                        if os.environ.get("VERBOSE") and result.trusted != (level == "right"):
+                            print(one.kind, count, level, how, result.residual_mm, result.mirror_ratio, result.doubts)
+    print("| Level | CT | Trusted |\n|---|---|---|")
+    for (level, how), trusted in rows.items():
+        print(f"| {level} | {how} | {sum(trusted)} of {len(trusted)} |", flush=True)
+
+
+def clouds_table():
+    """Scans that no pose is right for."""
+    shapes = real_shapes()
+    targets = {name: Target(from_mesh(mesh)) for name, mesh in shapes.items()}
+    rows = defaultdict(list)
+    for one in real_subjects()[2:]:
+        (name,) = one.bones
+        for scan in (with_errors(one.frames, rng).points_mm(), rough_cloud(shapes[name], rng).vertices):
+            rows["The mirrored bone"].append(register(Mesh(scan * [-1, 1, 1]), targets[name]).trusted)
+            rows["Another bone"] += [register(Mesh(scan), targets[other]).trusted for other in shapes if other != name]
+    across, along = rng.uniform(-1, 1, (2, 8000))
+    for size_mm in (6, 12, 25):
+        flat = np.column_stack([across * size_mm, along * 30, 0 * across])
+        round_ = np.column_stack([size_mm * np.sin(1.5 * across), size_mm * np.cos(1.5 * across), along * 50])
+        for points in (flat, round_):
+            scan = Mesh(points + rng.normal(0, 0.2, points.shape))
+            rows["Flat patches and cylinders"] += [register(scan, target).trusted for target in targets.values()]
+    print("| Scan | Trusted |\n|---|---|")
+    for name, trusted in rows.items():
+        print(f"| {name} | {sum(trusted)} of {len(trusted)} |", flush=True)
+
+
+def frames_until_caught(watch, frames, first):
+    """How many frames with bone pass before the watch, looking at every third, reports a bump. NaN if it never does."""
+    for end in range(first + 3, len(frames), 3):
+        if watch.check(frames.where(slice(end)), end - 3):
+            return np.count_nonzero(frames.counts[first:end] >= 4)
+    return np.nan
+
+
+def bump_table():
+    """The sweep is registered and then repeated, with or without a bump of 5 mm, as a server would watch it."""
+    rows = defaultdict(list)
+    for one in (fibula(), *spines()[:3], simulated_hips()[0], *real_subjects()[2:8:3]):
+        is_real = one is fibula()
+        first_pass, second = (one.frames if is_real else with_errors(one.frames, rng) for _ in range(2))
+        watch = study(first_pass, one.target).watch()
+        second = replace(second, times_s=second.times_s - second.times_s[0] + first_pass.times_s[-1] + 5)
+        both = FrameSurfaces.joined([first_pass, second])
+        rows[is_real, "none"].append(frames_until_caught(watch, both, len(first_pass)))
+        for _ in range(12 if is_real else 4):
+            first = len(first_pass) + int(rng.integers(30, len(second) - 90))
+            scan = both.moved_from(first, random_move(rng, np.zeros(3), 0, 5)).where(slice(first + 90))
+            rows[is_real, "while scanning"].append(frames_until_caught(watch, scan, first))
+            rows[is_real, "in a pause"].append(frames_until_caught(watch, with_pause(scan, first), first))
+    print(f"| Frames | Bump | Trials | Caught | Within {RATE_HZ:.0f} frames | Median frames |\n|" + "---|" * 6)
+    for (is_real, kind), counts in rows.items():
+        caught = [count for count in counts if np.isfinite(count)]
+        figures = f"{len(caught)} | {np.sum(np.array(caught) <= RATE_HZ)} | {np.median(caught) if caught else ''}"
+        print(f"| {'real fibula' if is_real else 'simulated'} | {kind} | {len(counts)} | {figures} |", flush=True)
 
 
 def main():
-    folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-    fibula, sacrum, tibia = (
-        read_mesh(folder / name) for name in ("fibula/Fibula.stl", "ct/sacrum.stl", "ct/tibia.stl")
-    )
-    scan = volume_of(open_sweep(folder / "fibula/sweep.igs.mha"), read_config(folder / "fibula/config.xml"))
-    pelvis_ct = read_volume(folder / "ct/pelvis_ct.nii.gz")
-    sweeps = [swept(sacrum, seed) for seed in range(100, 104)]
-    hip = hip_bone(pelvis_ct)
-    pelvis = from_volume(pelvis_ct)
-    print("| Scan, to CT | Median mm | Worst mm | Worst degrees | Trusted |\n|---|---|---|---|---|")
-    report("Real fibula, to its mesh", [(scan, from_mesh(fibula))] * 20)
-    report("Real fibula, to a simulated unsegmented CT", [(scan, from_volume(simulated_ct(fibula)))] * 10)
-    report("Simulated sacrum sweeps, to the mesh", [(sweep, from_mesh(sacrum)) for sweep in sweeps] * 5)
-    report(
-        "Simulated hip sweeps, to a real unsegmented 3 mm CT", [(swept(hip, seed), pelvis) for seed in (100, 101)] * 5
-    )
-    rough = [(rough_cloud(mesh, rng), mesh) for mesh in (tibia, hip, sacrum) for _ in range(7)]
-    report("Simulated rough clouds of tibia, hip and sacrum", [(cloud, from_mesh(mesh)) for cloud, mesh in rough])
-    right = [(scan, fibula), (sweeps[0], sacrum), *rough]
-    report("Those scans, to the mirrored bone", [(one, from_mesh(mesh.moved(MIRROR))) for one, mesh in right], False)
-    wrong = [(one, from_mesh(other)) for one, own in right[::2] for other in (fibula, tibia, hip) if other is not own]
-    report("Those scans, to another bone", wrong, False)
-    plain = [(shape, from_mesh(mesh)) for shape in plain_shapes() for mesh in (fibula, tibia, sacrum, hip)]
-    report("Flat patches and cylinders", plain, False)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tables", nargs="*")
+    parser.add_argument("--plot")
+    parser.add_argument("--trials", type=int, default=570)
+    options = parser.parse_args()
+    tables = {
+        "faults": fault_table,
+        "bound": lambda: bound_table(options.plot, options.trials),
+        "bones": bones_table,
+        "levels": levels_table,
+        "clouds": clouds_table,
+        "bump": bump_table,
+    }
+    for name in options.tables or tables:
+        tables[name]()
+        print()
 
 
 if __name__ == "__main__":

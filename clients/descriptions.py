@@ -8,6 +8,7 @@ from sonostream.engine.errors import SonostreamError, UnusableFrameError
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.result import Registration
+    from sonostream.stream.status import LiveRegistration
 
 # Control characters, line and paragraph separators, and the marks that reverse the order of text.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -63,16 +64,39 @@ def fields(values: Mapping[str, Any]) -> str:
 
 
 def registration(result: "Registration") -> str:
-    """A registration's verdict, its doubts, its errors and its matrix."""
+    """A registration's verdict with its expected error, then its doubts, its notes and its matrix."""
+    if not result.trusted:
+        verdict = "Registration NOT TRUSTED."
+    elif result.expected_error_mm is None:
+        verdict = "Registration trusted."
+    else:
+        place = "at the target" if result.target_mm else "over the scanned bone"
+        verdict = (
+            f"Registration trusted. Expected error {result.expected_error_mm:.1f} mm {place}, "
+            f"and under {result.error_bound_mm:.1f} mm 19 times in 20."
+        )
+    lines = [verdict, *(f"  {printable(sentence)}" for sentence in (*result.doubts, *result.notes))]
+    if not result.fitting_share:
+        return "\n".join(lines)
+    if (moved := result.movement) and (moved.shift_mm or moved.turn_deg):
+        lines.append(
+            f"Since the CT it has moved {moved.shift_mm:.1f} mm and turned {moved.turn_deg:.1f} degrees "
+            f"against {printable(moved.against)}."
+        )
     weakest = result.weakest
-    return "\n".join(
-        [
-            "Registration trusted." if result.trusted else "Registration NOT TRUSTED.",
-            *(f"  {doubt}" for doubt in result.doubts),
-            f"Median residual {result.residual_mm:.2f} mm; {result.fitting_share:.0%} of the scan lies within 2 mm.",
-            f"Weakest direction {weakest.direction}, to about {weakest.uncertainty_mm:.1f} mm.",
-            f"Weakest turn about {weakest.rotation_axis}, to about {weakest.uncertainty_deg:.1f} degrees.",
-            "ct_to_reference, in RAS millimetres:",
-            *("".join(f"{value:12.4f}" for value in row) for row in result.ct_to_reference),
-        ]
-    )
+    lines += [
+        f"Median residual {result.residual_mm:.2f} mm; {result.fitting_share:.0%} of the scan lies within 2 mm.",
+        f"Weakest direction {weakest.direction}, to about {weakest.uncertainty_mm:.1f} mm.",
+        f"Weakest turn about {weakest.rotation_axis}, to about {weakest.uncertainty_deg:.1f} degrees.",
+        "ct_to_reference, in RAS millimetres:",
+        *("".join(f"{value:12.4f}" for value in row) for row in result.ct_to_reference),
+    ]
+    return "\n".join(lines)
+
+
+def registration_age(live: "LiveRegistration") -> str:
+    """How old a server's registration is, and whether it takes in every frame."""
+    age = "Registered" if live.age_s is None else f"Registered {live.age_s:.0f} s ago"
+    if live.locked:
+        return f"{age}, and LOCKED."
+    return f"{age}, from every frame." if live.current else f"{age}. Newer frames are not in it yet."

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sonostream.engine.registration.frames import FrameSurfaces as FrameSurfaces
     from sonostream.engine.registration.frames import frame_surface as frame_surface
     from sonostream.engine.registration.register import register as register
+    from sonostream.engine.registration.register import register_bones as register_bones
     from sonostream.engine.registration.target import Target as Target
     from sonostream.engine.scans.untracked import placed_scan as placed_scan
     from sonostream.engine.volume.dense import Volume as Volume
@@ -70,6 +71,7 @@ _HOMES = {
     "read_scan": "stream.formats.volumes.scans",
     "read_volume": "stream.formats.volumes.images",
     "register": "engine.registration.register",
+    "register_bones": "engine.registration.register",
     "ridge_surface": "engine.volume.ridge",
     "with_poses": "stream.formats.poses.posed_sweep",
     "write_mesh": "stream.formats.geometry.meshes",

@@ -1,40 +1,42 @@
 """The registration command, on files or on a live server."""
 
+import math
 import re
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sonostream.clients.cli import terminal
 from sonostream.clients.cli.batches import Batch
-from sonostream.clients.cli.groups import grouped
-from sonostream.clients.cli.options import JsonOption, KeyOption, ProbeOption, ServerOption
+from sonostream.clients.cli.groups import Poses, grouped, pose_options
+from sonostream.clients.cli.options import (
+    ConfigOption,
+    JsonOption,
+    KeyOption,
+    PixelOption,
+    ProbeOption,
+    ServerOption,
+    UntilOption,
+)
 from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
     from sonostream.clients.batch.paths import InputPaths
-    from sonostream.clients.jobs.register import CtChoice
-    from sonostream.engine.registration.result import Registration
-    from sonostream.stream.control import Control
-
-_LIVE_PATIENCE_S = 120.0
-_POLL_S = 0.1
+    from sonostream.clients.sources import Reading
 
 
-@grouped(batch=Batch)
+@grouped(poses=pose_options, batch=Batch)
 def register(
     files: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
             metavar="[SCAN]... CT",
-            help="SCAN: a bone volume, mesh or PLY point cloud; leave it out for the server's live volume. "
+            help="SCAN: a sweep, a recording, a bone volume, a mesh or a point cloud; leave it out for the live one. "
             "CT: a mesh, a label map, a segmentation, a folder of masks or meshes, "
             "or a CT as NIfTI, NRRD, MHA or DICOM.",
         ),
-    ],
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="Save the transform for 3D Slicer: .tfm or .h5. In a batch, a folder."),
@@ -53,36 +55,101 @@ def register(
     threshold: Annotated[
         float | None, typer.Option(metavar="HU", help="Where bone begins in a CT. By default 200.")
     ] = None,
+    each_bone: Annotated[
+        bool, typer.Option("--each-bone", help="Give each of the CT's bones a pose and a verdict of its own.")
+    ] = False,
+    target: Annotated[
+        tuple[float, float, float] | None,
+        typer.Option(metavar="R A S", help="State the error at this point of the CT, and not over the scanned bone."),
+    ] = None,
+    since_bump: Annotated[
+        bool, typer.Option("--since-bump", help="Keep only the frames since the reference marker moved.")
+    ] = False,
+    current: Annotated[
+        bool, typer.Option("--current", help="Show or save the server's registration, without registering again.")
+    ] = False,
+    lock: Annotated[
+        bool | None, typer.Option("--lock/--unlock", help="Keep the server's registration as it is, or let it go on.")
+    ] = None,
+    config: ConfigOption = None,
+    pixel_mm: PixelOption = None,
+    model: Annotated[str | None, typer.Option(help="A sweep's bone model: default, classic or FILE.onnx.")] = None,
+    until: UntilOption = None,
     server: ServerOption = None,
     key: KeyOption = None,
     probe: ProbeOption = None,
     as_json: JsonOption = False,
     *,
+    poses: Poses,
     batch: Batch,
 ) -> None:
     """Find where a CT lies in the reference frame, and say whether to trust it."""
+    from sonostream.clients.cli.register_live import LiveCt, LiveOrder, register_live
     from sonostream.clients.jobs.register import CtChoice, Register
 
-    *scans, ct = files
-    labels = tuple(map(_label, label)) if label else None
-    choice = CtChoice(ct, labels=labels, region=region, threshold_hu=threshold)
-    if not scans:
-        if batch.asked:
-            raise SonostreamError("A batch needs its scans, then the CT.")
-        _register_live(choice, start=start, output=output, server=server, probe=probe, as_json=as_json)
+    if target and not all(math.isfinite(value) and abs(value) < 1e5 for value in target):
+        raise SonostreamError("--target is a point of the CT, in millimetres.")
+    order = LiveOrder(server=server, probe=probe, since_bump=since_bump, lock=lock, output=output, as_json=as_json)
+    has_sweep_options = bool(config or pixel_mm or model or until or poses.path)
+    if not files:
+        if not (current or since_bump or lock is not None):
+            raise SonostreamError("Give a CT. For the server's registration, give --current, --lock or --since-bump.")
+        if label or region or start or threshold or each_bone or target or has_sweep_options:
+            raise SonostreamError("Those options need the CT. Give it again, and the server registers afresh.")
+        register_live(order, ct=None)
         return
-    if server or probe:
+    if current:
+        raise SonostreamError("--current takes no files: it gives the registration that the server already has.")
+    *scans, ct = files
+    choice = CtChoice(ct, labels=tuple(map(_label, label)) if label else None, region=region, threshold_hu=threshold)
+    if not scans:
+        if batch.asked or has_sweep_options:
+            raise SonostreamError("Give the scans, then the CT.")
+        register_live(order, LiveCt(choice, start=start, each_bone=each_bone, target_mm=target))
+        return
+    if server or lock is not None:
         raise SonostreamError("Give SCAN and CT, or only CT to register a server's live volume.")
+
+    def reading(own: "InputPaths") -> "Reading | None":
+        from sonostream.clients.sources import Reading
+
+        if not (poses.path or _is_sweep(own.input)):
+            if own.input.exists() and (until or probe or since_bump):
+                raise SonostreamError(f"{own.input} is not a sweep, so the options for frames do not apply to it.")
+            return None
+        return Reading(
+            config=own.given(config),
+            poses=own.given(poses.path),
+            pose_options=poses.options,
+            pixel_mm=pixel_mm,
+            probe=probe,
+            until=until,
+        )
 
     def job(own: "InputPaths") -> Register:
         return Register(
             input=own.input,
             choice=replace(choice, ct=own.given(ct)),
             start=own.given(start),
-            output=own.output(output, ".tfm"),
+            output=own.output(output, "" if each_bone else ".tfm"),
+            reading=reading(own),
+            model=own.model(model) if model else None,
+            target_mm=target,
+            each_bone=each_bone or None,
+            since_bump=since_bump or None,
         )
 
-    batch.run(scans, output, job, as_json)
+    writes_folder = each_bone and output is not None and not output.suffix
+    batch.run(scans, output, job, as_json, writes_folder=writes_folder)
+
+
+def _is_sweep(path: Path) -> bool:
+    from sonostream.stream.formats.sweeps.opening import holds_volumes
+
+    try:
+        return path.exists() and not holds_volumes(path)
+    except SonostreamError:  # The reader of volumes will name the damage.
+        return False
 
 
 def _label(word: str) -> int | str:
@@ -90,41 +157,3 @@ def _label(word: str) -> int | str:
     if re.fullmatch(r"0|[1-9][0-9]{0,17}", word):
         return int(word)
     return word
-
-
-def _register_live(
-    choice: "CtChoice", start: Path | None, output: Path | None, server: str | None, probe: str | None, as_json: bool
-) -> None:
-    from sonostream.clients.jobs.register import check_transform_output, saved
-    from sonostream.stream.control import Control
-    from sonostream.stream.formats.files.private import private_outputs
-    from sonostream.stream.formats.geometry.transform_files import read_transform
-
-    with private_outputs():
-        check_transform_output(output, choice.ct)
-        start_pose = read_transform(start) if start else None
-        with Control(server) as control:
-            control.status()  # Ties the request to the current case, so that a CT read slowly cannot join the next.
-            control.load_ct(choice.surface(), start_pose, probe)
-            result = _first_live_result(control, needed=as_json or output is not None)
-        if result:
-            terminal.show(saved(result, output), as_json)
-
-
-def _first_live_result(control: "Control", needed: bool) -> "Registration | None":
-    """Wait for the server's first result or problem. needed: whether to fail if there is no result."""
-    deadline = time.monotonic() + _LIVE_PATIENCE_S
-    with terminal.progress_bar("Registering", None):
-        live = control.status().registration
-        while live and not (live.result or live.problem):
-            if time.monotonic() > deadline:
-                raise SonostreamError("The server has the CT but no result yet. `sonostream status` will show it.")
-            time.sleep(_POLL_S)
-            live = control.status().registration
-    if live and live.result:
-        return live.result
-    message = f"The server has the CT, but no result yet. {live.problem if live else ''}"
-    if needed:
-        raise SonostreamError(message)
-    print(f"{message}\nIt registers as the volume grows; `sonostream status` shows the result.")
-    return None

@@ -36,6 +36,8 @@ def describe(status: Status) -> str:
     for bone, live in status.registrations.items():
         if bone:
             lines.append(f"Bone {printable(bone)}:")
+        if live.result:
+            lines.append(descriptions.registration_age(live))
         lines.append(descriptions.registration(live.result) if live.result else f"Not registered yet. {live.problem}")
     if status.rejected_messages:
         lines.append(f"{status.rejected_messages} malformed messages were rejected.")

@@ -11,12 +11,18 @@ from sonostream.engine.simd import LANES, filled, load, root, store, whole
 _STRIDE = 1.5  # Reweighted least squares takes steps that are too short, so lengthen those near the end.
 # Each point has this many vectors of work. They begin with its position, and then hold its equation.
 _FIELDS = 9
-_POSITION, _DIRECTION, _DISTANCE, _WEIGHT = 0, 3, 6, 7
+_POSITION = 0
+_DIRECTION = 3
+_DISTANCE = 6
+_WEIGHT = 7
 _SAMPLE = 3  # Until its direction is known: the nearest point and its normal.
 
 
 class Lattice(NamedTuple):
-    """nearest: for each cell, a row of `samples`. samples: (n, 6) float32, the surface's points and normals."""
+    """A surface's points, and which is nearest to each cell of a box.
+
+    nearest: for each cell, a row of `samples`. samples: (n, 6) float32, the surface's points and normals.
+    """
 
     nearest: Array
     samples: Array
@@ -33,7 +39,8 @@ def fit(lattice: Lattice, poses: Array, points: Array, scales_mm: Array) -> Arra
 
 def offsets(lattice: Lattice, points: Array) -> Array:
     """(n, 4): the unit direction away from the surface, and the distance."""
-    _measure(*lattice, work := _in_lanes(points, _FIELDS))
+    work = _in_lanes(points, _FIELDS)
+    _measure(*lattice, work)
     return _in_rows(work[:, _DIRECTION : _DISTANCE + 1], len(points)).astype(float)
 
 
@@ -86,7 +93,8 @@ def _moved(a: Any, times: Any, b: Any) -> tuple[Any, Any, Any]:
 @kernel
 def _measure(nearest: Array, samples: Array, cell_mm: float, work: Array) -> None:
     """From each position to its direction and distance. Look-ups have loops of their own, so that they overlap."""
-    rows, flat = np.empty((len(work), LANES), np.uint32), nearest.reshape(-1)
+    rows = np.empty((len(work), LANES), np.uint32)
+    flat = nearest.reshape(-1)
     for n in range(len(work)):
         cell = whole(filled(0))
         for axis in range(3):
@@ -102,10 +110,8 @@ def _measure(nearest: Array, samples: Array, cell_mm: float, work: Array) -> Non
             for field in range(6):
                 work[n, _SAMPLE + field, lane] = samples[row, field]
     for at in range(0, len(work) * _FIELDS, _FIELDS):
-        away, normal = (
-            _moved(_three(work, at + _POSITION), -1, _three(work, at + _SAMPLE)),
-            _three(work, at + _SAMPLE + 3),
-        )
+        away = _moved(_three(work, at + _POSITION), -1, _three(work, at + _SAMPLE))
+        normal = _three(work, at + _SAMPLE + 3)
         height = _dot(away, normal)
         aside = _moved(away, 0 - height, normal)
         # Sideways distance within a cell or two only says that the samples are apart; beyond, the surface has ended.
@@ -120,7 +126,8 @@ def _measure(nearest: Array, samples: Array, cell_mm: float, work: Array) -> Non
 @kernel
 def _equations(work: Array, pose: Array, scale_mm: float, system: Array) -> None:
     """The (6, 7) normal equations of a turn and a shift that would take the distances away."""
-    total, end = filled(1e-3), len(work) * _FIELDS
+    total = filled(1e-3)
+    end = len(work) * _FIELDS
     shift = _get(pose, 3), _get(pose, 7), _get(pose, 11)
     for at in range(0, end, _FIELDS):
         ratio = _get(work, at + _DISTANCE) * (1 / scale_mm)
@@ -133,7 +140,8 @@ def _equations(work: Array, pose: Array, scale_mm: float, system: Array) -> None
         gap = filled(0)
         for at in range(0, end, _FIELDS):
             own = _get(work, at + _WEIGHT) * _get(work, at + row)
-            turn, slide = _moved(turn, own, _three(work, at)), _moved(slide, own, _three(work, at + _DIRECTION))
+            turn = _moved(turn, own, _three(work, at))
+            slide = _moved(slide, own, _three(work, at + _DIRECTION))
             gap += own * _get(work, at + _DISTANCE)
         _put_three(system, 7 * row, turn)
         _put_three(system, 7 * row + 3, slide)
@@ -171,12 +179,14 @@ def _advance(pose: Array, system: Array, stride: float) -> None:
 @kernel
 def _fit(nearest: Array, samples: Array, cell_mm: float, poses: Array, points: Array, scales: Array) -> Array:
     distances = np.empty((len(poses), len(points), LANES), np.float32)
-    work, system = np.empty((len(points), _FIELDS, LANES), np.float32), np.empty((6, 7, LANES), np.float32)
+    work = np.empty((len(points), _FIELDS, LANES), np.float32)
+    system = np.empty((6, 7, LANES), np.float32)
     for group in range(len(poses)):
         pose = poses[group]
         for step in range(len(scales)):
             for axis in range(3):
-                turn, shift = _three(pose, 4 * axis), _get(pose, 4 * axis + 3)
+                turn = _three(pose, 4 * axis)
+                shift = _get(pose, 4 * axis + 3)
                 for n in range(len(points)):
                     point = points[n, 0], points[n, 1], points[n, 2]
                     _put(work, n * _FIELDS + _POSITION + axis, _dot(turn, point) + shift)

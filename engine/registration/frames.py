@@ -125,6 +125,16 @@ class FrameSurfaces(msgspec.Struct, frozen=True):
             points_px=self.points_px[np.repeat(kept, self.counts)],
         )
 
+    def moved_from(self, first: int, move: Matrix) -> "FrameSurfaces":
+        """The same frames, with those from this index on moved in the reference frame."""
+        poses = self.image_to_reference.copy()
+        poses[first:] = move @ poses[first:]
+        return msgspec.structs.replace(self, image_to_reference=poses)
+
+    def has_own_times(self) -> bool:
+        """Whether frames came one by one. The planes of a 3-D scan share one time."""
+        return 2 * int(np.count_nonzero(np.diff(self.times_s))) >= len(self) - 1
+
     def frame_of_point(self) -> Array:
         """(points,): the index of each point's frame."""
         return np.repeat(np.arange(len(self)), self.counts)

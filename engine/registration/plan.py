@@ -28,3 +28,12 @@ class CtPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     def rest_count(self) -> int:
         """How many of the last points belong to bones that were not picked."""
         return sum(run.count for run in self.rest)
+
+    def rows_of(self, name: str, point_count: int) -> slice:
+        """Which of the points get the pose of this name: that bone's, or else all that were picked."""
+        first = 0
+        for run in self.bones if self.each_bone else []:
+            if run.name == name:
+                return slice(first, first + run.count)
+            first += run.count
+        return slice(point_count - self.rest_count)

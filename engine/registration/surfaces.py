@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from sonostream.engine.arrays import Array, one_per_cell
+from sonostream.engine.arrays import Array, one_per_cell, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.plan import BoneRun, CtPlan
@@ -18,6 +18,8 @@ MAX_POINTS = 600_000
 _SPACING_MM = 0.9
 _TOO_THIN = "The CT's bone is too thin to have a surface."
 _FINEST_VOXEL_MM = 0.8
+_MOST_VOXELS = 40e6
+_SPECK_MM3 = 300
 
 
 @dataclass(frozen=True)
@@ -97,77 +99,86 @@ class Surface:
 
 
 def from_mesh(mesh: Mesh) -> Surface:
+    """The surface of a mesh with faces."""
     if not len(mesh.faces):
         raise SonostreamError("The CT is a point cloud. Give a mesh with faces, a label map or the CT itself.")
-    size_mm, area = np.ptp(mesh.vertices, axis=0).max(), mesh.area_mm2
-    if not (5 < size_mm < 2500 and area > 20):
+    size_mm = np.ptp(mesh.vertices, axis=0).max()
+    area_mm2 = mesh.area_mm2
+    if not (5 < size_mm < 2500 and area_mm2 > 20):
         raise SonostreamError(f"The CT's bone is {size_mm:.3g} units long. It must be in millimetres.")
-    spacing_mm = max(_SPACING_MM, np.sqrt(1.6 * area / MAX_POINTS))
+    spacing_mm = max(_SPACING_MM, np.sqrt(1.6 * area_mm2 / MAX_POINTS))
     rng = np.random.default_rng(0)
-    surface = Surface(*mesh.sampled(int(3 * area / spacing_mm**2), rng))
+    surface = Surface(*mesh.sampled(int(3 * area_mm2 / spacing_mm**2), rng))
     surface = surface.where(rng.permutation(len(surface.points)))
     return surface.where(one_per_cell(surface.points, spacing_mm)[:MAX_POINTS])
 
 
 def is_label_map(volume: Volume) -> bool:
-    """A label map is told from a CT by its few, whole, non-negative values."""
+    """Whether a volume holds labels. They are told from a CT by their few, whole, non-negative values."""
     values = np.unique(volume.voxels[::2, ::2, ::2])
     few = len(values) <= 2 or (len(values) <= 200 and values[-1] <= 255 and (values % 1 == 0).all())
     return bool(few and values[0] >= 0)
 
 
-def from_volume(volume: Volume, labels: list[int] | None = None, threshold_hu: float | None = None) -> Surface:
-    if labels:
-        if missing := [label for label in labels if not (volume.voxels == label).any()]:
-            present = ", ".join(f"{value:g}" for value in np.unique(volume.voxels)[1:40])
-            raise SonostreamError(f"The CT has no label {missing[0]}. It holds {present}.")
-        return _from_mask(volume, np.isin(volume.voxels, labels))
+def from_volume(volume: Volume, threshold_hu: float | None = None) -> Surface:
+    """The surface of all of a label map's labels, or of the bone in a CT. A threshold makes it count as a CT."""
     if threshold_hu is None and is_label_map(volume):
-        return _from_mask(volume, volume.voxels > 0)
+        return _level_surface(_smoothed(volume, volume.voxels > 0), 0.5)
     return _from_hounsfield(volume, BONE_HU if threshold_hu is None else threshold_hu)
 
 
-def _coarsened(volume: Volume, voxels: Array) -> Volume:
-    """Float voxels no finer than ultrasound can use."""
-    steps = np.maximum(np.rint(_FINEST_VOXEL_MM / volume.spacing_mm), 1).astype(int)
-    nz, ny, nx = np.array(voxels.shape) // steps[::-1]
-    sx, sy, sz = steps
-    blocks = voxels[: nz * sz, : ny * sy, : nx * sx].reshape(nz, sz, ny, sy, nx, sx)
-    to_fine = np.diag([*steps, 1.0])
-    to_fine[:3, 3] = (steps - 1) / 2
-    return Volume(blocks.mean(axis=(1, 3, 5), dtype=np.float32), volume.voxel_to_reference @ to_fine)
-
-
-def _level_surface(volume: Volume, level: float) -> Surface:
-    """Without the caps where the volume's own edge cuts a bone."""
-    if not volume.voxels.max() > level:
-        raise SonostreamError(_TOO_THIN)
-    surface = from_mesh(Mesh.from_level(volume.voxels, level, volume.voxel_to_reference))
-    indices = (surface.points - volume.voxel_to_reference[:3, 3]) @ np.linalg.inv(volume.voxel_to_reference[:3, :3]).T
-    return surface.where(((indices > 0) & (indices < np.array(volume.voxels.shape[::-1]) - 1)).all(axis=1))
-
-
 def mask_mesh(volume: Volume, mask: Array) -> Mesh:
+    """The smoothed mesh round some of a volume's voxels."""
     smooth = _smoothed(volume, mask)
     return Mesh.from_level(smooth.voxels, 0.5, smooth.voxel_to_reference)
 
 
-def _from_mask(volume: Volume, mask: Array) -> Surface:
-    return _level_surface(_smoothed(volume, mask), 0.5)
+def _coarsened(volume: Volume, lowest: float, highest: float) -> Volume:
+    """Float voxels between two values, no finer than ultrasound can use and few enough to work on."""
+    voxel_mm = _FINEST_VOXEL_MM
+    steps = np.maximum(np.rint(voxel_mm / volume.spacing_mm), 1).astype(int)
+    while volume.voxels.size / steps.prod() > _MOST_VOXELS:
+        voxel_mm *= 1.1
+        steps = np.maximum(np.rint(voxel_mm / volume.spacing_mm), 1).astype(int)
+    nz, ny, nx = np.array(volume.voxels.shape) // steps[::-1]
+    sx, sy, sz = steps
+    coarse = np.empty((nz, ny, nx), np.float32)
+    for z in range(nz):
+        slab = volume.voxels[z * sz : (z + 1) * sz, : ny * sy, : nx * sx].astype(np.float32)
+        slab = np.clip(np.nan_to_num(slab, copy=False), lowest, highest)
+        coarse[z] = slab.reshape(sz, ny, sy, nx, sx).mean(axis=(0, 2, 4))
+    to_fine = np.diag([*steps, 1.0])
+    to_fine[:3, 3] = (steps - 1) / 2
+    return Volume(coarse, volume.voxel_to_reference @ to_fine)
+
+
+def _level_surface(volume: Volume, level: float) -> Surface:
+    """The surface at a level, without the caps where the volume's own edge cuts a bone."""
+    if not volume.voxels.max() > level:
+        raise SonostreamError(_TOO_THIN)
+    surface = from_mesh(Mesh.from_level(volume.voxels, level, volume.voxel_to_reference))
+    indices = transform_points(np.linalg.inv(volume.voxel_to_reference), surface.points)
+    return surface.where(((indices > 0) & (indices < np.array(volume.voxels.shape[::-1]) - 1)).all(axis=1))
 
 
 def _smoothed(volume: Volume, mask: Array) -> Volume:
     if not mask.any():
         raise SonostreamError("The label map is empty.")
-    cropped = Volume(mask, volume.voxel_to_reference).around(mask, 8.0)
-    coarse = _coarsened(cropped, cropped.voxels)
+    coarse = _coarsened(Volume(mask, volume.voxel_to_reference).around(mask, 8.0), 0, 1)
     smooth = ndimage.gaussian_filter(coarse.voxels, 0.7)
-    if not smooth.max() > 0.5:
+    if not smooth.max(initial=0) > 0.5:
         raise SonostreamError(_TOO_THIN)
     return Volume(smooth, coarse.voxel_to_reference)
 
 
 def _from_hounsfield(volume: Volume, threshold_hu: float) -> Surface:
+    ct = _coarsened(_around_bone(volume, threshold_hu), threshold_hu - 250, threshold_hu + 1500)
+    ndimage.gaussian_filter(ct.voxels, 0.6 / ct.spacing_mm[::-1], output=ct.voxels)
+    _remove_specks(ct, threshold_hu)
+    return _at_half_height(_reachable(_level_surface(ct, threshold_hu), ct, threshold_hu), ct)
+
+
+def _around_bone(volume: Volume, threshold_hu: float) -> Volume:
     dense = volume.voxels > threshold_hu
     some = volume.voxels[::2, ::2, ::2]
     # Some exports add 1024, which puts all of the soft tissue above any threshold for bone.
@@ -179,35 +190,39 @@ def _from_hounsfield(volume: Volume, threshold_hu: float) -> Surface:
             f"Bone is taken to lie above {threshold_hu:g} HU, but the CT's values, {volume.voxels.min():g} to "
             f"{volume.voxels.max():g}, do not look like Hounsfield units. Give --threshold, or --label for a label map."
         )
-    cropped = volume.around(dense, 10.0)
-    ct = _coarsened(cropped, np.clip(np.nan_to_num(cropped.voxels), threshold_hu - 250, threshold_hu + 1500))
-    ct = Volume(ndimage.gaussian_filter(ct.voxels, 0.6 / ct.spacing_mm[::-1]), ct.voxel_to_reference)
-    pieces, _ = ndimage.label(ct.voxels > threshold_hu)
-    specks = np.bincount(pieces.ravel()) * np.prod(ct.spacing_mm) < 300
-    ct.voxels[specks[pieces] & (pieces > 0)] = threshold_hu - 100
-    return _at_half_height(_reachable(_level_surface(ct, threshold_hu), ct, threshold_hu), ct)
+    return volume.around(dense, 10.0)
+
+
+def _remove_specks(ct: Volume, threshold_hu: float) -> None:
+    dense = ct.voxels > threshold_hu
+    piece = ndimage.label(dense)[0][dense]
+    is_speck = np.bincount(piece) * np.prod(ct.spacing_mm) < _SPECK_MM3
+    ct.voxels[dense] = np.where(is_speck[piece], threshold_hu - 100, ct.voxels[dense])
 
 
 def _reachable(surface: Surface, ct: Volume, threshold_hu: float) -> Surface:
-    """Drops the cortex's inner side: no ray from it gets clear of bone, so no probe could see it."""
+    """The surface without the cortex's inner side: no ray from it gets clear of bone, so no probe could see it."""
     sideways = np.cross(surface.normals, [0.31, 0.53, 0.79])
     sideways /= np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-9
     upways = np.cross(surface.normals, sideways)
-    hidden = np.arange(len(surface.points))
+    is_hidden = np.ones(len(surface.points), bool)
     for lean in (0 * sideways, sideways, -sideways, upways, -upways):
-        rays, clear = surface.normals + 0.6 * lean, hidden
+        rays = surface.normals + 0.6 * lean
+        clear = np.flatnonzero(is_hidden)
         for distance_mm in np.arange(2.0, 45.0, max(1.0, ct.spacing_mm.min() * 0.7)):
             clear = clear[ct.sample(surface.points[clear] + distance_mm * rays[clear]) <= threshold_hu]
-        hidden = np.setdiff1d(hidden, clear, assume_unique=True)
-    return surface.where(np.setdiff1d(np.arange(len(surface.points)), hidden, assume_unique=True))
+        is_hidden[clear] = False
+    return surface.where(~is_hidden)
 
 
 def _at_half_height(surface: Surface, ct: Volume) -> Surface:
-    """A low threshold lies outside a blurred edge. Move in to halfway between the tissue and the cortex."""
+    """The surface moved in to halfway between the tissue and the cortex. A low threshold lies outside the edge."""
     depths_mm = np.linspace(-1.2, 1.8, 11) * max(float(ct.spacing_mm.mean()), 1.2)
-    profiles = ct.sample(surface.points[:, None] - depths_mm[:, None] * surface.normals[:, None])
+    profiles = np.column_stack([ct.sample(surface.points - depth_mm * surface.normals) for depth_mm in depths_mm])
     half = (profiles[:, 0] + profiles.max(axis=1)) / 2
     after = np.maximum((profiles >= half[:, None]).argmax(axis=1), 1)
-    low, high = (np.take_along_axis(profiles, (after - back)[:, None], axis=1)[:, 0] for back in (1, 0))
+    rows = np.arange(len(profiles))
+    low = profiles[rows, after - 1]
+    high = profiles[rows, after]
     inward_mm = depths_mm[after] - np.clip((high - half) / (high - low + 1e-6), 0, 1) * (depths_mm[1] - depths_mm[0])
     return Surface(surface.points - inward_mm[:, None] * surface.normals, surface.normals)

@@ -1,52 +1,92 @@
-"""A CT surface prepared for fitting."""
+"""A CT prepared for registration: all of it, each of its bones, and the joints between them."""
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy.spatial import KDTree
 
-from sonostream.engine.arrays import Array
+from sonostream.engine.arrays import Array, one_per_cell
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.registration import fitting
-from sonostream.engine.registration.surfaces import Surface
+from sonostream.engine.registration.field import DistanceField
+from sonostream.engine.registration.surfaces import FEWEST_POINTS, Surface
 
-FAR_MM = 10.0  # Beyond this a point is a stray, however far.
-_MARGIN_MM = 6.0
-_FINEST_CELL_MM = 1.0
-_MOST_CELLS = 6e6
+_OUTLINE_CELL_MM = 4.0
+_CONTACT_MM = 5.0
+
+
+class CtBone:
+    """One rigid piece of a CT. picked: whether it is to be registered, or only tells of its neighbours."""
+
+    def __init__(self, name: str, surface: Surface, picked: bool) -> None:
+        self.name = name
+        self.surface = surface
+        self.picked = picked
+        self.centre = surface.points.mean(axis=0)
+
+    @cached_property
+    def field(self) -> DistanceField:
+        """Made when first needed, since a scan reaches few of a whole body's bones."""
+        return DistanceField(self.surface)
+
+    @cached_property
+    def outline(self) -> Array:
+        """A few of its points, spread evenly."""
+        return np.asarray(self.surface.points[one_per_cell(self.surface.points, _OUTLINE_CELL_MM)])
+
+    @cached_property
+    def outline_tree(self) -> KDTree:
+        return KDTree(self.outline)
+
+    @cached_property
+    def spreads_mm(self) -> Array:
+        """Its standard deviations along its principal axes, from the least."""
+        return np.asarray(np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(self.surface.points.T)))))
+
+
+class Joint(NamedTuple):
+    """Where two bones come nearest, and how far apart they are there."""
+
+    centre: Array
+    gap_mm: float
 
 
 class Target:
-    """Its own frame lies along the surface's principal axes, which keeps the lattice small.
+    """A CT prepared for registration. Preparing is slow, so keep it for further scans.
 
-    Poses are (n, 3, 4) float64, from a scan's frame to this one.
+    whole: all of its bone as one piece, with what a label or a region left out.
     """
 
     def __init__(self, surface: Surface) -> None:
-        if len(surface.points) < 100:
+        if len(surface.points) < FEWEST_POINTS:
             raise SonostreamError("The CT holds too little bone to register to.")
-        axes = np.linalg.eigh(np.cov(surface.points.T))[1].T
-        axes[0] *= np.linalg.det(axes)
-        turned = surface.points @ axes.T
-        size_mm = np.ptp(turned, axis=0) + 2 * _MARGIN_MM
-        self.ct_to_target = np.eye(4)
-        self.ct_to_target[:3] = np.column_stack([axes, _MARGIN_MM - turned.min(axis=0)])
-        self.points, self.normals = turned + self.ct_to_target[:3, 3], surface.normals @ axes.T
-        cell_mm = max(_FINEST_CELL_MM, float(np.prod(size_mm) / _MOST_CELLS) ** (1 / 3))
-        owners = np.full(np.ceil(size_mm / cell_mm).astype(int), -1, np.int32)
-        order = np.argsort(-np.linalg.norm(self.points / cell_mm % 1 - 0.5, axis=1))  # The most central is set last.
-        owners[tuple((self.points[order] / cell_mm).astype(int).T)] = order
-        nearest = ndimage.distance_transform_edt(owners < 0, return_distances=False, return_indices=True)
-        samples = np.hstack([self.points, self.normals]).astype(np.float32)
-        self._lattice = fitting.Lattice(owners[tuple(nearest)].view(np.uint32), samples, cell_mm)
+        self.bones = [CtBone(name, own, picked=True) for name, own in surface.by_bone().items()]
+        if surface.rest:
+            self.bones += [CtBone(name, own, picked=False) for name, own in surface.rest.by_bone().items()]
+        self._surface = surface
+        self._joints: dict[tuple[int, int], Joint] = {}
+        if len(self.bones) == 1:
+            self.whole = self.bones[0].field
+        else:
+            rows = surface.rows().astype(float)
+            self.whole = DistanceField(Surface(rows[:, :3], rows[:, 3:]))
 
-    def fit(self, poses: Array, points: Array, scales_mm: Array) -> Array:
-        """Improves each pose in place, one step per scale, and returns its `cost` at the last scale."""
-        return np.asarray(cost(fitting.fit(self._lattice, poses, points, scales_mm), float(scales_mm[-1])).mean(axis=1))
+    @cached_property
+    def picked(self) -> DistanceField:
+        """The bones that are to be registered, as one piece."""
+        if self._surface.rest is None:
+            return self.whole
+        if len(self._surface.bones) <= 1:
+            return self.bones[0].field
+        return DistanceField(self._surface)
 
-    def offsets(self, points: Array) -> Array:
-        """(n, 4) for points in this frame: the unit direction away from the surface, and the distance."""
-        return fitting.offsets(self._lattice, points)
-
-
-def cost(distance_mm: Array, scale_mm: float) -> Array:
-    """Cauchy's negative log-likelihood: differences compare fits fairly, whatever the scan's roughness."""
-    return np.asarray(np.log(1 + (np.minimum(distance_mm, FAR_MM) / scale_mm) ** 2))
+    def joint(self, first: int, second: int) -> Joint:
+        """The joint between two bones, by their indices."""
+        pair = (min(first, second), max(first, second))
+        if pair not in self._joints:
+            one, other = (self.bones[index] for index in pair)
+            distances, nearest = other.outline_tree.query(one.outline)
+            touching = distances <= distances.min() + _CONTACT_MM
+            middles = (one.outline[touching] + other.outline[nearest[touching]]) / 2
+            self._joints[pair] = Joint(middles.mean(axis=0), float(distances.min()))
+        return self._joints[pair]

@@ -1,15 +1,18 @@
 """A case's CTs, each bone's latest registration, and any withdrawal of trust."""
 
+import time
 import uuid
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from sonostream.engine.arrays import rigid_only
+from sonostream.engine.arrays import rigid_only, transform_points
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.registration.plan import CtPlan
+from sonostream.engine.registration.result import Registration
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
-from sonostream.stream.cases.roster import Roster
+from sonostream.stream.cases.roster import OPERATOR, Roster
 from sonostream.stream.protocol import Part
 from sonostream.stream.recording.records import CtLoaded, Registered, TrustWithdrawn
 from sonostream.stream.results import surface_from_wire
@@ -20,6 +23,9 @@ _FEWEST_POINTS = 100
 _MOST_POINTS = 1_000_000
 _FARTHEST_MM = 1e5
 _MOST_BONES = 32
+_MOST_PARTS = 512
+_LONGEST_NAME = 200
+_CONTRADICTION_MM = 10.0
 
 
 def surface_file(ct: CtLoaded) -> str:
@@ -41,6 +47,7 @@ class Registrations:
         self._results: dict[str, Registered] = {}
         self._withdrawals: dict[str, TrustWithdrawn] = {}
         self._locked: set[str] = set()
+        self._since_lock: dict[str, Registered] = {}
 
     def state(self) -> RegistrationsState:
         return RegistrationsState(
@@ -65,22 +72,37 @@ class Registrations:
             raise SonostreamError(
                 f"A CT surface has {_FEWEST_POINTS} to {_MOST_POINTS:,} finite points, in millimetres."
             )
+        _check_plan(request.plan, len(surface))
         if request.start:
             rigid_only(np.reshape(request.start, (4, 4)), "The starting pose")
         if request.bone not in self.cts and len(self.cts) >= _MOST_BONES:
             raise SonostreamError(f"The case already has its limit of {_MOST_BONES} bones.")
-        return CtLoaded(request.start, request.probe, request.bone, surface=uuid.uuid4().hex[:12], plan=request.plan)
+        ct = CtLoaded(request.start, request.probe, request.bone, surface=uuid.uuid4().hex[:12], plan=request.plan)
+        taken = {name for other in self.cts.values() if other.bone != ct.bone for name in _names(other)}
+        if clashes := taken.intersection(_names(ct)):
+            raise SonostreamError(f"Another of the case's CTs already has a bone named {min(clashes)}.")
+        return ct
 
     def load(self, ct: CtLoaded, surface: Part) -> None:
         if replaced := self.cts.pop(ct.bone, None):
             del self.surfaces[replaced.surface]
+            self._locked.discard(replaced.surface)
+        self._since_lock.pop(ct.bone, None)
         self._results.pop(ct.bone, None)
         self.cts[ct.bone] = ct
         self.surfaces[ct.surface] = surface
 
     def note_result(self, result: Registered) -> None:
-        if result.bone in self.cts and self.cts[result.bone].surface == result.surface:
-            self._results[result.bone] = result
+        """Takes a new result into use. A locked one stays, and the new one can only cast doubt on it."""
+        ct = self.cts.get(result.bone)
+        if ct is None or ct.surface != result.surface:
+            return
+        if self._is_locked(ct):
+            self._since_lock[ct.bone] = result
+        else:
+            self._locked.discard(ct.surface)  # The volume that it was locked to is gone.
+            self._since_lock.pop(ct.bone, None)
+            self._results[ct.bone] = result
 
     def note_withdrawal(self, withdrawal: TrustWithdrawn) -> None:
         self._withdrawals[withdrawal.probe] = withdrawal
@@ -91,14 +113,24 @@ class Registrations:
             raise SonostreamError("There is no trusted registration to lock.")
 
     def note_lock(self, locked: bool) -> None:
-        self._locked = {ct.surface for ct in self.cts.values()} if locked else set()
+        """Locks each CT that has a trusted result, or unlocks all and takes their latest results into use."""
+        if locked:
+            self._locked |= {live.ct for live in self.status("").values() if live.result and live.result.trusted}
+            return
+        self._locked = set()
+        for result in list(self._since_lock.values()):
+            self.note_result(result)
 
     def bump_frame(self, probe: ProbeQueue) -> int:
-        """The number of the first frame after the reference marker was bumped."""
-        frame = self._withdrawals[probe.name].frame if self.doubt_about(probe) else None
-        if frame is None:
+        """The number of the first frame after the reference marker was last bumped."""
+        frames = [self._withdrawals[probe.name].frame] if self.doubt_about(probe) else []
+        for registered in (*self._results.values(), *self._since_lock.values()):
+            if (registered.probe, registered.epoch) == (probe.name, probe.pipeline.epoch):
+                frames += [result.checks.moved_at_frame for result in _by_name(registered).values()]
+        known = [frame for frame in frames if frame is not None]
+        if not known:
             raise SonostreamError("No bump of the reference marker is known, so there are no frames since it.")
-        return frame
+        return max(known)
 
     def forget_probe(self, name: str) -> None:
         """The probe starts again, and counts its epochs afresh."""
@@ -111,15 +143,22 @@ class Registrations:
             raise SonostreamError("The server has no CT.")
         if bone is None:
             return list(self.cts.values())[-1]
-        if bone not in self.cts:
-            raise SonostreamError(f"The server has no CT of the bone {bone}.")
-        return self.cts[bone]
+        for ct in self.cts.values():
+            if bone == ct.bone or bone in _names(ct):
+                return ct
+        raise SonostreamError(f"The server has no CT of the bone {bone}.")
 
     def probe_of(self, ct: CtLoaded) -> ProbeQueue:
-        """The probe whose volume a CT is registered to. Once it has one, no other probe's frames change that."""
-        if result := self._standing_result(ct):
-            return self._roster.probes[result.probe]
-        return self._roster.find(ct.probe)
+        """The probe whose volume a CT is registered to. It keeps that probe through a reset."""
+        result = self._results.get(ct.bone)
+        probe = self._roster.probes.get(result.probe) if result else None
+        if probe is None:
+            return self._roster.find(ct.probe)
+        if ct.probe is None:
+            for other in self._roster.probes.values():
+                if other.pipeline.compounded and _takes_over(other, probe):
+                    return other
+        return probe
 
     def unclaimed(self) -> list[Registered]:
         """An empty result for each CT that has none, and now has a volume to register to."""
@@ -128,7 +167,7 @@ class Registrations:
             if self._standing_result(ct):
                 continue
             try:
-                probe = self._roster.find(ct.probe)
+                probe = self.probe_of(ct)
             except SonostreamError:
                 continue
             if probe.pipeline.compounded:
@@ -146,26 +185,93 @@ class Registrations:
 
     def status(self, worker_problem: str) -> dict[str, LiveRegistration]:
         """Each bone's registration. While the worker is down nothing watches for a bump, so none is shown."""
-        return {bone: self._live(ct, worker_problem) for bone, ct in self.cts.items()}
+        return {name: self._live(ct, name, worker_problem) for ct in self.cts.values() for name in _names(ct)}
 
     def _standing_result(self, ct: CtLoaded) -> Registered | None:
         result = self._results.get(ct.bone)
-        probe = self._roster.probes.get(result.probe) if result else None
-        if result and probe and probe.pipeline.epoch == result.epoch:
-            return result
-        return None
+        if result is None or result.probe not in self._roster.probes:
+            return None
+        probe = self.probe_of(ct)
+        return result if (probe.name, probe.pipeline.epoch) == (result.probe, result.epoch) else None
 
-    def _live(self, ct: CtLoaded, worker_problem: str) -> LiveRegistration:
-        pending = LiveRegistration(ct.probe, None, worker_problem, current=False, ct=ct.surface, bone=ct.bone)
+    def _is_locked(self, ct: CtLoaded) -> bool:
+        return ct.surface in self._locked and self._standing_result(ct) is not None
+
+    def _live(self, ct: CtLoaded, name: str, worker_problem: str) -> LiveRegistration:
+        pending = LiveRegistration(ct.probe, None, worker_problem, current=False, ct=ct.surface, bone=name)
         try:
             probe = self.probe_of(ct)
         except SonostreamError as error:
-            return msgspec.structs.replace(pending, problem=str(error))
+            return replace(pending, problem=str(error))
         registered = self._standing_result(ct)
         if registered is None or worker_problem:
-            return msgspec.structs.replace(pending, probe=probe.name)
-        result = registered.result
-        if result and (doubt := self.doubt_about(probe)):
-            result = msgspec.structs.replace(result, trusted=False, doubts=[doubt, *result.doubts])
-        current = registered.version == probe.pipeline.volume.version
-        return LiveRegistration(probe.name, result, registered.problem, current, ct=ct.surface, bone=ct.bone)
+            return replace(pending, probe=probe.name)
+        result = _by_name(registered).get(name)
+        if result and (doubt := self.doubt_about(probe) or self._contradiction(ct, name, result)):
+            others = [other for other in result.doubts if other.partition(":")[0] != doubt.partition(":")[0]]
+            result = replace(result, trusted=False, doubts=[doubt, *others])
+        return replace(
+            pending,
+            probe=probe.name,
+            result=result,
+            problem=registered.problem,
+            current=registered.version == probe.pipeline.volume.version,
+            age_s=round(max(time.time() - registered.at_s, 0.0), 1) if result and registered.at_s else None,
+            locked=self._is_locked(ct),
+        )
+
+    def _contradiction(self, ct: CtLoaded, name: str, locked: Registration) -> str:
+        """Why later frames show a locked result to be wrong, if they do. That they fit poorly is not enough."""
+        later = _by_name(self._since_lock[ct.bone]).get(name) if ct.bone in self._since_lock else None
+        if later is None:
+            return ""
+        checks = later.checks
+        if checks.moved_mm or checks.image_scale or checks.ct_scale:
+            return later.doubts[0]
+        if not later.trusted:
+            return ""
+        difference = np.subtract(later.ct_to_reference, locked.ct_to_reference)
+        points = self._some_points(ct, name)
+        apart_mm = np.linalg.norm(transform_points(difference, points), axis=1).mean()
+        if apart_mm > _CONTRADICTION_MM:
+            return f"Later frames put the bone {apart_mm:.0f} mm from the locked registration. Unlock it."
+        return ""
+
+    def _some_points(self, ct: CtLoaded, name: str) -> np.ndarray:
+        rows = surface_from_wire(self.surfaces[ct.surface])
+        rows = rows[ct.plan.rows_of(name, len(rows))]
+        return rows[:: len(rows) // 50 + 1, :3]
+
+
+def _names(ct: CtLoaded) -> list[str]:
+    """What a CT's results are called in the status."""
+    return [run.name for run in ct.plan.bones] if ct.plan.each_bone else [ct.bone]
+
+
+def _by_name(registered: Registered) -> dict[str, Registration]:
+    return {registered.bone: registered.result} if registered.result else registered.bones
+
+
+def _takes_over(other: ProbeQueue, probe: ProbeQueue) -> bool:
+    """Whether a CT leaves its probe for another: a guest's for an operator's, or a spent replay for a live one."""
+    if other.owner == OPERATOR and probe.owner not in ("", OPERATOR):
+        return True
+    is_spent = probe.origin == "replay" and not probe.pipeline.compounded
+    return is_spent and other.origin == "live" and other.owner == probe.owner
+
+
+def _check_plan(plan: CtPlan, point_count: int) -> None:
+    runs = [*plan.bones, *plan.rest]
+    picked_count = point_count - plan.rest_count
+    if len(runs) > _MOST_PARTS or any(run.count < 1 or len(run.name) > _LONGEST_NAME for run in runs):
+        raise SonostreamError(
+            f"A CT has at most {_MOST_PARTS} bones, each with some points and at most {_LONGEST_NAME} letters of name."
+        )
+    if picked_count < _FEWEST_POINTS or (plan.bones and sum(run.count for run in plan.bones) != picked_count):
+        raise SonostreamError("The counts of the CT's bones do not add up to its points.")
+    if len({run.name for run in runs}) < len(runs):
+        raise SonostreamError("Two of the CT's bones have the same name.")
+    if plan.each_bone and not (plan.bones and all(run.name for run in plan.bones)):
+        raise SonostreamError("The CT does not name its bones, so they cannot each have a pose.")
+    if plan.target_mm and not np.abs(plan.target_mm).max() < _FARTHEST_MM:
+        raise SonostreamError("The target is a point of the CT, in millimetres.")

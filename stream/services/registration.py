@@ -1,95 +1,175 @@
-"""The process that registers each of the case's CTs to its volume, again each time that the volume has changed."""
+"""The process that registers each of the case's CTs to its probe's frames, again each time that there are more.
+
+Registering takes up to a second, so it runs on a second thread. The first goes on watching new frames for a bump.
+"""
 
 import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from sonostream.engine.arrays import rigid_only, transform_points
+from sonostream.engine.arrays import Array, rigid_only
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.registration.drift import DriftWatch
-from sonostream.engine.registration.register import register
+from sonostream.engine.registration.bumps import Bump, BumpWatch
+from sonostream.engine.registration.frames import FrameSurfaces
+from sonostream.engine.registration.judgement import Judgement
+from sonostream.engine.registration.result import Registration
+from sonostream.engine.registration.study import study
 from sonostream.engine.registration.surfaces import Surface
 from sonostream.engine.registration.target import Target
-from sonostream.engine.volume.ridge import FLOOR
 from sonostream.stream import protocol
 from sonostream.stream.control import Control
-from sonostream.stream.mirror import BrickMirror
-from sonostream.stream.results import Update, surface_from_wire
+from sonostream.stream.results import surface_from_wire
 from sonostream.stream.services.messages import RegistrationReport
 from sonostream.stream.services.processes import Post, run_worker
-from sonostream.stream.status import LiveRegistration
-from sonostream.stream.subscriber import Subscriber
 
-_WATCHING_S = 0.5
+_POLL_S = 0.08
+_REST_S = 0.4  # Between two registrations of one CT.
+_SAME_BUMP_FRAMES = 15
 
 
-class BoneFollower:
-    """One bone's CT, its copy of the volume, and its watch on new frames."""
+class Sweep(NamedTuple):
+    """A copy of one probe's frames. numbers: the server's for each. version: of the volume that they make."""
 
-    def __init__(self, control: Control, live: LiveRegistration) -> None:
-        header, parts = control.request(protocol.GetCt(live.bone), protocol.CtHeader)
-        points_and_normals = surface_from_wire(parts[0]).astype(float)
-        self.surface = header.ct
-        self._bone = live.bone
-        self._target = Target(Surface(points_and_normals[:, :3], points_and_normals[:, 3:]))
-        self._start = rigid_only(np.reshape(header.start, (4, 4)), "The starting pose") if header.start else None
-        self._mirror = BrickMirror(FLOOR)
-        self._watch = DriftWatch(self._target)
-        self._last_report: RegistrationReport | None = None
+    probe: str
+    epoch: str = ""
+    version: int = -1
+    numbers: Array = np.empty(0, int)
+    frames: FrameSurfaces = FrameSurfaces.of([])
 
-    def register(self, control: Control, probe: str) -> RegistrationReport | None:
-        """Registers again if the volume has changed."""
-        mirror = self._mirror
-        epoch = mirror.epoch
-        if mirror.pull(control, probe) is None:
+    def updated(self, control: Control) -> "Sweep":
+        """The copy with the frames that have come since."""
+        since = int(self.numbers[-1]) + 1 if len(self.numbers) else 0
+        header, numbers, frames = control.surfaces(self.probe, self.epoch, since)
+        if header.epoch != self.epoch:
+            return Sweep(self.probe, header.epoch, header.version, numbers, frames)
+        if len(self.numbers) > 1.5 * header.held:  # The server has thinned them out.
+            return Sweep(self.probe).updated(control)
+        if not len(numbers):
+            return self._replace(version=header.version)
+        return self._replace(
+            version=header.version,
+            numbers=np.concatenate([self.numbers, numbers]),
+            frames=FrameSurfaces.joined([self.frames, frames]),
+        )
+
+
+class _Outcome(NamedTuple):
+    """watch: None unless some result is trusted. bump: by the frame's number. is_proven: by more than a better fit."""
+
+    report: RegistrationReport
+    watch: BumpWatch | None = None
+    bump: Bump | None = None
+    is_proven: bool = False
+
+
+class CtFollower:
+    """One CT: its registration in progress, and its watch on new frames."""
+
+    def __init__(self, control: Control, bone: str, executor: Executor) -> None:
+        self._header, parts = control.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=60)
+        surface = Surface.from_rows(surface_from_wire(parts[0]), self._header.plan)
+        self._target = executor.submit(Target, surface)
+        self._executor = executor
+        self._follow(Sweep(probe=""))
+
+    def _follow(self, sweep: Sweep) -> None:
+        """Forgets what came of another volume."""
+        self._volume = (sweep.probe, sweep.epoch)
+        self._version = -1
+        self._due_at = 0.0
+        self._running: Future[_Outcome] | None = None
+        self._watch: BumpWatch | None = None
+        self._watched_number = -1
+        self._suspected: Bump | None = None
+
+    def step(self, sweep: Sweep) -> Iterator[RegistrationReport]:
+        """What there is to report, given the frames so far. It does not wait."""
+        if (sweep.probe, sweep.epoch) != self._volume:
+            self._follow(sweep)
+        if self._running and self._running.done():
+            yield self._finished(self._running.result())
+        if bump := self._watched(sweep):
+            self._watch = None
+            yield replace(self._empty_report(sweep), version=-1, drift=bump.doubt, drift_frame=bump.frame)
+        if not self._running and sweep.version != self._version and time.monotonic() >= self._due_at:
+            self._version = sweep.version
+            self._running = self._executor.submit(self._register, sweep)
+
+    def _watched(self, sweep: Sweep) -> Bump | None:
+        if self._watch is None or not len(sweep.numbers) or sweep.numbers[-1] == self._watched_number:
             return None
-        if mirror.epoch != epoch:
-            self._watch = DriftWatch(self._target)
-        report = RegistrationReport(self._bone, self.surface, probe, mirror.epoch, mirror.version, result=None)
+        since = int(np.searchsorted(sweep.numbers, self._watched_number, side="right"))
+        self._watched_number = int(sweep.numbers[-1])
+        bump = self._watch.check(sweep.frames, since)
+        return bump and Bump(int(sweep.numbers[bump.frame]), bump.size_mm)
+
+    def _finished(self, outcome: _Outcome) -> RegistrationReport:
+        """A bump that only a better fit suggests withdraws trust for good once two registrations agree on it."""
+        self._running = None
+        self._due_at = time.monotonic() + _REST_S
+        bump = outcome.bump
+        repeats = bump and self._suspected and abs(bump.frame - self._suspected.frame) <= _SAME_BUMP_FRAMES
+        self._suspected = bump
+        if bump and self._watch and (outcome.is_proven or repeats):
+            return replace(outcome.report, drift=bump.doubt, drift_frame=bump.frame)
+        self._watch = outcome.watch or self._watch
+        return outcome.report
+
+    def _empty_report(self, sweep: Sweep) -> RegistrationReport:
+        return RegistrationReport(self._header.bone, self._header.ct, sweep.probe, sweep.epoch, sweep.version, None)
+
+    def _register(self, sweep: Sweep) -> _Outcome:
+        header = self._header
         try:
-            result = register(mirror.channel(), self._target, self._start)
+            start = rigid_only(np.reshape(header.start, (4, 4)), "The starting pose") if header.start else None
+            found = study(sweep.frames, self._target.result(), start)
+            judgement = Judgement(found, header.plan.target_mm)
+            results = judgement.of_each_bone() if header.plan.each_bone else {"": judgement.as_one_piece()}
         except SonostreamError as error:
-            self._last_report = replace(report, problem=str(error), drift=self._watch.doubt)
+            return _Outcome(replace(self._empty_report(sweep), problem=str(error)))
+        results = {name: _numbered(result, sweep.numbers) for name, result in results.items()}
+        if header.plan.each_bone:
+            report = replace(self._empty_report(sweep), bones=results)
         else:
-            self._watch.note(result)
-            self._last_report = replace(report, result=result, drift=self._watch.doubt)
-        return self._last_report
+            report = replace(self._empty_report(sweep), result=results[""])
+        checks = next(iter(results.values())).checks
+        if checks.moved_at_frame is not None:
+            return _Outcome(report, None, Bump(checks.moved_at_frame, checks.moved_mm or 0.0), found.bump is not None)
+        return _Outcome(report, found.watch() if any(result.trusted for result in results.values()) else None)
 
-    def watch(self, update: Update) -> RegistrationReport | None:
-        """Compares a new frame with the CT. Returns a report as soon as frames have drifted from it."""
-        last = self._last_report
-        if last is None or last.drift or update.probe != last.probe:
-            return None
-        if update.fate != "compounded" or update.image_to_reference is None:
-            return None
-        on_image_plane = np.pad(update.surface_px, ((0, 0), (0, 1)))
-        self._watch.add(transform_points(update.image_to_reference, on_image_plane))
-        if not self._watch.doubt:
-            return None
-        self._last_report = replace(last, drift=self._watch.doubt)
-        return self._last_report
+
+def _numbered(result: Registration, numbers: Array) -> Registration:
+    """The result, with the frame of a bump counted as the server counts it."""
+    if result.checks.moved_at_frame is None:
+        return result
+    return replace(result, checks=replace(result.checks, moved_at_frame=int(numbers[result.checks.moved_at_frame])))
 
 
 def main() -> None:
     post: Post[str] = Post(str)
-    followers: dict[str, BoneFollower] = {}
-    with Control(post.server, timeout_s=60) as control, Subscriber(post.server, patience_s=60) as results:
+    followers: dict[str, CtFollower] = {}
+    sweeps: dict[str, Sweep] = {}
+    with Control(post.server, timeout_s=60) as control, ThreadPoolExecutor(1) as executor:
         while True:
             status = control.status()
-            for bone, live in status.registrations.items():
-                if bone not in followers or followers[bone].surface != live.ct:
-                    followers[bone] = BoneFollower(control, live)
-                if live.probe in status.probes:
-                    with suppress(SonostreamError):  # The probe went between two requests.
-                        if report := followers[bone].register(control, live.probe):
-                            post.report(report)
-            deadline = time.monotonic() + _WATCHING_S
-            while (left_s := deadline - time.monotonic()) > 0 and (update := results.receive(left_s)):
-                for follower in followers.values():
-                    if report := follower.watch(update):
+            cts = {live.ct: (name, live.probe) for name, live in status.registrations.items()}
+            followers = {ct: follower for ct, follower in followers.items() if ct in cts}
+            sweeps = {probe: sweep for probe, sweep in sweeps.items() if probe in status.probes}
+            for ct, (name, probe) in cts.items():
+                if probe is None or probe not in status.probes:
+                    continue
+                with suppress(SonostreamError):  # The probe or the CT went between two requests.
+                    if ct not in followers:
+                        followers[ct] = CtFollower(control, name, executor)
+                    sweeps[probe] = sweeps.get(probe, Sweep(probe)).updated(control)
+                    for report in followers[ct].step(sweeps[probe]):
                         post.report(report)
+            time.sleep(_POLL_S)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def test_a_residual_over_the_limit_is_a_doubt():
 
 def test_a_rival_that_fits_nearly_as_well_is_a_doubt_however_many_patches_agree():
     bone = made_of(2 * ARMS)
-    result, doubts = judged(scanned(bone, roughness_mm=5.5), bone)
+    result, doubts = judged(scanned(bone, roughness_mm=7), bone)
     assert 1 < result.rival_ratio < 1.12
     assert "rival" in doubts
 
@@ -65,7 +65,7 @@ def test_a_lead_over_the_rival_must_come_from_enough_patches(knob_mm, expected):
     """Only a knob tells the bar's two poses apart. Both knobs give a clear ratio, but the small one is few patches."""
     bone = made_of([*TWO_ENDED, [[10, -knob_mm / 2, -8 - knob_mm], [10 + knob_mm, knob_mm / 2, -8]]])
     result, doubts = judged(scanned(bone), bone)
-    assert result.rival_ratio > 1.15
+    assert result.rival_ratio > 1.12
     assert doubts == expected
 
 

@@ -81,16 +81,15 @@ def twins(phantom):
     )
 
 
-def test_twin_bones_are_ambiguous_until_a_label_region_or_start_picks_one(scan, twins, tmp_path):
+def test_a_start_tells_twin_bones_apart_and_a_region_only_chooses_one(scan, twins, tmp_path):
     write_volume(path := tmp_path / "labels.nii.gz", twins)
     both = Target(read_ct(path))
     assert not register(scan, both).trusted
-    for result in (
-        register(scan, Target(read_ct(path, labels=[1]))),
-        register(scan, Target(read_ct(path, region=(-55, -50, -80, 50, 100, 80)))),
-        register(scan, both, start=rigid((8, -10, 5), (6, 8, -7))),
-    ):
-        assert result.trusted and error_mm(result, scan) < 0.7
+    started = register(scan, both, start=rigid((8, -10, 5), (6, 8, -7)))
+    assert started.trusted and error_mm(started, scan) < 0.7
+    cropped = register(scan, Target(read_ct(path, region=(-55, -50, -80, 50, 100, 80))))
+    assert error_mm(cropped, scan) < 0.7
+    assert "cannot tell" in cropped.doubts[0]
     with pytest.raises(SonostreamError, match=r"no label 7\. It holds 1, 2"):
         read_ct(path, labels=[7])
 

@@ -15,6 +15,7 @@ from sonostream.stream.formats.geometry import meshes
 from sonostream.stream.formats.volumes.bones import Bone, Label, bone_files, read_bones_or_ct, read_ct_image
 from sonostream.stream.formats.volumes.images import only_volume
 from sonostream.stream.formats.volumes.masks import Mask, merged
+from sonostream.stream.formats.volumes.named_surfaces import named_surface
 
 _HIDDEN_SHARE = 0.9
 
@@ -50,7 +51,7 @@ def read_ct(
 ) -> Surface:
     """Read the bone surface of a mesh, a label map, a segmentation, a folder of masks or meshes, or a CT.
 
-    labels: the numbers or names of the bones to use. By default, all.
+    labels: the numbers or names of the bones to use. By default, all. The others are kept as its `rest`.
     region: two opposite corners of the box to keep, as six RAS numbers.
     threshold_hu: where bone begins. It makes a volume count as an unsegmented CT, unless labels are given.
     """
@@ -68,7 +69,7 @@ def read_ct(
         else:
             if not labels:
                 _refuse_hidden(content, path)
-            surface = bone_surface(content)
+            surface = named_surface(path, content, by_label=bool(labels), surface_of=bone_surface)
     if region is None:
         return surface
     corner, opposite = np.reshape(region, (2, 3))

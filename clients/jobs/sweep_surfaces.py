@@ -1,0 +1,38 @@
+"""The bone that each frame of a recorded sweep shows, for registration."""
+
+from pathlib import Path
+
+from sonostream.clients import descriptions
+from sonostream.clients.jobs.job import Bar
+from sonostream.clients.jobs.sweeps import warm_model
+from sonostream.clients.sources import OpenedSweep, Reading
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.events import Frame, Restore, Scan
+from sonostream.engine.pipeline import Pipeline
+from sonostream.engine.registration.frames import FrameSurface, FrameSurfaces, frame_surface
+
+
+def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: Bar) -> tuple[FrameSurfaces, str]:
+    """Map every frame, as `reconstruct` does. Returns the frames' bone, and what the user should be told."""
+    source = OpenedSweep(path, reading)
+    pipeline = Pipeline(source.config, warm_model(model or source.model, bar))
+    as_recorded = source.recording is not None and source.config == source.recording.config and not reading.poses
+    kept: list[FrameSurface] = []
+    with bar("Finding bone", None if source.recording else len(source.sweep)) as advance:
+        for event in source.events(earlier_work=as_recorded):
+            epoch = pipeline.epoch
+            result = pipeline.handle(event)
+            if pipeline.epoch != epoch:
+                kept = []
+            if isinstance(event, Restore) and event.surfaces:
+                kept = list(event.surfaces)
+            if result and isinstance(event, Frame | Scan):
+                kept += filter(None, (frame_surface(plane, event.time_s) for plane in result.planes or [result]))
+                advance()
+    descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+    if verdict := pipeline.verdict():
+        raise SonostreamError(verdict)
+    notes = [source.warning, pipeline.warning]
+    if pipeline.skipped:
+        notes.append(descriptions.fates(pipeline.compounded, pipeline.skipped, pipeline.problems))
+    return FrameSurfaces.of(kept), "\n".join(filter(None, notes))

@@ -1,0 +1,193 @@
+"""Turns what was measured into a verdict, with a sentence for each doubt. It searches for nothing."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix, rigid_only, transform_points
+from sonostream.engine.config import Rows
+from sonostream.engine.registration import limits
+from sonostream.engine.registration.accuracy import Accuracy
+from sonostream.engine.registration.evidence import Lead, lead, roughness_mm
+from sonostream.engine.registration.field import DistanceField, cost
+from sonostream.engine.registration.findings import findings
+from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
+from sonostream.engine.registration.result import Movement, Registration, Weakest
+from sonostream.engine.registration.rivals import Rivals, joint_rival_lead
+from sonostream.engine.registration.study import Study, is_near
+
+_FITTING_MM = 2.0
+_UNKNOWN = Weakest(direction=(1, 0, 0), uncertainty_mm=999.0, rotation_axis=(1, 0, 0), uncertainty_deg=180.0)
+_NOT_REACHED = "The scan shows too little of this bone. Its pose is only that of its neighbour."
+_RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
+
+
+class Judgement:
+    """The verdicts on one study. target_mm: the point of the CT at which the error is stated."""
+
+    def __init__(self, study: Study, target_mm: Sequence[float] | None = None) -> None:
+        self._study = study
+        self._layout = study.fit.best
+        self._points = study.fit.cloud.points
+        self._target_mm = None if target_mm is None else np.array(target_mm, float)
+        self._checks, self._faults, self._notes = findings(study)
+        rivals = Rivals(study)
+        self._rival = rivals.other_pose()
+        self._mirror, self._mirror_is_clear = rivals.mirror_image()
+
+    def as_one_piece(self) -> Registration:
+        """One pose for all of the picked bones."""
+        target = self._study.target
+        picked = [index for index, bone in enumerate(target.bones) if bone.picked]
+        seen = [bone for bone in picked if self.is_seen(bone)]
+        if not seen:
+            return self._of_bone(picked[0])
+        if len(picked) == 1:
+            return self._of_bone(seen[0])
+        own = np.isin(self._layout.owner, picked)
+        seeds = np.array([self._layout.poses[bone] for bone in seen])
+        scale_mm = roughness_mm(self._layout.distances_mm[own])
+        poses, distances = target.picked.fit(seeds, self._points[own], np.geomspace(4, 1.5 * scale_mm, 16))
+        pose = poses[cost(distances, scale_mm).mean(axis=1).argmin()]
+        return self._result(target.picked, pose, own, self._moved_bones(seen, pose))
+
+    def of_each_bone(self) -> dict[str, Registration]:
+        """A pose for each picked bone, by its name."""
+        return {
+            bone.name: msgspec.structs.replace(self._of_bone(index), movement=self._movement(index))
+            for index, bone in enumerate(self._study.target.bones)
+            if bone.picked
+        }
+
+    def is_seen(self, bone: int) -> bool:
+        """Whether the scan holds enough of a bone to fit it."""
+        near = self._layout.distances_mm < max(3.0, 2 * roughness_mm(self._layout.distances_mm))
+        return int(np.sum((self._layout.owner == bone) & near)) >= FEWEST_POINTS
+
+    def _of_bone(self, bone: int) -> Registration:
+        target = self._study.target
+        if len(target.bones) == 1:
+            return self._result(target.whole, self._layout.poses[0], self._layout.owner == 0, [])
+        if not self.is_seen(bone):
+            return self._unseen(bone)
+        joint_lead = joint_rival_lead(self._study, bone)
+        own = self._layout.owner == bone
+        return self._result(target.bones[bone].field, self._layout.poses[bone], own, [], joint_lead)
+
+    def _result(
+        self, field: DistanceField, pose: Matrix, own: Array, doubts: list[str], joint_lead: Lead | None = None
+    ) -> Registration:
+        points = self._points[own]
+        directions, distances_mm = field.offsets(transform_points(pose, points))
+        accuracy = Accuracy(points, directions @ pose[:3, :3], distances_mm)
+        weakest = accuracy.weakest()
+        residual_mm = float(np.median(distances_mm))
+        leads = [one for one in (self._rival and self._rival[0], joint_lead) if one]
+
+        doubts = [*self._faults, *doubts]
+        if residual_mm > limits.WORST_RESIDUAL_MM:
+            doubts.append(f"The fit is poor: half of the scan lies over {residual_mm:.1f} mm from the CT.")
+        if self._rival and not self._rival[0].exceeds(*limits.CLEAR_LEAD):
+            doubts.append(self._rival_doubt(*self._rival))
+        elif joint_lead and not joint_lead.exceeds(*limits.CLEAR_LEAD):
+            doubts.append(_RIVAL)
+        if not self._mirror_is_clear:
+            doubts.append(
+                "The mirror image fits about as well or better. Check the side and the level, "
+                "and scan more of the bone."
+            )
+        if (
+            weakest.uncertainty_mm > limits.WORST_UNCERTAINTY_MM
+            or weakest.uncertainty_deg > limits.WORST_UNCERTAINTY_DEG
+        ):
+            doubts.append("The scan can slide or turn on the bone. Include an end or a prominence.")
+
+        ct_to_reference = rigid_only(np.linalg.inv(pose), "The result")
+        if self._target_mm is None:
+            expected_mm, bound_mm = accuracy.errors_mm(points[distances_mm <= max(_FITTING_MM, residual_mm)])
+        else:
+            expected_mm, bound_mm = accuracy.errors_mm(transform_points(ct_to_reference, self._target_mm[None]))
+        return Registration(
+            ct_to_reference=msgspec.convert(ct_to_reference.tolist(), Rows),
+            trusted=not doubts,
+            doubts=doubts,
+            residual_mm=round(residual_mm, 3),
+            fitting_share=round(float(np.mean(distances_mm <= _FITTING_MM)), 3),
+            weakest=weakest,
+            rival_ratio=round(min(leads).ratio, 3) if leads else None,
+            mirror_ratio=round(self._mirror.ratio, 3),
+            expected_error_mm=round(expected_mm, 2),
+            error_bound_mm=round(bound_mm, 2),
+            target_mm=None if self._target_mm is None else tuple(self._target_mm.tolist()),
+            notes=self._notes,
+            checks=self._checks,
+        )
+
+    def _unseen(self, bone: int) -> Registration:
+        """The result for a bone that the scan does not reach. It takes the pose of the nearest that it does."""
+        bones = self._study.target.bones
+        seen = [other for other in self._layout.poses if self.is_seen(other)] or [self._layout.main_bone]
+        nearest = min(seen, key=lambda other: float(np.linalg.norm(bones[other].centre - bones[bone].centre)))
+        ct_to_reference = rigid_only(np.linalg.inv(self._layout.poses[nearest]), "The result")
+        return Registration(
+            ct_to_reference=msgspec.convert(ct_to_reference.tolist(), Rows),
+            trusted=False,
+            doubts=[f"{_NOT_REACHED} The scan fits {self._names(self._layout)} best.", *self._faults],
+            residual_mm=round(float(np.median(self._layout.distances_mm)), 3),
+            fitting_share=0.0,
+            weakest=_UNKNOWN,
+            rival_ratio=None,
+            mirror_ratio=round(self._mirror.ratio, 3),
+            notes=self._notes,
+            checks=self._checks,
+        )
+
+    def _rival_doubt(self, own_lead: Lead, rival: Layout) -> str:
+        start = self._study.start
+        if start is not None and not is_near(rival, start, self._points):
+            return "Another pose, far from the starting pose, fits clearly better. Check the start."
+        if np.mean(rival.owner == self._layout.owner) < 0.5:
+            return (
+                f"Another pose fits about as well: the scan cannot tell {self._names(self._layout)} from "
+                f"{self._names(rival)}. Scan on to a bone that is unlike the others."
+            )
+        return _RIVAL
+
+    def _names(self, layout: Layout) -> str:
+        """The bones that a layout puts the scan on."""
+        counts = np.bincount(layout.owner, layout.distances_mm < 3)
+        bones = np.flatnonzero(counts >= 0.25 * counts.max())
+        return " and ".join(self._study.target.bones[bone].name or "the picked bone" for bone in bones)
+
+    def _moved_bones(self, seen: list[int], pose: Matrix) -> list[str]:
+        """The doubt about one pose for several bones, if any of them fits clearly better in its own."""
+        shifts = {}
+        for bone in seen:
+            own = self._layout.owner == bone
+            points = self._points[own]
+            rigid_mm = self._study.target.whole.distances(transform_points(pose, points))
+            shift_mm = mean_shift_mm(self._layout.poses[bone], pose, points)
+            own_lead = lead(points, self._layout.distances_mm[own], rigid_mm)
+            if shift_mm > limits.HARMLESS_BONE_SHIFT_MM and own_lead.exceeds(*limits.PART_LEAD):
+                shifts[self._study.target.bones[bone].name] = shift_mm
+        if not shifts:
+            return []
+        name = max(shifts, key=shifts.__getitem__)
+        return [
+            f"The bones have moved against each other since the CT: {name} lies {shifts[name]:.1f} mm from where "
+            "one pose for all puts it. Register each bone."
+        ]
+
+    def _movement(self, bone: int) -> Movement | None:
+        if not self.is_seen(bone):
+            return None
+        bones = self._study.target.bones
+        main = self._layout.main_bone
+        own, base = (np.linalg.inv(self._layout.poses[index]) for index in (bone, main))
+        return Movement(
+            against=bones[main].name,
+            shift_mm=round(float(shifts_mm(own, base, bones[bone].centre)), 2),
+            turn_deg=round(float(angles_deg(own, base)), 2),
+        )

@@ -1,0 +1,57 @@
+"""The limits that decide trust, in one place."""
+
+import numpy as np
+
+from sonostream.engine.registration.explanations import Explanation, Fault
+from sonostream.engine.registration.splits import Split
+
+WORST_RESIDUAL_MM = 2.5
+WORST_UNCERTAINTY_MM = 4.0
+WORST_UNCERTAINTY_DEG = 6.0
+
+# A lead is a ratio of distances, and its size in standard errors.
+CLEAR_LEAD = (1.12, 3.0)
+CORRECTION_LEAD = (1.04, 3.0)
+SCALE_LEAD = (1.05, 3.0)
+PART_LEAD = (1.25, 3.0)
+GROSS_RATIO = 1.2
+
+# Poses closer than this are one pose. Those farther than this from the user's start are not wanted.
+SAME_POSE_MM = 5.0
+SAME_POSE_DEG = 8.0
+START_MM = 35.0
+START_DEG = 50.0
+
+HARMLESS_SHIFT_MM = 1.8
+HARMLESS_BONE_SHIFT_MM = 1.2
+LARGEST_UNPROVEN_BUMP_MM = 100.0
+
+# As logarithms. Smaller errors of scale are within what a segmentation and a bone model disagree by.
+_HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPEED: 0.02}
+_MOST_SOUND_SPEED = 0.115
+_SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
+
+
+def matters(fault: Explanation | Split) -> bool:
+    """Whether a fault explains the scan clearly better, and is large enough to do harm."""
+    if isinstance(fault, Split):
+        return fault.lead.exceeds(*PART_LEAD) and fault.shift_mm > HARMLESS_SHIFT_MM
+    if not fault.lead.exceeds(*(CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD)):
+        return False
+    if fault.fault not in _HARMLESS_SIZE:
+        return True
+    return bool(abs(np.log(fault.factor)) > _HARMLESS_SIZE[fault.fault] or fault.shift_mm > HARMLESS_SHIFT_MM)
+
+
+def explanatory_power(fault: Explanation | Split) -> float:
+    """A figure by which faults of different kinds can be ranked."""
+    if isinstance(fault, Split):
+        return _SPLIT_DISCOUNT * float(np.log(fault.overall_ratio))
+    return float(np.log(fault.lead.ratio))
+
+
+def is_correctable(fault: Explanation) -> bool:
+    """A lag is, and so is a speed of sound that tissue can have."""
+    if fault.fault is Fault.SOUND_SPEED:
+        return bool(abs(np.log(fault.correction.depth_factor)) <= _MOST_SOUND_SPEED)
+    return fault.fault in (Fault.LAG_S, Fault.LAG_FRAMES)

@@ -1,0 +1,42 @@
+"""Small operations on rigid poses, which are (4, 4) or stacks of them."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sonostream.engine.arrays import Array, Matrix, transform_points
+
+
+def moves_about(pivot: Array, turns_deg: Array, shifts_mm: Array) -> Array:
+    """(n, 4, 4): each turns about the pivot by one of the (n, 3) rotation vectors, and then shifts."""
+    moves = np.tile(np.eye(4), (len(turns_deg), 1, 1))
+    moves[:, :3, :3] = Rotation.from_rotvec(turns_deg, degrees=True).as_matrix()
+    moves[:, :3, 3] = pivot - moves[:, :3, :3] @ pivot + shifts_mm
+    return moves
+
+
+def translation(shift_mm: Array) -> Matrix:
+    """The pose that only shifts."""
+    matrix = np.eye(4)
+    matrix[:3, 3] = shift_mm
+    return matrix
+
+
+def angles_deg(poses: Array, other: Matrix) -> Array:
+    """The angle between each pose and another."""
+    trace = np.einsum("...ij,ij->...", poses[..., :3, :3], other[:3, :3])
+    return np.asarray(np.degrees(np.arccos(np.clip((trace - 1) / 2, -1, 1))))
+
+
+def shifts_mm(poses: Array, other: Matrix, point: Array) -> Array:
+    """How far from the other pose each pose puts one point."""
+    return np.asarray(np.linalg.norm((poses - other)[..., :3, :] @ np.append(point, 1), axis=-1))
+
+
+def mean_shift_mm(pose: Matrix, other: Matrix, points: Array) -> float:
+    """How far apart two poses put the points, on average."""
+    return float(np.linalg.norm(transform_points(pose - other, points), axis=1).mean())
+
+
+def principal_axes(points: Array) -> Array:
+    """Three unit rows, from the direction in which the points spread least to the one in which they spread most."""
+    return np.asarray(np.linalg.eigh(np.cov(points.T))[1].T)

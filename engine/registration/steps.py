@@ -1,0 +1,68 @@
+"""Finds where a sweep's pose takes a step that its images do not, as when the reference marker is knocked."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.registration.corrections import placed, rising_times_s
+from sonostream.engine.registration.frames import FrameSurfaces
+
+_LEAST_STEP_MM = 2.5
+_LEAST_TIMES_USUAL = 5.0
+_LONGEST_GAP_S = 0.5
+_SAME_IMAGE_MM = 1.0
+_FEWEST_POINTS = 4
+
+
+class Step(NamedTuple):
+    """frame: the first after the step. undoing: takes later points back to where they would have been."""
+
+    frame: int
+    size_mm: float
+    undoing: Matrix
+
+
+def find_steps(frames: FrameSurfaces) -> list[Step]:
+    """The steps, from the largest. A step is a move that the speeds before and after it do not account for."""
+    if len(frames) < 8 or not len(frames.points_px) or not frames.has_own_times():
+        return []
+    middle_px = np.median(frames.points_px[-5000:], axis=0)
+    track = placed(frames.image_to_reference, np.tile(middle_px, (len(frames), 1)))
+    intervals_s = np.diff(rising_times_s(frames))
+    moves = np.diff(track, axis=0)
+    usual_velocities = ndimage.median_filter(moves / intervals_s[:, None], size=(5, 1), mode="mirror")
+    usual_moves = ndimage.median_filter(moves, size=(5, 1), mode="mirror")
+    surprises = moves - usual_velocities * intervals_s[:, None]
+    # Time stamps may jitter while the frames themselves come evenly, so a step must stand out by either count.
+    sizes_mm = np.minimum(np.linalg.norm(surprises, axis=1), np.linalg.norm(moves - usual_moves, axis=1))
+    usual_mm = ndimage.median_filter(sizes_mm, size=21, mode="mirror")
+    stands_out = (sizes_mm > _LEAST_STEP_MM) & (sizes_mm > _LEAST_TIMES_USUAL * usual_mm)
+    steps = []
+    for before in np.flatnonzero(stands_out & (intervals_s < _LONGEST_GAP_S)).tolist():
+        if _shows_the_same(frames, before):
+            earlier, later = (_rigid(frames.image_to_reference[index]) for index in (before, before + 1))
+            undoing = earlier @ np.linalg.inv(later)
+            undoing[:3, 3] += moves[before] - surprises[before]
+            steps.append(Step(before + 1, float(np.linalg.norm(surprises[before])), undoing))
+    return sorted(steps, key=lambda step: -step.size_mm)
+
+
+def _shows_the_same(frames: FrameSurfaces, index: int) -> bool:
+    """Whether a frame and the next show bone at the same place in the image."""
+    one, other = frames.where(slice(index, index + 2))
+    if min(len(one.points_px), len(other.points_px)) < _FEWEST_POINTS:
+        return False
+    pixel_mm = np.linalg.norm(one.image_to_reference[:3, :2], axis=0)
+    apart_mm = np.linalg.norm((one.points_px[:, None] - other.points_px) * pixel_mm, axis=2)
+    return bool(max(np.median(apart_mm.min(axis=0)), np.median(apart_mm.min(axis=1))) < _SAME_IMAGE_MM)
+
+
+def _rigid(image_to_reference: Matrix) -> Array:
+    """The pose of the image's plane, without the pixel size."""
+    left, _, right = np.linalg.svd(image_to_reference[:3, :2], full_matrices=False)
+    x, y = (left @ right).T
+    pose = np.eye(4)
+    pose[:3] = np.column_stack([x, y, np.cross(x, y), image_to_reference[:3, 3]])
+    return pose

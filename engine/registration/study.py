@@ -1,0 +1,196 @@
+"""Everything that is measured of a scan against a CT. `judgement.py` says what it means."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.registration import limits
+from sonostream.engine.registration.bumps import Bump, BumpWatch
+from sonostream.engine.registration.candidates import astray, find_layouts, find_mirrored, foreign
+from sonostream.engine.registration.corrections import Correction
+from sonostream.engine.registration.evidence import lead
+from sonostream.engine.registration.explanations import Explanation, explain
+from sonostream.engine.registration.frames import FrameSurfaces
+from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
+from sonostream.engine.registration.scan import AnyScan, Cloud, sample
+from sonostream.engine.registration.splits import Split, splits
+from sonostream.engine.registration.target import Target
+
+_MOST_CORRECTIONS = 3
+_LEAST_LEFTOVER_SHARE = 0.06
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The layouts of a scan's own points.
+
+    cloud: the points that belong to the CT's bones. left_out: the others.
+    best: the layout that is reported. others: the rest, best first.
+    """
+
+    cloud: Cloud
+    left_out: Cloud
+    best: Layout
+    others: list[Layout]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A scan's fit to a CT, and what its checks found.
+
+    start: the user's rough `reference_to_ct`.
+    mirrored: the best layout of the scan's mirror image.
+    correction: the lag and the speed of sound that the fit allows for.
+    fault: what explains the scan clearly better and cannot be corrected.
+    second_fit: where points that the fit does not explain fit the CT as well, in a pose of their own.
+    first_frame: the frames before this one were left out, because of a bump.
+    """
+
+    target: Target
+    start: Matrix | None
+    fit: Fit
+    mirrored: Layout
+    correction: Correction = field(default_factory=Correction)
+    fault: Explanation | Split | None = None
+    bump: Bump | None = None
+    second_fit: "SecondFit | None" = None
+    first_frame: int = 0
+
+    def watch(self) -> BumpWatch:
+        """A watch that holds frames against this fit."""
+        return BumpWatch(self.target, self.fit.best, self.fit.cloud.points, self.correction)
+
+    def moved_marker(self) -> Bump | None:
+        """The bump that any check has found. One can pass for a slight error of scale, and a gross one for it."""
+        if isinstance(self.fault, Explanation) and self.fault.lead.ratio > limits.GROSS_RATIO:
+            return None
+        if self.bump:
+            return self.bump
+        if isinstance(self.fault, Split) and self.fault.frame is not None:
+            return Bump(self.fault.frame, self.fault.apart_mm)
+        if self.second_fit and self.second_fit.frame is not None:
+            return Bump(self.second_fit.frame, self.second_fit.apart_mm)
+        return None
+
+
+@dataclass(frozen=True)
+class SecondFit:
+    """apart_mm: from the reported pose. frame: the first of the later frames, if the two fits share no time."""
+
+    apart_mm: float
+    frame: int | None
+
+
+def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
+    """Fit a scan to a CT, and have it check itself. start: a rough `ct_to_reference`."""
+    start = None if start is None else np.linalg.inv(start)
+    cloud = sample(scan)
+    correction = Correction()
+    fit = _fit(target, cloud, start, seeds=[])
+    fault = _clearest_fault(target, fit, correction)
+    for _ in range(_MOST_CORRECTIONS):
+        if not (isinstance(fault, Explanation) and limits.is_correctable(fault)):
+            break
+        correction = fault.correction
+        fit = _fit(target, cloud.corrected(correction), start, seeds=[fault.layout.poses[fault.layout.main_bone]])
+        fault = _clearest_fault(target, fit, correction)
+    found = Study(
+        target=target,
+        start=start,
+        fit=fit,
+        mirrored=find_mirrored(target, fit.cloud.points, fit.best),
+        correction=correction,
+        fault=fault,
+    )
+    if cloud.frames is not None:
+        found = replace(found, bump=found.watch().check(cloud.frames))
+    if not (found.bump or found.fault):
+        found = replace(found, second_fit=_second_fit(target, fit))
+    return found
+
+
+def study_since_bump(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
+    """As `study`, but if the reference marker has moved, of the frames since it last did."""
+    found = study(scan, target, start)
+    first = 0
+    while isinstance(scan, FrameSurfaces) and (bump := found.moved_marker()) and bump.frame > 0:
+        first += bump.frame
+        found = replace(study(scan.where(slice(first, None)), target, start), first_frame=first)
+    return found
+
+
+def is_near(layout: Layout, start: Matrix, points: Array) -> bool:
+    """Whether a layout lies as near a rough pose as the user promises that the truth does."""
+    pose = layout.poses[layout.main_bone]
+    centre = np.median(points[layout.owner == layout.main_bone], axis=0)
+    return bool(shifts_mm(pose, start, centre) < limits.START_MM and angles_deg(pose, start) < limits.START_DEG)
+
+
+def _fit(target: Target, cloud: Cloud, start: Matrix | None, seeds: list[Matrix]) -> Fit:
+    """Search, and if part of the scan is plainly something else, search again without it."""
+    seeds = seeds if start is None else [start, *seeds]
+    best, others = _chosen(target, cloud.points, find_layouts(target, cloud.points, seeds, thorough=True), start)
+    left_out = foreign(cloud.points, best)
+    own = cloud.where(~left_out)
+    if left_out.mean() > _LEAST_LEFTOVER_SHARE:
+        layouts = find_layouts(target, own.points, [*seeds, best.poses[best.main_bone]])
+        best, others = _chosen(target, own.points, layouts, start)
+    elif left_out.any():
+        best, *others = (layout.where(~left_out) for layout in (best, *others))
+    return Fit(own, cloud.where(left_out), best, others)
+
+
+def _chosen(target: Target, points: Array, layouts: list[Layout], start: Matrix | None) -> tuple[Layout, list[Layout]]:
+    """The layout to report, and the others. It is near the start, and on a picked bone unless that is clearly wrong."""
+    allowed = layouts
+    if start is not None:
+        allowed = [layout for layout in layouts if is_near(layout, start, points)]
+        allowed = allowed or [Layout.measured(target, points, dict.fromkeys(layouts[0].poses, start))]
+    best = allowed[0]
+    picked = np.array([bone.picked for bone in target.bones])
+    for layout in allowed:
+        if np.count_nonzero(picked[layout.owner] & (layout.distances_mm < 3)) >= FEWEST_POINTS:
+            if not lead(points, best.distances_mm, layout.distances_mm).exceeds(*limits.CLEAR_LEAD):
+                best = layout
+            break
+    return best, [layout for layout in layouts if layout is not best]
+
+
+def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explanation | Split | None:
+    """Of the faults that matter, the one that explains most. One fault mimics others, but less well."""
+    faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction)]
+    faults += splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
+    return max(filter(limits.matters, faults), key=limits.explanatory_power, default=None)
+
+
+def _second_fit(target: Target, fit: Fit) -> SecondFit | None:
+    """Search for the points that the fit leaves unexplained. A neighbouring bone fits the CT less tightly."""
+    far = astray(fit.cloud.points, fit.best.distances_mm)
+    leftover = fit.left_out if len(fit.left_out.points) > far.sum() else fit.cloud.where(far)
+    count = len(leftover.points)
+    if count < max(_LEAST_LEFTOVER_SHARE * (len(fit.cloud.points) + len(fit.left_out.points)), 2 * FEWEST_POINTS):
+        return None
+    points = leftover.points[:1000]
+    best, *others = find_layouts(target, points)
+    if np.median(best.distances_mm) > 1.3 * np.median(fit.best.distances_mm[~far]) + 0.05:
+        return None
+    pose = best.poses[best.main_bone]
+    apart_mm = mean_shift_mm(pose, fit.best.poses[fit.best.main_bone], points)
+    frame = _parting_frame(leftover, fit.cloud.where(~far))
+    rival = next((one for one in others if mean_shift_mm(one.poses[one.main_bone], pose, points) > 8), None)
+    is_decisive = rival is None or lead(points, best.distances_mm, rival.distances_mm).exceeds(*limits.CLEAR_LEAD)
+    if is_decisive or (frame is not None and apart_mm < limits.LARGEST_UNPROVEN_BUMP_MM):
+        return SecondFit(apart_mm, frame)
+    return None
+
+
+def _parting_frame(one: Cloud, other: Cloud) -> int | None:
+    """The first frame of the later cloud, if nearly all of it came after nearly all of the other."""
+    if one.frame is None or other.frame is None:
+        return None
+    early, late = sorted((one.frame, other.frame), key=lambda frame: float(np.median(frame)))
+    if np.percentile(early, 90) > np.percentile(late, 10):
+        return None
+    return int(late[late >= np.percentile(early, 97)].min(initial=late.max()))

@@ -1,0 +1,122 @@
+"""A scan checks itself against the CT: each fault is named with its size, and corrected or else not trusted."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from sonostream import FrameSurfaces, SonostreamError, register
+from sonostream.engine.mesh import Mesh
+from sonostream.engine.registration.judgement import Judgement
+from sonostream.engine.registration.poses import translation
+from sonostream.engine.registration.result import Checks
+from sonostream.engine.registration.study import study, study_since_bump
+from sonostream.simulators.bone.probes import SimulatedProbe
+from sonostream.simulators.registration import faults
+from sonostream.simulators.registration.anatomy import joined
+
+ASIDE = translation(np.array([3.0, 0, 4]))
+
+
+def after_a_pause(frames, first):
+    return replace(frames, times_s=frames.times_s + 5 * (np.arange(len(frames)) >= first))
+
+
+def test_a_sound_sweep_is_trusted_within_its_bound_and_has_nothing_to_say(lumbar, one_piece):
+    result = register(lumbar.frames, one_piece)
+    assert result.trusted
+    assert (result.checks, result.notes) == (Checks(), [])
+    assert lumbar.error_mm(result) < result.expected_error_mm < result.error_bound_mm < 2
+    assert result.expected_error_mm > 3 * result.residual_mm
+
+
+def test_the_error_grows_with_the_targets_distance_from_the_scan(lumbar, one_piece):
+    found = study(lumbar.frames, one_piece)
+    near, far = (Judgement(found, (0, depth_mm, 0)).as_one_piece() for depth_mm in (20, 320))
+    assert far.target_mm == (0, 320, 0)
+    assert far.expected_error_mm > 3 * near.expected_error_mm
+
+
+@pytest.mark.parametrize("lag_frames", [-4, 2, 10])
+def test_a_lag_is_measured_and_corrected(lumbar, one_piece, lag_frames):
+    result = register(faults.late_images(lumbar.frames, lag_frames), one_piece)
+    assert result.checks.lag_s == pytest.approx(lag_frames / 30, abs=0.01)
+    assert result.trusted and lumbar.error_mm(result) < 0.7
+    assert "Corrected" in result.notes[0]
+
+
+def test_a_speed_of_sound_is_measured_and_corrected_along_a_fans_lines(lumbar, one_piece, swept):
+    probe = SimulatedProbe.curvilinear()
+    frames = swept(joined(lumbar.bones), 200, probe)
+    across, along = probe.region.to_scan(*frames.points_px.T)
+    slow = replace(frames, points_px=np.column_stack(probe.region.to_pixels(across, along * 1540 / 1430)))
+    result = register(slow, one_piece)
+    assert result.checks.sound_speed_m_s == pytest.approx(1430, abs=25)
+    assert result.trusted and lumbar.error_mm(result) < 1
+
+
+@pytest.mark.parametrize("scale", [0.75, 1.1, 1.33])
+def test_a_wrong_depth_is_named_and_not_trusted(lumbar, one_piece, scale):
+    result = register(faults.wrong_depth(lumbar.frames, scale), one_piece)
+    assert result.checks.image_scale == pytest.approx(scale, abs=0.02)
+    assert not result.trusted and "depth" in result.doubts[0]
+
+
+@pytest.mark.parametrize("scale", [0.95, 1.08])
+def test_a_ct_of_the_wrong_size_is_named_even_from_a_cloud(lumbar, one_piece, scale):
+    result = register(Mesh(lumbar.frames.points_mm() / scale), one_piece)
+    assert result.checks.ct_scale == pytest.approx(scale, abs=0.01)
+    assert not result.trusted and "The CT is" in result.doubts[0]
+    assert "lag" in result.checks.not_made and "Not checked" in result.notes[0]
+
+
+def test_views_that_disagree_by_direction_are_not_trusted(lumbar, one_piece):
+    order = np.random.default_rng(0).permutation(len(lumbar.frames))
+    frames = list(lumbar.frames)
+    shuffled = []
+    for index in order:
+        pose = frames[index].image_to_reference
+        leans_left = pose[0, 1] > 0
+        shuffled.append(frames[index]._replace(time_s=0.0, image_to_reference=ASIDE @ pose if leans_left else pose))
+    result = register(FrameSurfaces.of(shuffled), one_piece)
+    assert "two directions" in result.doubts[0]
+    assert result.checks.not_made == ["lag"]
+
+
+@pytest.mark.parametrize(("size_mm", "first"), [(4, 150), (10, 240), (40, 200), (150, 60)])
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_bump_is_found_with_its_frame_and_size(lumbar, one_piece, size_mm, first, paused):
+    frames = lumbar.frames.moved_from(first, translation(size_mm * np.array([0.6, 0, 0.8])))
+    result = register(after_a_pause(frames, first) if paused else frames, one_piece)
+    assert not result.trusted and result.doubts[0].startswith("The reference marker")
+    assert result.checks.moved_at_frame == pytest.approx(first, abs=12)
+    if not (paused and size_mm == 40):  # That one is much like a smaller bump and one level.
+        assert result.checks.moved_mm == pytest.approx(size_mm, rel=0.25)
+
+
+def test_the_frames_since_a_bump_give_the_new_pose(lumbar, one_piece):
+    result = Judgement(study_since_bump(lumbar.frames.moved_from(100, ASIDE), one_piece)).as_one_piece()
+    assert result.trusted and lumbar.error_mm(result, ASIDE) < 0.8
+    assert "first 100 frames" in result.notes[0]
+
+
+def test_a_bump_that_only_paused_frames_show_withholds_trust(lumbar, one_piece):
+    later = lumbar.frames.where(slice(130, 170)).moved_from(0, ASIDE)
+    later = replace(later, paused=np.ones(len(later), bool), times_s=later.times_s + 60)
+    result = register(FrameSurfaces.joined([lumbar.frames, later]), one_piece)
+    assert result.checks.moved_at_frame == pytest.approx(len(lumbar.frames), abs=3)
+    assert lumbar.error_mm(result) < 0.7
+
+
+def test_a_watch_catches_a_bump_within_a_second_and_none_without(lumbar, one_piece):
+    watch = study(lumbar.frames, one_piece).watch()
+    again = replace(lumbar.frames, times_s=lumbar.frames.times_s + 60)
+    both = FrameSurfaces.joined([lumbar.frames, again])
+    assert not any(watch.check(both.where(slice(end)), end - 10) for end in range(310, 600, 10))
+    for scan in (both.moved_from(430, ASIDE), after_a_pause(both.moved_from(430, ASIDE), 430)):
+        assert watch.check(scan.where(slice(455)), since=452).frame == pytest.approx(430, abs=3)
+
+
+def test_a_scan_without_bone_is_refused(lumbar, one_piece):
+    blank = replace(lumbar.frames, counts=0 * lumbar.frames.counts, points_px=np.empty((0, 2)))
+    with pytest.raises(SonostreamError, match="No frame of the scan shows bone"):
+        register(blank, one_piece)
