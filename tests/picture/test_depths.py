@@ -19,7 +19,7 @@ from feeds import (
     with_margins,
 )
 
-from sonostream import Config, Frame, Pipeline, SonostreamError, read_config
+from sonostream import Config, Frame, Pipeline, Sender, SonostreamError, read_config
 from sonostream.engine.config import Depth
 from sonostream.engine.events import Command
 from sonostream.engine.picture.description import describe_region
@@ -232,3 +232,11 @@ def test_the_manuals_example_is_valid(tmp_path):
     page = (Path(__file__).parents[2] / "docs/picture.md").read_text(encoding="utf-8")
     (tmp_path / "probe.toml").write_text(page.split("```toml")[1].split("```")[0])
     assert [each.depth_mm for each in read_config(tmp_path / "probe.toml").depths] == [40, 60]
+
+
+def test_a_server_follows_a_senders_depths(address):
+    config = Config(depths=(depth(1), depth(1.1)))
+    with Sender(config, address, source="replay") as sender:
+        for frame in with_fault(at_scale(1.1), first=4, last=8)[:12]:
+            sender.send(frame)
+    assert sender.fates == {"compounded": 12}

@@ -1,15 +1,21 @@
 """Runs where SONOSTREAM_DATA names the folder of public recordings."""
 
+import itertools
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from feeds import runs, swept
 
-from sonostream import Pipeline, SonostreamError, open_sweep, read_config
+from sonostream import Config, Pipeline, SonostreamError, open_sweep, read_config
 from sonostream.clients import datasets
 from sonostream.engine.bone.scoring import MapScore
 from sonostream.engine.bone.training.recipe import purpose
+from sonostream.engine.config import Depth
+from sonostream.engine.picture.locator import Locator
+from sonostream.simulators import screen
 
 
 def test_the_fibulas_held_out_stretches(data, model):
@@ -65,3 +71,34 @@ def test_plus_samples_read_the_same_as_users_resave_them(data, tmp_path):
         if "tracker" not in path.name:
             assert all(np.array_equal(a.pixels, b.pixels) for a, b in zip(first, second, strict=True))
     assert all(read_config(path).transforms for path in (data / "plus").glob("*.xml"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "fibula/sweep",
+        "plus/BoneUltrasound_L14",
+        "plus/SpinePhantomFreehand",
+        "plus/UltrasonixCurvilinearScanConvertedData",
+        "plus/WaterTankBottomTranslationVideoBuffer",
+        "calibration/nwire",
+    ],
+)
+def test_every_frame_of_a_clean_real_sweep_is_live(data, name):
+    frames = swept(frame.pixels for frame in open_sweep(data / f"{name}.igs.mha"))
+    assert runs(frames) == [("live", len(frames))]
+
+
+def test_the_fibula_at_a_second_depth_gets_that_depths_calibration(data):
+    config = read_config(data / "fibula/config.xml")
+    name = next(name for name in config.transforms if name.startswith("Image"))
+    zoom = screen.zoom_matrix((1.3, 1.3), (237, 0))
+    shallower = Depth(34, {name: (np.array(config.transforms[name]) @ zoom).tolist()})
+    plain = Locator(config)
+    zooming = Locator(Config(config.transforms, depths=(shallower,)))
+    for number, frame in enumerate(itertools.islice(open_sweep(data / "fibula/sweep.igs.mha"), 60)):
+        expected = plain.locate(frame).pose
+        if 20 <= number < 40:
+            frame = replace(frame, pixels=screen.zoomed(frame.pixels, (1.3, 1.3), (237, 0)))
+            expected = expected @ zoom
+        assert np.allclose(zooming.locate(frame).pose, expected)
