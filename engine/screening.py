@@ -41,6 +41,7 @@ class ScreeningState(msgspec.Struct, frozen=True):
     gates: GatesState
     locator: LocatorState
     scans: ScanScreeningState | None = None
+    pictures: int = 2
 
 
 class Screening:
@@ -64,6 +65,7 @@ class Screening:
         self.problems: dict[str, str] = {}
         self._gates = PoseGates()
         self._scans = ScanScreening()
+        self._pictures = 0  # How many different ones the accepted frames show, counted up to two.
         self._locator = self._locator.afresh()
 
     def state(self) -> ScreeningState:
@@ -75,6 +77,7 @@ class Screening:
             gates=self._gates.state(),
             locator=self._locator.state(),
             scans=self._scans.state(),
+            pictures=self._pictures,
         )
 
     def restore(self, state: ScreeningState) -> None:
@@ -85,6 +88,7 @@ class Screening:
         self._gates = PoseGates(state.gates)
         self._locator.restore(state.locator)
         self._scans = ScanScreening(state.scans)
+        self._pictures = state.pictures
 
     @property
     def warning(self) -> str:
@@ -107,12 +111,15 @@ class Screening:
             self._gates.miss(error)
             return Screened(None, error.detached())
         problem = self._check(located, poses, paused)
-        return Screened(located, problem, self._retract())
+        if problem is None and (located.changed or not self._pictures):
+            self._pictures = min(self._pictures + 1, 2)
+        return Screened(located, problem, self._retract(problem))
 
     def screen_scan(self, scan: Scan, paused: bool = False) -> PlacedScan:
         """Judge a tracked 3-D scan. Raises UnusableFrameError if it has no place. The caller then counts it."""
         poses = self.poses.at(scan)
         self.route = poses.route()
+        self._pictures = 2
         return self._scans.screen(scan, poses, _PAUSED if paused else None)
 
     def count(self, problem: UnusableFrameError | None) -> None:
@@ -146,12 +153,19 @@ class Screening:
             return error.detached()
         return None
 
-    def _retract(self) -> bool:
+    def _retract(self, problem: UnusableFrameError | None) -> bool:
         """Take back the accepted frames, if all of them are now known to be wrong. A volume cannot lose just some."""
         retraction = self._gates.retraction
-        if retraction is None or not 0 < self.accepted <= retraction.frames:
+        if problem and problem.reason == "frozen_image" and self._pictures == 1:
+            reason = problem.reason  # It was frozen from the start, perhaps on the last patient.
+            message = str(problem)
+        elif retraction and 0 < self.accepted <= retraction.frames:
+            reason = retraction.reason
+            message = retraction.message
+        else:
             return False
-        self.skipped[retraction.reason] += self.accepted
-        self.problems[retraction.reason] = retraction.message
+        self.skipped[reason] += self.accepted
+        self.problems[reason] = message
         self.accepted = 0
+        self._pictures = 0
         return True

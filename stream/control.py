@@ -259,9 +259,10 @@ class Control:
 
     def _case_for_an_order(self) -> str:
         """The case that was seen last. It greets first, or a server that is still starting would act too late."""
-        seen = self._seen_case
-        current = self.greet().case
-        return seen or current
+        welcome, _ = self.request(protocol.Greet(), protocol.Welcome)
+        if self._seen_case is None:
+            self._see(welcome.case)
+        return self._seen_case or welcome.case
 
     def _order(self, request: protocol.Change) -> protocol.Done:
         request = replace(request, case=self._case_for_an_order())

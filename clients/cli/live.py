@@ -73,14 +73,22 @@ def save(
     fill_holes: Annotated[
         bool | None, typer.Option(help="Fill the gaps between frames in the intensity. By default, as configured.")
     ] = None,
+    scan: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Save the case's Nth 3-D scan, and not the live volume.")
+    ] = None,
     probe: ProbeOption = None,
 ) -> None:
     """Save the live volume, in files that only you can read."""
     from sonostream.clients.outputs import Outputs
     from sonostream.stream.control import Control
     from sonostream.stream.formats.files.private import private_outputs
+    from sonostream.stream.formats.volumes.images import write_volume
 
     with private_outputs(), Control(server) as control:
+        if scan:
+            write_volume(output, control.held_volume(scan))
+            print(f"Saved {output}")
+            return
         if fill_holes is None and channel == "intensity":
             details = control.status().details
             fill_holes = any(own.fill_holes for name, own in details.items() if probe in (None, name))

@@ -25,6 +25,7 @@ from sonostream.engine.errors import SonostreamError
 
 if TYPE_CHECKING:
     from sonostream.engine.config import Config
+    from sonostream.engine.volume.dense import Volume
 
 _PATIENCE_S = 30.0
 
@@ -60,7 +61,8 @@ def replay(
     from sonostream.simulators.faults import parse_faults, with_faults
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps.opening import holds_volumes
-    from sonostream.stream.recording.playback import RecordedSweep
+    from sonostream.stream.formats.volumes.scans import read_scans
+    from sonostream.stream.recording.playback import NoFramesError, RecordedSweep, recorded_scans
 
     multiple = _parse_speed(speed)
     chosen_faults = parse_faults(faults)
@@ -69,9 +71,17 @@ def replay(
     if not poses.path and (voxel_mm or holds_volumes(sweep)):
         if igtl:
             raise SonostreamError("--igtl plays sweeps, not volumes.")
-        _replay_volumes(sweep, options.voxel_size(voxel_mm), pass_numbers, multiple, server, case)
+        voxel_size = options.voxel_size(voxel_mm)
+        _send_volumes((read_scans(sweep, voxel_size) for _ in pass_numbers), multiple, server, case)
         return
-    source = OpenedSweep(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
+    try:
+        source = OpenedSweep(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
+    except NoFramesError as error:
+        if igtl or next(recorded_scans(error.path), None) is None:
+            raise
+        recording = error.path
+        _send_volumes((recorded_scans(recording) for _ in pass_numbers), multiple, server, case)
+        return
     passes = (with_faults(paced(source.events(), multiple), chosen_faults, seed) for seed in pass_numbers)
     total = None if loop else len(source.sweep)
     own_config = source.config if source.configured else None
@@ -162,22 +172,15 @@ def _as_plus_server(passes: Iterable[Iterator[Any]], address: str, config: "Conf
                     advance()
 
 
-def _replay_volumes(
-    path: Path,
-    voxel_mm: tuple[float, ...] | None,
-    pass_numbers: Iterable[int],
-    speed: float | None,
-    server: str | None,
-    case: str | None,
+def _send_volumes(
+    passes: "Iterable[Iterable[Volume]]", speed: float | None, server: str | None, case: str | None
 ) -> None:
     """Sends one a second, at normal speed."""
     from sonostream.stream.control import Control
-    from sonostream.stream.formats.volumes.scans import read_scans
 
     with Control(server, timeout_s=60) as control:
         _require_case(case, control.join_case())
-        scans = itertools.chain.from_iterable(read_scans(path, voxel_mm) for _ in pass_numbers)
-        for index, scan in enumerate(scans):
+        for index, scan in enumerate(itertools.chain.from_iterable(passes)):
             if speed and index:
                 time.sleep(1 / speed)
             print(f"Sent volume {control.send_volume(scan)}", flush=True)

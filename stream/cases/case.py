@@ -30,12 +30,13 @@ from sonostream.stream.protocol import Fate, Part
 from sonostream.stream.recording.records import Record, ScanStored
 from sonostream.stream.results import volume_header
 from sonostream.stream.status import CaseStatus
-from sonostream.stream.storage.archive import CaseFolder
+from sonostream.stream.storage.archive import UNUSED_FILE, CaseFolder
 from sonostream.stream.storage.exports import export_volume
 from sonostream.stream.storage.saver import Moment, Saver
 from sonostream.stream.storage.state import FORMAT, CaseInfo, CaseState, NumberedSurfaces
 
 _AWAITING_S = 0.005
+_REMINDER_EVERY = 16
 
 log = logging.getLogger("sonostream")
 
@@ -145,9 +146,13 @@ class Case:
 
     def mark_used(self) -> None:
         """Makes this the case to resume. It must come before anything of the patient's is accepted."""
-        if self._unused:
+        if not self._unused:
+            return
+        self._unused = False
+        try:
             self.folder.mark_used()
-            self._unused = False
+        except OSError:  # Saves fail too, and say why. The first that works removes the mark.
+            self.saver.detach(UNUSED_FILE)
 
     def happen(self, record: Record, data: Part = b"", now: float = 0.0) -> None:
         """Takes in something that needs no place in a probe's queue, and records it."""
@@ -209,7 +214,8 @@ class Case:
         for ct in self.registrations.cts.values():
             self.recorder.write(Record(ct=ct), self.registrations.surfaces[ct.surface])
         self.recorder.write(Record(state=True), pack_state(self.state()))
-        self.recorder.copy_volumes(self._volumes())
+        scans = (self.saver.attachment(scan_file(number), count=2) for number in range(1, self.scans.count + 1))
+        self.recorder.copy_earlier_work(self._volumes(), scans)
         self.when(lambda: not self.recorder.is_copying, lambda now: self.saver.note_change())
 
     def export(self, probes: list[ProbeQueue]) -> "Future[list[str]]":
@@ -247,7 +253,8 @@ class Case:
         if not live or len(images) < len(live):  # A scanner may still show an image from the case before this one.
             images += self.handover.images[: len(live) or None]
         paused = {probe.name for probe in live if probe.pipeline.paused}
-        return Handover(images, paused | self.handover.paused)
+        recent = [image for probe in live for image in probe.recent_images]
+        return Handover(images, paused | self.handover.paused, recent or self.handover.recent)
 
     def close(self, finished: bool) -> None:
         """Lets go of the disk. finished: everything is saved, and the user asked for the end."""
@@ -284,7 +291,7 @@ class Case:
 
     def _start_probe(self, hello: protocol.Hello, owner: str, config: Config, now: float) -> None:
         replaced = self.roster.probes.get(hello.probe)
-        paused = replaced.pipeline.paused if replaced else hello.probe in self.handover.paused
+        paused = replaced.pipeline.paused if replaced else self.handover.is_paused(hello.probe, hello.source)
         self.happen(Record(probe=hello.probe, owner=owner, source=hello.source, config=config), now=now)
         if paused:
             self.happen(Record(probe=hello.probe, action="pause"))
@@ -345,6 +352,8 @@ def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Re
         session = queued.session
         fields |= {"sender": session.sender, "owner": session.owner}
         fields |= {"seq": queued.message.seq, "settled": session.consumed_seq}
+        if queued.message.seq % _REMINDER_EVERY == 0:
+            fields["reminder"] = probe.pipeline.config
     if isinstance(queued.message, protocol.FrameHeader) and len(queued.data):
         fields["frame"] = queued.message
     match queued.event:

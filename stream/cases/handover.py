@@ -12,8 +12,11 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.events import Drop, Scan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX
 from sonostream.engine.picture.sameness import is_same_picture
+from sonostream.stream.status import Origin
 
 FROZEN_FROM_BEFORE = Drop("earlier_case", "The scanner still shows the last case's image. Unfreeze it.")
+EVERY_PROBE = "/"
+"""Stands for every live probe among those that are paused. No probe can have this name."""
 _THUMBNAIL_SIDE_PX = 256
 _CHANGES_THAT_SHOW_LIFE = 2  # One could be a menu.
 
@@ -30,12 +33,19 @@ class Handover:
 
     images: thumbnails of the last that they showed.
     paused: those that were paused, and have not joined this case yet.
+    recent: thumbnails of the images before those, which a frozen scanner can be wound back to.
     """
 
-    def __init__(self, images: Iterable[Array] = (), paused: Iterable[str] = ()) -> None:
+    def __init__(self, images: Iterable[Array] = (), paused: Iterable[str] = (), recent: Iterable[Array] = ()) -> None:
         self.images = list(images)
         self.paused = set(paused)
+        self.recent = list(recent)
         self._changes: dict[str, int] = {}
+        self._found_frozen: set[str] = set()
+
+    def is_paused(self, probe: str, origin: Origin) -> bool:
+        """Whether a probe that joins the case starts paused."""
+        return probe in self.paused or (origin == "live" and EVERY_PROBE in self.paused)
 
     def is_from_before(self, probe: str, pixels: Array, previous: Array | None) -> bool:
         """Whether a live probe's image is the last case's. previous: the last image that it was allowed in this one."""
@@ -43,7 +53,9 @@ class Handover:
         if not self.images or changes >= _CHANGES_THAT_SHOW_LIFE:
             return False
         small = thumbnail(pixels)
-        if any(is_same_picture(small, image) for image in self.images):
+        earlier = self.images + self.recent[::-1] if probe in self._found_frozen else self.images
+        if any(is_same_picture(small, image) for image in earlier):
+            self._found_frozen.add(probe)
             self._changes[probe] = 0
             return True
         if previous is None or not is_same_picture(small, thumbnail(previous)):

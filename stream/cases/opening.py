@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,10 +16,12 @@ from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.state import unpack_state
+from sonostream.stream.cases.audit import audit
 from sonostream.stream.cases.case import Case
-from sonostream.stream.cases.handover import Handover
+from sonostream.stream.cases.handover import EVERY_PROBE, Handover
 from sonostream.stream.cases.registrations import surface_file
 from sonostream.stream.recording.reader import Recording
+from sonostream.stream.recording.records import Record
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.archive import Archive, CaseFolder
 from sonostream.stream.storage.finding import StoredCase, find_case
@@ -43,8 +46,16 @@ class Opener:
     def first(self, name: str | None, record: bool, now: float) -> Case:
         """The empty case with which a server starts."""
         with self._on_disk():
-            self._tell_of_waiting_cases()
-            folder = self.archive.create(name, unused=name is None)
+            unfinished = self._unfinished_cases()
+            for waiting in unfinished:
+                log.warning(
+                    "An unfinished case is waiting in %s. This server starts an empty one. "
+                    "To go on with that case, stop it and start it with --resume --case %s",
+                    waiting.path,
+                    waiting.path.name,
+                )
+            forgot_to_resume = any(waiting.stored_name() == name for waiting in unfinished)
+            folder = self.archive.create(name, unused=name is None or forgot_to_resume)
             case = Case(self._info(name), folder, self.model, Handover(self._images_before(folder)), now)
             self._make_current(case, record, now, fresh=True)
         return case
@@ -66,6 +77,7 @@ class Opener:
         last_saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(stored.saved_at))
         info = msgspec.structs.replace(self._info(stored.info.name), id=stored.info.id)
         with self._on_disk(advice=" The case is intact: make room there, or move the folder, and resume it then."):
+            unfinished = self._unfinished_cases()
             folder = stored.folder or self.archive.create(info.name, unused=False)
             folder.open()
             case = Case(info, folder, self.model, Handover(self._images_before(folder)), now)
@@ -79,6 +91,8 @@ class Opener:
                     f"The model {info.model} has other weights than when this case began (SHA-256 "
                     f"{info.model_digest[:12]}, not {stored.info.model_digest[:12]}). Frames from now on use them."
                 )
+            if unfinished and folder.path not in [waiting.path for waiting in unfinished]:
+                _pause_live_probes(case, unfinished[0])
             self._make_current(case, record, now, fresh=stored.folder is None)
         log.info("Resumed the case %s from %s, as it was at %s.", info.name, stored.path, last_saved)
         return case
@@ -117,16 +131,11 @@ class Opener:
                 case.folder.delete()
             raise
 
-    def _tell_of_waiting_cases(self) -> None:
-        with suppress(SonostreamError):
-            for folder in self.archive.waiting():
-                if folder.is_unfinished:
-                    log.warning(
-                        "An unfinished case is waiting in %s. This server starts an empty one. "
-                        "To go on with that case, stop it and start it with --resume --case %s",
-                        folder.path,
-                        folder.path.name,
-                    )
+    def _unfinished_cases(self) -> list[CaseFolder]:
+        try:
+            return [folder for folder in self.archive.waiting() if folder.is_unfinished]
+        except SonostreamError:  # The list of current cases is damaged. It is written afresh.
+            return []
 
     def _images_before(self, folder: CaseFolder) -> list[Array]:
         """The last images of the latest other case that had a live probe. A scanner may still be frozen on one."""
@@ -143,7 +152,8 @@ class Opener:
             assert stored.recording is not None
             _rebuild(case, stored.recording, now)
             if stored.damage:
-                case.note(f"{stored.damage} The case was rebuilt from {stored.recording.path.name}.")
+                rebuilt = f"The case was rebuilt from {stored.recording.path.name}"
+                case.note(f"{stored.damage} {rebuilt}, and lacks anything done after that recording ended.")
             return False
         place = stored.latest.saved.recording
         lost = _restore(case, stored.latest, now)
@@ -152,37 +162,57 @@ class Opener:
         whole = _whole_recording(case.folder.path, place) if lost else None
         if whole:
             _rebuild(case, whole, now)
-            case.note(f"{lost} The case was rebuilt from its recording, and nothing is lost.")
+            causes = " ".join(loss.cause for loss in lost)
+            case.note(f"{causes} The case was rebuilt from its recording, and nothing is lost.")
             case.recorder.carry_on(whole)
-        elif lost:
-            case.note(f"{lost} Those parts are empty. Scan them again.")
+        else:
+            for loss in lost:
+                case.note(f"{loss.cause} {loss.advice}")
         if place and not whole:
             _replay_tail(case, place, now)
+        if not whole:
+            audit(case, stored.latest.saved.state.scans.count, place)
         return place is not None
 
 
-def _restore(case: Case, latest: LatestSave, now: float) -> str:
-    """Fills a case from its last save. Returns what was lost to damage, if anything."""
+def _pause_live_probes(case: Case, unfinished: CaseFolder) -> None:
+    """Another case was cut short, so a scanner that is still connected may be on that patient."""
+    case.handover.paused.add(EVERY_PROBE)
+    for probe in case.roster.probes.values():
+        if probe.origin == "live":
+            case.happen(Record(probe=probe.name, action="pause"))
+    case.note(
+        f"This is not the case that was cut short, which is in {unfinished.path.name}. So live probes start paused. "
+        "Check the patient, then run `sonostream resume`."
+    )
+
+
+class _Loss(NamedTuple):
+    """Something that damage has cost, and what the user can do about it."""
+
+    cause: str
+    advice: str
+
+
+def _restore(case: Case, latest: LatestSave, now: float) -> list[_Loss]:
+    """Fills a case from its last save. Returns what was lost to damage."""
     folder = case.folder.path
     state = latest.saved.state
-    damage = []
+    losses = []
     for ct in state.registrations.cts:
         try:
             case.registrations.load(ct, disk.read_blocks(folder / surface_file(ct), count=1)[0])
         except disk.DamageError as error:
-            damage.append(f"{error} Load that CT again.")
+            losses.append(_Loss(str(error), "Load that CT again."))
 
     def read_frames(name: str) -> NumberedSurfaces | None:
         try:
             return unpack_state(disk.read_blocks(folder / name, count=1)[0], NumberedSurfaces)
         except disk.DamageError as error:
-            damage.append(f"{error} Registration goes on without those frames.")
+            losses.append(_Loss(str(error), "Registration goes on without those frames."))
             return None
 
     case.restore(state, read_frames, now)
-    for text in damage:
-        case.note(text)
-    losses = []
     whole_volumes = {}
     for name, probe in case.roster.probes.items():
         table = latest.saved.volumes[name]
@@ -190,11 +220,12 @@ def _restore(case: Case, latest: LatestSave, now: float) -> str:
         probe.pipeline.volume.restore(pages, state.probes[name].volume_version)
         if pages.lost:
             share = f"{pages.lost} of the {len(table.sides)} blocks of {name}'s volume"
-            losses.append(f"{folder / table.name} is damaged: {share} have a wrong checksum.")
+            cause = f"{folder / table.name} is damaged: {share} have a wrong checksum."
+            losses.append(_Loss(cause, "Those parts are empty. Scan them again."))
         else:
             whole_volumes[name] = probe.pipeline.volume
     case.saver.continue_from(latest, whole_volumes)
-    return " ".join(losses)
+    return losses
 
 
 def _rebuild(case: Case, recording: Recording, now: float) -> None:
@@ -250,5 +281,3 @@ def _replay_tail(case: Case, place: RecordingPlace, now: float) -> None:
         case.recorder.carry_on(recording)
     if recording.damage:
         case.note(recording.damage)
-    damage = case.recorder.check(path, place.records)
-    case.when(damage.done, lambda now: case.note(damage.result()))

@@ -24,6 +24,7 @@ MAX_WAIT_S = 0.25
 POSE_WAIT_S = 0.15
 MAX_WAITING_BYTES = 128 << 20
 _LATENCY_SMOOTHING = 0.1
+_RECENT_IMAGES = 240
 _OVERLOAD = Drop("overload", "Frames came faster than the server could take them.")
 
 log = logging.getLogger("sonostream")
@@ -39,6 +40,7 @@ class ProbeQueue:
     used: whether anything was ever sent to it.
     latest: the last frame that got a map, and its result.
     last_image: the pixels of the last frame, or the middle slice of the last scan.
+    recent_images: thumbnails of a live probe's last few seconds.
     """
 
     def __init__(self, name: str, origin: Origin, owner: str, pipeline: Pipeline, saver: Saver, now: float) -> None:
@@ -51,6 +53,7 @@ class ProbeQueue:
         self.queue: deque[Queued] = deque()
         self.latest: tuple[Queued, Result] | None = None
         self.last_image: Array | None = None
+        self.recent_images: deque[Array] = deque(maxlen=_RECENT_IMAGES)
         self.waiting_bytes = 0
         self._id = uuid.uuid4().hex
         self._frames: deque[Queued] = deque()  # Those in the queue that hold a frame's pixels.
@@ -135,6 +138,8 @@ class ProbeQueue:
         result = self.pipeline.handle(event)
         if result and publish:
             publish(result)
+        if self.origin == "live" and isinstance(event, Frame):
+            self.recent_images.append(thumbnail(event.pixels).copy())
         if self.pipeline.epoch != epoch:
             self.surfaces.start_again(keep_from)
         if result and isinstance(event, Frame | Scan):

@@ -2,22 +2,27 @@
 
 import itertools
 import logging
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.pages import PageCopy
 from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.stream.protocol import Part
 from sonostream.stream.recording.reader import Recording
-from sonostream.stream.recording.records import FORMAT, About, Record
+from sonostream.stream.recording.records import FORMAT, About, Record, ScanStored
 from sonostream.stream.recording.writer import Recorder
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.saved_case import RecordingPlace
 from sonostream.stream.storage.state import CaseInfo
 
 _COPY_BACKLOG_BYTES = 8 << 20
+_WAITING_S = 0.002
+
+ScanFile = Future[Sequence[Part]]
+"""Gives the blocks of a 3-D scan's file, once it has been read."""
 
 log = logging.getLogger("sonostream")
 
@@ -29,9 +34,9 @@ class CaseRecorder:
         self.current: Recorder | None = None
         self._folder = folder
         self._earlier_pages: dict[str, PageCopy] = {}
+        self._earlier_scans: Iterator[ScanFile] = iter(())
+        self._next_scan: ScanFile | None = None
         self._closing: list[Recorder] = []
-        self._checker = ThreadPoolExecutor(1, thread_name_prefix="check")
-        self._closed = False
 
     @property
     def is_on(self) -> bool:
@@ -54,27 +59,12 @@ class CaseRecorder:
         self.current = Recorder.carry_on(recording.path, recording.last_number, recording.end)
         log.info("Recording to %s.", recording.path.absolute())
 
-    def check(self, path: Path, records: int) -> "Future[str]":
-        """Reads this many of a recording's records in the background, since that can take minutes. Gives the damage."""
-
-        def read() -> str:
-            try:
-                recording = Recording(path)
-                for record in recording.records():
-                    if self._closed or record.number >= records:
-                        break
-            except (SonostreamError, OSError) as error:
-                return f"The recording {path} cannot be read: {disk.cause(error)}."
-            return recording.damage
-
-        return self._checker.submit(read)
-
     def stop(self) -> None:
         if self.current:
             self.current.close()
             self._closing.append(self.current)
         self.current = None
-        self._earlier_pages = {}
+        self._forget_earlier_work()
 
     def write(self, record: Record, data: Part = b"") -> tuple[Recorder, int] | None:
         """Records something, if it is on. Returns what to ask whether that has reached the file."""
@@ -82,27 +72,32 @@ class CaseRecorder:
             return None
         return self.current, self.current.write(record, data)
 
-    def copy_volumes(self, volumes: Mapping[str, SparseVolume]) -> None:
-        """Has `step` record these volumes as they are now."""
+    def copy_earlier_work(self, volumes: Mapping[str, SparseVolume], scans: Iterator[ScanFile]) -> None:
+        """Has `step` record these volumes as they are now, and these scans."""
         self._earlier_pages = {probe: volume.copy_out() for probe, volume in volumes.items() if volume.page_count}
+        self._earlier_scans = scans
+        self._next_scan = next(scans, None)
 
     @property
     def is_copying(self) -> bool:
-        return bool(self._earlier_pages) and self.is_on
+        return bool(self._earlier_pages or self._next_scan) and self.is_on
 
     def step(self) -> float | None:
-        """Copies a few pages. Returns how soon it wants to be called again, or None while it is idle."""
+        """Copies a little. Returns how soon it wants to be called again, or None while it is idle."""
         if self.current is None or not self.is_copying:
-            self._earlier_pages = {}
+            self._forget_earlier_work()
             return None
         if self.current.backlog_bytes > _COPY_BACKLOG_BYTES:
-            return 0.002
-        probe, copy = next(iter(self._earlier_pages.items()))
-        if batch := copy.take():
-            self.current.write(Record(probe=probe, pages=len(batch.keys)), batch)
-        else:
-            del self._earlier_pages[probe]
-        return 0.0
+            return _WAITING_S
+        if self._earlier_pages:
+            self._copy_pages(self.current)
+            return 0.0
+        if self._next_scan and self._next_scan.done():
+            if not self._next_scan.exception():  # One that is damaged has been named already.
+                header, voxels = self._next_scan.result()
+                self.current.write(Record(scan=unpack_state(header, ScanStored)), voxels)
+            self._next_scan = next(self._earlier_scans, None)
+        return _WAITING_S
 
     def place(self) -> "Future[RecordingPlace | None]":
         """Gives the recording's place at this moment, once the file has reached it."""
@@ -112,7 +107,7 @@ class CaseRecorder:
             return place
         file = self.current.path.name
         records = self.current.records
-        stands_alone = not self._earlier_pages
+        stands_alone = not self.is_copying
 
         def reached(size: "Future[int | None]") -> None:
             offset = size.result()
@@ -124,7 +119,16 @@ class CaseRecorder:
     def close(self) -> None:
         """Returns when every file is complete."""
         self.stop()
-        self._closed = True
-        self._checker.shutdown()
         for recorder in self._closing:
             recorder.wait()
+
+    def _copy_pages(self, recorder: Recorder) -> None:
+        probe, copy = next(iter(self._earlier_pages.items()))
+        if batch := copy.take():
+            recorder.write(Record(probe=probe, pages=len(batch.keys)), batch)
+        else:
+            del self._earlier_pages[probe]
+
+    def _forget_earlier_work(self) -> None:
+        self._earlier_pages = {}
+        self._next_scan = None

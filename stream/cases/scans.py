@@ -57,6 +57,8 @@ class Scans:
         self.answers = state.answers
 
     def add(self, scan: ScanStored) -> None:
+        if scan.number <= self.count:  # A recording that begins in mid-case repeats the earlier ones.
+            return
         self.latest.append(HeldVolume(scan.number, scan.shape))
         self.expects_query |= scan.placed is None
 

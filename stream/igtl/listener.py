@@ -2,6 +2,8 @@
 
 import itertools
 import socket
+import struct
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -58,6 +60,12 @@ class Client:
             self._changed.notify_all()
             if len(self._waiting) > MAX_WAITING:
                 self.close()
+
+    def reset_if_killed(self) -> None:
+        """Have the system reset the connection when this process ends. Some clients reconnect only after an error."""
+        linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+        with suppress(OSError):
+            self._link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
     def drain(self) -> None:
         """Wait until everything offered has gone, or the client has."""

@@ -16,10 +16,19 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Event, Frame, Pose, Restore, Scan
 from sonostream.engine.state import unpack_state
 from sonostream.engine.tracking.pairing import PoseHistory
+from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
 from sonostream.stream.storage.state import CaseState, NumberedSurfaces
+
+
+class NoFramesError(SonostreamError):
+    """A recording holds nothing to compound. It may still hold 3-D scans."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} holds no frames.")
+        self.path = path
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,13 @@ class _ProbeIndex:
     stretch: _Stretch = field(default_factory=_Stretch)
     before_resets: list[_Stretch] = field(default_factory=list)
     has_frames: bool = False
+    is_configured: bool = False
 
     def add(self, record: Record, position: int) -> None:
+        if record.reminder and not self.is_configured:
+            self.stretch = replace(self.stretch, config=record.reminder)
+            self.before_resets = [replace(stretch, config=record.reminder) for stretch in self.before_resets]
+        self.is_configured |= bool(record.config or record.reminder)
         if record.frame or (record.scan and record.scan.placed):
             self.has_frames = True
             self.stretch = replace(self.stretch, frames=self.stretch.frames + 1)
@@ -168,6 +182,13 @@ class RecordedSweep(Sweep):
             yield f"{self.probe} was reset {resets} times. `--until reset` gives the volume before the last."
 
 
+def recorded_scans(path: Path) -> Iterator[Volume]:
+    """The 3-D scans in a recording that no tracker placed, such as those of a fetus."""
+    for record in Recording(path).records():
+        if record.scan and record.scan.placed is None:
+            yield record.scan.as_it_came(record.content()).volume
+
+
 def _limit_s(until: str | None) -> float:
     if not until or until.startswith("reset"):
         return math.inf
@@ -184,5 +205,5 @@ def _chosen_probe(path: Path, indices: dict[str, _ProbeIndex], wanted: str | Non
     if wanted is None and len(names) == 1:
         return names[0]
     if not names:
-        raise SonostreamError(f"{path} holds no frames.")
+        raise NoFramesError(path)
     raise SonostreamError(f"{path} holds frames of {', '.join(names)}. Choose one with --probe.")

@@ -27,6 +27,7 @@ _MAX_RECORD_BYTES = MAX_PART_BYTES + (2 << 20)
 _FIRST_KEY = re.compile(re.escape(CHECKSUM_KEY) + b"|" + re.escape(FORMAT_1_KEY))
 _FIRST_KEY_AT = MESSAGE_HEADER.size + 1
 _SEARCH_BYTES = 1 << 20
+_DAMAGED_START_BYTES = 16 << 20  # A file with no record this far in is taken for something else.
 _MOST_FALSE_STARTS = 10_000
 _MOST_NAMED_PLACES = 5
 _UNREADABLE = (ValueError, OverflowError, RuntimeError, struct.error, McapError, zstandard.ZstdError)
@@ -54,8 +55,7 @@ class Recording:
         self.last_number = 0
         self._metadata: dict[str, str] | None = None
         with path.open("rb") as file:
-            start = file.read(4096)
-        is_mcap = start.startswith(MCAP0_MAGIC) or b"sonostream" in start
+            is_mcap = file.read(len(MCAP0_MAGIC)) == MCAP0_MAGIC or _FIRST_KEY.search(file.read(_DAMAGED_START_BYTES))
         first = next(self.records(), None) if is_mcap else None
         if first is None and self._metadata is None:
             raise SonostreamError(f"{path} is not a recording made by `sonostream serve`.")

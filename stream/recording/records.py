@@ -121,6 +121,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     number: counts from 1. at_s: the server's clock.
     settled: every message of `sender` up to this number is in the recording.
     owner: who made the probe, or whose sender this is.
+    reminder: the probe's configuration again, now and then, in case the start of the file is lost.
     keep_from: with a reset, the number of the first frame whose bone points are kept.
     lock: whether the registrations are now locked.
     frames_file: the data is the content of this file of the probe's kept frames, at the state that follows.
@@ -138,6 +139,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     about: About | None = None
     source: Origin | None = None
     config: Config | None = None
+    reminder: Config | None = None
     action: Action | None = None
     keep_from: int | None = None
     frame: protocol.FrameHeader | None = None

@@ -7,6 +7,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.handover import EVERY_PROBE
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.sessions import Answer, Queued
 from sonostream.stream.protocol import Part
@@ -23,10 +24,12 @@ AfterEnding = Callable[[list[str], str, float], None]
 def queue_command(case: Case, request: protocol.GiveCommand, answer: Answer, now: float) -> None:
     """Puts a command behind the frames that came before it."""
     if request.action == "resume" and (absent := _paused_and_absent(case, request.probe)):
-        case.handover.paused.remove(absent)
+        case.handover.paused -= {absent, EVERY_PROBE}
         _answer_once_saved(case, answer, probe=absent)
         return
     probe = case.roster.find(request.probe)
+    if request.action == "resume":
+        case.handover.paused.discard(EVERY_PROBE)
     save_first = request.action == "reset" and (request.save or probe.origin == "live")  # Only a replay can be redone.
     queued = Queued(Command(request.action), now, answer=answer, save_first=save_first)
     if request.action == "reset" and request.since_bump:

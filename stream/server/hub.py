@@ -146,6 +146,7 @@ class Hub:
 
     def _adopt(self, case: Case) -> None:
         self.case = case
+        self._reading: set[bytes] = set()
         case.roster.reserved |= {scanner.probe: OPERATOR for scanner in self._settings.scanners}
         self._workers = CaseWorkers(case, self.supervisor, self._new_worker, self._outlet, self._settings.fetal_model)
 
@@ -173,9 +174,23 @@ class Hub:
                 answer(self.status(now))
             case protocol.Change():
                 self._change(message, part, answer, now)
+            case protocol.GetVolume() | protocol.GetFindings():
+                self._read_file(message, caller.route, answer)
             case _:
                 assert isinstance(message, readout.Question)
                 readout.answer_question(case, message, answer)
+
+    def _read_file(self, question: readout.Question, route: bytes, answer: Answer) -> None:
+        """Answers from a file, one at a time for each client, since a reply counts as unread only once it is sent."""
+        if route in self._reading:
+            raise SonostreamError("This client has too many replies that it has not read.")
+
+        def answer_once(reply: protocol.Reply, *parts: Part) -> None:
+            self._reading.discard(route)
+            answer(reply, *parts)
+
+        readout.answer_question(self.case, question, answer_once)
+        self._reading.add(route)
 
     def _change(self, request: protocol.Change, part: Part, answer: Answer, now: float) -> None:
         case = self.case

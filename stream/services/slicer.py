@@ -28,6 +28,7 @@ _VOLUME_S = 1.0
 _POLL_S = 0.05
 _FLOOR = 0.1
 _LAST_WORD_S = 1.0
+_READING_S = 0.2
 
 
 class SentNames:
@@ -100,6 +101,8 @@ class SlicerOutlet:
         threading.Timer(_LAST_WORD_S, os._exit, [0]).start()  # A client that does not read must not keep the port.
         for client in clients:
             client.drain()
+        if clients:
+            time.sleep(_READING_S)  # A reset can discard what a client has not read yet.
 
     def _follow(self, status: Status) -> None:
         self._status = status
@@ -116,6 +119,7 @@ class SlicerOutlet:
 
     def _greet(self, client: Client) -> None:
         """Brings the streams up to date first, so that the client is not sent a blank one needlessly."""
+        client.reset_if_killed()
         self._listener.clients.remove(client)
         try:
             self._follow(self._control.status())

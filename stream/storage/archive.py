@@ -18,6 +18,7 @@ from pathlib import Path
 
 import msgspec
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.state import pack_state, unpack_state
@@ -25,6 +26,8 @@ from sonostream.stream.formats.files.private import safe_stem
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.saved_case import STATE_FILES, read_latest
 
+UNUSED_FILE = "unused"
+_MOST_SET_ASIDE = 8
 _LEAST_FREE_BYTES = 1 << 20
 _RECENT_CASES = 20
 _NAME_CHARACTERS = 24  # Of a case's name in its folder's, which leaves room in file names and in Windows's paths.
@@ -36,7 +39,7 @@ class CaseFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = FileLock(path / ".lock", blocking=False, mode=0o600, thread_local=False)
-        self._unused = path / "unused"
+        self._unused = path / UNUSED_FILE
         self._unfinished = path / "unfinished"
 
     @property
@@ -58,6 +61,15 @@ class CaseFolder:
                 return False
         except Timeout:
             return True
+        except OSError:  # It has been made read-only, so no server can have it.
+            return False
+
+    def stored_name(self) -> str | None:
+        """The case's name, if its state can be read."""
+        try:
+            return read_latest(self.path).saved.state.info.name
+        except SonostreamError:
+            return None
 
     def open(self, unused: bool = False) -> None:
         """Takes it for this server."""
@@ -91,15 +103,19 @@ class CaseFolder:
 
 
 class _Listed(msgspec.Struct, frozen=True):
-    """A current case, its server's port, and the cases whose place it takes once it is used."""
+    """A current case, its server's port, and the cases whose place it takes once it is used.
+
+    set_aside: it is unfinished, and a server on another port has taken its place. It is still current for its own.
+    """
 
     folder: str
     port: int
     replaces: list[str]
+    set_aside: bool = False
 
     def sparing(self, folder: str) -> "_Listed":
         """The same, but no longer in the place of a case that has been brought back."""
-        return _Listed(self.folder, self.port, [name for name in self.replaces if name != folder])
+        return replace(self, replaces=[name for name in self.replaces if name != folder])
 
 
 class Archive:
@@ -162,7 +178,7 @@ class Archive:
         """The current cases that no server has. Those of this server's port come alone, if there are any."""
         entries = [entry for entry in self._standing(self._read()) if not self._case(entry.folder).is_open]
         own = [entry for entry in entries if entry.port == self._port]
-        return [self._case(entry.folder) for entry in own or entries]
+        return [self._case(entry.folder) for entry in own or entries if own or not entry.set_aside]
 
     def latest_others(self, case: CaseFolder) -> list[Path]:
         """The folders of the few other cases that were saved last, the latest first."""
@@ -175,7 +191,7 @@ class Archive:
         cases = self.used_cases()
         matches = [case for case in cases if case.path.name == name]
         if not matches:
-            matches = [case for case in cases if _stored_name(case) == name]
+            matches = [case for case in cases if case.stored_name() == name]
         if len(matches) > 1:
             folders = ", ".join(case.path.name for case in matches)
             raise SonostreamError(f"Several cases are named {name}. Give one's folder as its name: {folders}.")
@@ -204,8 +220,15 @@ class Archive:
     def _standing(self, entries: list[_Listed]) -> list[_Listed]:
         """Those that are used, and whose place no used one has taken."""
         used = [entry for entry in entries if not self._case(entry.folder).is_unused]
-        replaced = {name for entry in used for name in entry.replaces}
-        return [entry for entry in used if entry.folder not in replaced]
+        standing = []
+        for entry in used:
+            ports = {other.port for other in used if entry.folder in other.replaces}
+            if not ports:
+                standing.append(entry)
+            elif entry.port not in ports and self._case(entry.folder).is_unfinished:
+                standing.append(replace(entry, set_aside=True))
+        forgotten = [entry for entry in standing if entry.set_aside][:-_MOST_SET_ASIDE]
+        return [entry for entry in standing if entry not in forgotten]
 
     @contextmanager
     def _changing(self) -> Iterator[list[_Listed]]:
@@ -225,10 +248,3 @@ class Archive:
                 case = self._case(entry.folder)
                 if not any(case.path.glob("*.mcap")):
                     case.delete()
-
-
-def _stored_name(case: CaseFolder) -> str | None:
-    try:
-        return read_latest(case.path).saved.state.info.name
-    except SonostreamError:
-        return None

@@ -107,6 +107,10 @@ class ScansState(msgspec.Struct, frozen=True):
     latest: list[HeldVolume] = []
     answers: int = 0
 
+    @property
+    def count(self) -> int:
+        return self.latest[-1].number if self.latest else 0
+
 
 class CaseState(msgspec.Struct, frozen=True):
     """A whole case, but for its large arrays.

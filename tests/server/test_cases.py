@@ -121,8 +121,9 @@ def test_a_command_that_was_meant_for_the_last_case_is_refused(address):
         late.status()
         operator.new_case("B")
         send(address, plates(2))
-        with pytest.raises(SonostreamError, match="has ended"):
-            late.reset()
+        for _ in range(2):
+            with pytest.raises(SonostreamError, match="has ended"):
+                late.reset()
         assert late.status().probes["replay"].compounded == 2
         assert late.pause() == "replay"
 
@@ -188,6 +189,33 @@ def test_a_frozen_image_stays_out_of_every_later_case_and_of_an_earlier_one(serv
     for options in ({"resume": True}, {}, {}, {"resume": True, "case": "earlier"}):
         with serving(**options) as server:
             assert send(server.address, [frozen(plate_image(seed=2), 5)], source="live") == {"earlier_case": 1}
+
+
+def test_the_last_patients_cine_stays_out_when_the_frozen_scanner_is_wound_back(address):
+    with Control(address) as control:
+        send(address, plates(8), source="live")
+        control.new_case()
+    wound_back = [frozen(plate_image(seed=seed), 20 + step) for step, seed in enumerate([7, 7, 6, 5, 4, 3, 4])]
+    assert send(address, wound_back + plates(2, first=27), source="live") == {"earlier_case": 7, "compounded": 2}
+
+
+def test_an_image_that_is_frozen_from_the_start_leaves_nothing_in_the_volume(address):
+    send(address, [frozen(plate_image(seed=99), z_mm) for z_mm in range(6)] + plates(2, first=40), source="live")
+    with Control(address) as control:
+        assert control.status().probes["live"].skipped["frozen_image"] == 6
+        assert control.snapshot().voxel_to_reference[2, 3] > 30
+
+
+def test_a_scan_can_be_saved_from_the_server_and_replayed_from_a_recording_begun_after_it(serving, cli, tmp_path):
+    with serving() as server, Control(server.address) as control:
+        control.send_volume(small_scan(1))
+        control.record()
+        control.send_volume(small_scan(2))
+        recording = tmp_path / "cases" / control.status().case.file
+        control.new_case()
+        assert cli("replay", recording, "--speed", "max", "--server", server.address).count("Sent volume") == 2
+        cli("save", "scan.nrrd", "--scan", 1, "--server", server.address)
+    assert np.array_equal(read_volume(tmp_path / "scan.nrrd").voxels, small_scan(1).voxels)
 
 
 def test_an_idle_scanners_first_scan_in_a_new_case_is_kept(address):

@@ -178,6 +178,18 @@ def test_a_mangled_recording_is_read_or_refused(small_recording, tmp_path, at, l
         assert "mangled.mcap" in str(error)
 
 
+def test_zeros_over_a_recordings_start_cost_only_what_lay_there(serving, phantom, frames, model, tmp_path):
+    with serving(record=True) as server:
+        send(server.address, frames[:20], phantom.config)
+    (path,) = tmp_path.rglob("*.mcap")
+    with path.open("r+b") as file:
+        file.write(bytes(8192))
+    sweep = open_sweep(path)
+    pipeline = Pipeline(sweep.config, model)
+    assert [pipeline.process(frame).fate for frame in sweep] == ["compounded"] * 19
+    assert "is damaged at byte 8" in sweep.warning
+
+
 def test_a_slow_disk_holds_up_acknowledgements_but_not_frames(serving, faulty_disk):
     with serving(record=True) as server, Subscriber(server.address) as results, Sender(server=server.address) as sender:
         faulty_disk.moving.clear()

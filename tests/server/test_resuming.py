@@ -17,6 +17,7 @@ from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.recording.playback import RecordedSweep
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
+from sonostream.stream.storage import disk
 
 from scenes import SCALE, eventually, flip_bit, free_port, plates, send, small_scan
 from wire import Wire, frame_message
@@ -188,6 +189,53 @@ def test_two_servers_in_one_folder_each_resume_their_own_case(serving):
     assert resumed_case(serving, port=right.port) == ("right", 2)
 
 
+def cut_short(serving, count, **options):
+    """Scans live in a case whose server then stops without being told to."""
+    with serving(**options) as server:
+        send(server.address, plates(count, first=10 * count), source="live")
+        server.stop = lambda: Server.stop(server, finished=False)
+    return server.port
+
+
+def test_a_later_server_on_another_port_does_not_take_an_unfinished_cases_place(serving):
+    port = cut_short(serving, 1, case="left")
+    cut_short(serving, 2, case="third")
+    assert resumed_case(serving) == ("third", 2)
+    assert resumed_case(serving, port=port) == ("left", 1)
+
+
+def test_forgetting_resume_beside_the_cases_own_name_costs_nothing(serving):
+    port = cut_short(serving, 2, case="P")
+    with serving(case="P", port=port):
+        pass
+    assert resumed_case(serving, case="P") == ("P", 2)
+
+
+def test_an_earlier_case_that_is_resumed_in_place_of_an_unfinished_one_takes_no_live_frame_unasked(serving):
+    with serving(case="A") as server:
+        send(server.address, plates(2, first=50), source="live")
+    cut_short(serving, 2, case="B")
+    with serving(resume=True, case="A") as server, Control(server.address) as control:
+        assert "not the case that was cut short" in control.status().case.notes[0]
+        for probe in ("live", "another"):
+            assert send(server.address, plates(1, first=5), probe=probe, source="live") == {"paused": 1}
+        control.resume("live")
+        assert send(server.address, plates(1, first=52), source="live") == {"compounded": 1}
+
+
+def test_a_case_is_used_although_its_folder_cannot_be_changed_at_that_moment(model, tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    with Wire(model, tmp_path) as wire:
+        with monkeypatch.context() as read_only:
+            read_only.setattr(disk, "remove", refuse)
+            wire.say(frame_message(1))
+        assert wire.settle().compounded == 1
+    with Wire(model, tmp_path, resume=True) as wire:
+        assert wire.settle().compounded == 1
+
+
 def test_a_second_server_cannot_record_in_the_same_folder(serving):
     with (
         serving(record=True),
@@ -293,6 +341,16 @@ def test_a_damaged_ct_or_scan_is_never_used(serving, phantom, tmp_path):
         assert "Load that CT again" in control.status().case.notes[0]
         with pytest.raises(SonostreamError, match="checksum"):
             control.held_volume(1)
+        eventually(lambda: "That 3-D scan is lost" in control.status().case.notes[-1])
+
+
+@pytest.mark.parametrize("damaged", ["ct-*", "scan-*"])
+def test_a_damaged_ct_or_scan_is_taken_from_the_recording(serving, phantom, tmp_path, damaged):
+    folder, _ = scanned_case(serving, phantom, tmp_path, record=True)
+    flip_bit(next(folder.glob(damaged)), 2000)
+    with serving(resume=True) as server, Control(server.address) as control:
+        assert "recording" in eventually(lambda: control.status().case.notes)[0]
+        assert np.array_equal(control.held_volume(1).voxels, small_scan().voxels) and len(control.ct()) > 100
 
 
 def test_damage_early_in_a_recording_is_named_and_never_shortens_it(serving, phantom, tmp_path):

@@ -302,6 +302,16 @@ def test_replies_that_are_never_read_take_bounded_memory(serving, monkeypatch):
     assert len(refused) > 700 and "has not read" in refused[0].message
 
 
+def test_a_client_is_sent_one_stored_scan_at_a_time(wire):
+    placed = np.eye(4).ravel().tolist()
+    wire.ask("put_volume", bytes(32**3), shape=[32, 32, 32], dtype="uint8", voxel_to_reference=placed)
+    wire.replies.clear()
+    for _ in range(3):
+        wire.say(protocol.encode(protocol.GetVolume(1, token=TOKEN)))
+    eventually(lambda: wire.hub.step(0) and len(wire.replies) == 3)
+    assert [reply["type"] for reply in wire.replies] == ["error", "error", "volume"]
+
+
 def test_two_probes_at_once_keep_their_own_volumes(address):
     def sweep(name, z):
         with Sender(server=address, probe=name, source="replay") as sender:
