@@ -43,13 +43,13 @@ def report_false_bone(name, frames):
 
 
 def held_out_frames(folder, name):
-    frames = bone_data.public_frames(folder, name)
-    return [(f.grey, f.grid, f.label.outline()) for f in frames if f.purpose == "test" and f.label]
+    frames = bone_data.public_frames(folder, name, "test")
+    return [(f.grey, f.grid, f.label.outline()) for f in frames if f.label]
 
 
 def report_constant_guess(folder, name, frames):
     """One level line across the middle third of each frame, at the training labels' median depth."""
-    trained = (f.label.outline() for f in bone_data.public_frames(folder, name) if f.purpose == "train" and f.label)
+    trained = (f.label.outline() for f in bone_data.public_frames(folder, name, "train") if f.label)
     row = int(np.median(np.concatenate([outline.y[outline.facing] for outline in trained])))
     score = MapScore()
     for grey, grid, outline in frames:

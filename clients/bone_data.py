@@ -64,7 +64,6 @@ class ModelLabel(msgspec.Struct):
 class PublicFrame(NamedTuple):
     """One picture of a public set. label: None if nothing is known about it."""
 
-    name: str
     purpose: Purpose
     grey: Array
     grid: ScanGrid
@@ -77,8 +76,8 @@ class PublicFrame(NamedTuple):
         return replace(example, known=example.facing | ~near_bone)
 
 
-def public_frames(folder: Path, name: str) -> Iterator[PublicFrame]:
-    """The frames of one set under the data folder."""
+def public_frames(folder: Path, name: str, *purposes: Purpose) -> Iterator[PublicFrame]:
+    """The frames of one set under the data folder that serve any of these purposes."""
     home = folder / name
     if not home.is_dir():
         raise SonostreamError(f"SONOSTREAM_DATA is {folder}, which has no folder {name}.")
@@ -89,16 +88,13 @@ def public_frames(folder: Path, name: str) -> Iterator[PublicFrame]:
     labels = msgspec.json.decode(_MODEL_LABELS.read_bytes(), type=dict[str, dict[str, ModelLabel]]).get(name, {})
     for row in rows:
         group = [other for other in rows if other["group"] == row["group"]]
-        grey, grid, _ = next(
-            datasets.labelled_frames(home / row["file"], None, Reading(pixel_mm=float(row["pixel_mm"])))
-        )
-        yield PublicFrame(
-            name=row["file"],
-            purpose=_purpose_in_set(name, row["group"], group.index(row), len(group)),
-            grey=grey,
-            grid=grid,
-            label=ModelLabel() if name in (MUSCLE, LIVER) else labels.get(row["file"]),
-        )
+        use = _purpose_in_set(name, row["group"], group.index(row), len(group))
+        if use not in purposes:
+            continue
+        reading = Reading(pixel_mm=float(row["pixel_mm"]))
+        grey, grid, _ = next(datasets.labelled_frames(home / row["file"], None, reading))
+        label = ModelLabel() if name in (MUSCLE, LIVER) else labels.get(row["file"])
+        yield PublicFrame(purpose=use, grey=grey, grid=grid, label=label)
 
 
 def _purpose_in_set(name: str, group: str, index: int, count: int) -> Purpose:
@@ -120,27 +116,24 @@ def _purpose_in_set(name: str, group: str, index: int, count: int) -> Purpose:
 
 def add_public_frames(data: TrainingData, folder: Path) -> None:
     """Add every set of single pictures, without its test frames."""
-    places = {
-        MUSCLE: data.shallow_tissue,
-        LIVER: data.deep_tissue,
-        NERVE: data.shallow_tissue,
-        RIBS: data.ribs,
-        HIPS: data.limbs,
-        LEGS: data.limbs,
-    }
-    for name, place in places.items():
-        for frame in public_frames(folder, name):
-            if frame.purpose == "fit" and frame.label:
-                data.fit.append(frame.example())
-            elif frame.purpose != "train":
-                continue
-            elif frame.label is None:
-                if name != NERVE:  # Those left without a label are too doubtful for a network to judge.
-                    data.unlabelled.append(frame.example())
-            elif name == NERVE and frame.label.outline():
-                data.limbs.append(frame.example())
-            else:
-                place.append(frame.example())
+    for name in (MUSCLE, LIVER, NERVE, RIBS, HIPS, LEGS):
+        for frame in public_frames(folder, name, "train", "fit"):
+            if frame.label is not None:
+                _labelled_list(data, name, frame).append(frame.example())
+            elif frame.purpose == "train" and name != NERVE:  # Nerve frames without a label are too doubtful.
+                data.unlabelled.append(frame.example())
+
+
+def _labelled_list(data: TrainingData, name: str, frame: PublicFrame) -> list[BoneExample]:
+    if frame.purpose == "fit":
+        return data.fit
+    if name == RIBS:
+        return data.ribs
+    if name == LIVER:
+        return data.deep_tissue
+    if frame.label == ModelLabel():
+        return data.shallow_tissue
+    return data.limbs
 
 
 def add_sweep(data: TrainingData, frames: list[datasets.Labelled]) -> list[datasets.Labelled]:

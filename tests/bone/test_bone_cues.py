@@ -5,16 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sonostream.clients.bone_data import HIPS, MUSCLE, RIBS, public_frames
 from sonostream.engine.bone import paper
 from sonostream.engine.bone.continuity import near_surface
 from sonostream.engine.bone.filters import along_depth, deeper
 from sonostream.engine.bone.lines import ScanLines
 from sonostream.engine.bone.models import SHIPPED, load_model
 from sonostream.engine.bone.pools import bayes_update, independent_pool, linear_pool
-from sonostream.engine.bone.scoring import MapScore
+from sonostream.engine.bone.scoring import MapScore, score_maps
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import STANDARD_PROBES
+from sonostream.simulators.bone.scanner import Look
 
 from scenes import GRID, PIXEL_MM, SHAPE, plate_image
 
@@ -117,3 +119,28 @@ def test_a_blank_frame_is_not_bone(level, model):
 
 def test_the_shipped_model_is_under_a_megabyte():
     assert (SHIPPED / "bone.onnx").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize("geometry", STANDARD_PROBES)
+def test_a_probe_in_air_shows_no_bone(geometry, model):
+    phantom = BonePhantom(probe=STANDARD_PROBES[geometry], frames=2, look=Look(lost_contact=1.1))
+    grid = ScanGrid(phantom.probe.region, phantom.probe.shape, (phantom.probe.pixel_mm,) * 2)
+    assert model.map(phantom.frame(0)[0].pixels, grid).probability.max() < 0.5
+
+
+@pytest.mark.parametrize(("period_mm", "reach_mm"), [(0.8, 3), (1.5, 8), (3, 5), (4, 15)])
+def test_a_probes_ringing_is_not_bone(period_mm, reach_mm, model):
+    depth_mm = np.arange(SHAPE[0])[:, None] * PIXEL_MM
+    rings = 240 * np.exp(-depth_mm / reach_mm) * np.cos(np.pi * depth_mm / period_mm) ** 4
+    frame = rings + np.random.default_rng(0).uniform(0, 8, SHAPE)
+    assert model.map(frame.astype(np.uint8), GRID).probability.max() < 0.5
+
+
+def test_the_default_model_on_real_frames_that_it_never_saw(data, model):
+    def scores(name):
+        frames = [frame for frame in public_frames(data, name, "test") if frame.label]
+        return score_maps(model, [(frame.grey, frame.grid, frame.label.outline()) for frame in frames])
+
+    assert scores(MUSCLE)["frames_with_bone"] <= 4  # Of 50.
+    assert scores(RIBS)["f1"] > 0.5
+    assert scores(HIPS)["recall"] > 0.85

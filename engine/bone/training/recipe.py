@@ -30,13 +30,17 @@ _TEMPTED = -1.0  # Log-odds of bone in a frame without any.
 
 
 class _Round(NamedTuple):
-    """One round of training: its share of the steps, and its relative learning rate."""
+    """One round of training: its share of the steps, and its relative learning rate.
+
+    hard_hybrids: how often it draws the hybrids without bone that fooled the last round's network.
+    """
 
     share: float
     rate: float
+    hard_hybrids: float = 0.0
 
 
-_ROUNDS = [_Round(share=0.16, rate=1.0), _Round(share=0.42, rate=0.8), _Round(share=0.42, rate=0.6)]
+_ROUNDS = [_Round(share=0.16, rate=1.0), _Round(share=0.42, rate=0.8), _Round(share=0.42, rate=0.6, hard_hybrids=0.04)]
 
 
 def purpose(index: int, count: int) -> Purpose:
@@ -111,7 +115,9 @@ def train_model(
     ]
     rounds = _ROUNDS if data.unlabelled else [_Round(share=1, rate=_FINE_TUNING_RATE if start else 1.0)]
     for index, this_round in enumerate(rounds):
-        taught = _taught_sets(data, _runnable(to_onnx(network))) if index else []
+        taught = []
+        if index:
+            taught = _taught_sets(data, hybrids, _runnable(to_onnx(network)), this_round)
         mixture = Mixture(sets + taught, data.shallow_tissue, seed + index)
         train(network, mixture, round(this_round.share * steps), this_round.rate, advance)
 
@@ -119,17 +125,23 @@ def train_model(
     return to_onnx(network, {MANIFEST_KEY: Manifest.current(pool).to_json()})
 
 
-def _taught_sets(data: TrainingData, teacher: GridNetwork) -> list[ExampleSet]:
+def _taught_sets(
+    data: TrainingData, hybrids: list[BoneExample], teacher: GridNetwork, this_round: _Round
+) -> list[ExampleSet]:
     """What the last round's network adds: labels for frames without any, and the tissue that it took for bone."""
 
     def hard_negatives(tissue: list[BoneExample]) -> list[BoneExample]:
         return [example for example in tissue if teacher(example.lines()).max() > _TEMPTED]
 
-    return [
+    sets = [
         ExampleSet([_model_labelled(example, teacher) for example in data.unlabelled], 0.11),
         ExampleSet(hard_negatives(data.shallow_tissue), 0.05),
         ExampleSet(hard_negatives(data.deep_tissue), 0.035),
     ]
+    if this_round.hard_hybrids:
+        without_bone = [example for example in hybrids if np.isnan(example.surface).all()]
+        sets.append(ExampleSet(hard_negatives(without_bone), this_round.hard_hybrids))
+    return sets
 
 
 def _fit_to_unseen(network: bytes, data: TrainingData, synthetic: list[BoneExample], seed: int) -> Pool:
