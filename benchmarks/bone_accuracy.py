@@ -157,6 +157,7 @@ def main():
             frames = held_out_frames(folder, name)
             report_maps(f"{name}, model-labelled", frames)
             report_constant_guess(folder, name, frames)
+        report_maps("Fetal femurs, model-labelled", held_out_frames(folder, bone_data.FEMURS), ["recall"])
         for name in (bone_data.MUSCLE, bone_data.LIVER):
             report_false_bone(name, held_out_frames(folder, name))
         report_calibration(held_out)

@@ -30,10 +30,12 @@ NERVE = "soft-tissue/nerve"
 RIBS = "bone-unlabelled/ribs"
 HIPS = "bone-unlabelled/infant-hips"
 LEGS = "bone-unlabelled/cadaver-legs"
+FEMURS = "fetal/planes"
 TRUNK_CT = "ct/pelvis_ct.nii.gz"
 HYBRIDS_PER_SIMULATED = 12
 
 _PIXEL_MM = {HIPS: 0.15, LEGS: 0.108}  # These have no table. The hips' size is a guess.
+_FEMUR_PIXEL_MM = 0.4  # A guess too.
 _RIB_VOLUNTEERS: dict[str, Purpose] = {"convex 1": "fit", "convex 4": "test"}
 _HIP_PAIRS: tuple[Purpose, ...] = ("train", "train", "test", "train", "fit", "train", "train", "test")
 _MODEL_LABELS = Path(training.__file__).with_name("model_labels.json")
@@ -86,12 +88,14 @@ def public_frames(folder: Path, name: str, *purposes: Purpose) -> Iterator[Publi
     else:
         rows = list(csv.DictReader((home / "table.csv").read_text().splitlines()))
     labels = msgspec.json.decode(_MODEL_LABELS.read_bytes(), type=dict[str, dict[str, ModelLabel]]).get(name, {})
+    if name == FEMURS:  # The set holds many other planes.
+        rows = [row for row in rows if row["file"] in labels]
     for row in rows:
         group = [other for other in rows if other["group"] == row["group"]]
         use = _purpose_in_set(name, row["group"], group.index(row), len(group))
         if use not in purposes:
             continue
-        reading = Reading(pixel_mm=float(row["pixel_mm"]))
+        reading = Reading(pixel_mm=float(row["pixel_mm"] or _FEMUR_PIXEL_MM))
         grey, grid, _ = next(datasets.labelled_frames(home / row["file"], None, reading))
         label = ModelLabel() if name in (MUSCLE, LIVER) else labels.get(row["file"])
         yield PublicFrame(purpose=use, grey=grey, grid=grid, label=label)
@@ -101,6 +105,8 @@ def _purpose_in_set(name: str, group: str, index: int, count: int) -> Purpose:
     """What the frame at this place in its group is for. Where a set names no subjects, neighbours stay together."""
     if name == RIBS:
         return _RIB_VOLUNTEERS.get(group, "train")
+    if name == FEMURS:
+        return "test" if int(group) % 4 == 0 else "train"
     if name == HIPS:
         return _HIP_PAIRS[index // 2 % len(_HIP_PAIRS)]
     if name == MUSCLE:
@@ -122,6 +128,9 @@ def add_public_frames(data: TrainingData, folder: Path) -> None:
                 _labelled_list(data, name, frame).append(frame.example())
             elif frame.purpose == "train" and name != NERVE:  # Nerve frames without a label are too doubtful.
                 data.unlabelled.append(frame.example())
+    for frame in public_frames(folder, FEMURS, "train"):
+        example = frame.example()
+        data.femurs.append(replace(example, known=example.facing))  # The fetus's other bones were not traced.
 
 
 def _labelled_list(data: TrainingData, name: str, frame: PublicFrame) -> list[BoneExample]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from sonostream.engine.bone.manifest import MANIFEST_KEY, Manifest, Pool
 from sonostream.engine.bone.network import GridNetwork
@@ -26,21 +27,23 @@ _MOST_FIT_FRAMES = 400
 _FINE_TUNING_RATE = 0.2
 _SURE_OF_BONE = 0.65
 _SURE_OF_NONE = 0.08
+_UNFAMILIAR_BONE = 0.25  # Log-odds. A network is less sure of bone from other scanners than of the frames for its pool.
 _TEMPTED = -1.0  # Log-odds of bone in a frame without any.
 
 
 class _Round(NamedTuple):
     """One round of training: its share of the steps, and its relative learning rate.
 
-    hard_hybrids: how often it draws the hybrids without bone that fooled the last round's network.
+    hard_cases: whether it also draws the hybrids that fooled the last round's network, and fetal femurs, whose weak
+        shadows make them hard to tell from fascia.
     """
 
     share: float
     rate: float
-    hard_hybrids: float = 0.0
+    hard_cases: bool = False
 
 
-_ROUNDS = [_Round(share=0.16, rate=1.0), _Round(share=0.42, rate=0.8), _Round(share=0.42, rate=0.6, hard_hybrids=0.04)]
+_ROUNDS = [_Round(share=0.16, rate=1.0), _Round(share=0.42, rate=0.8), _Round(share=0.42, rate=0.6, hard_cases=True)]
 
 
 def purpose(index: int, count: int) -> Purpose:
@@ -63,7 +66,7 @@ class TrainingData:
     simulated: frames of the phantom.
     hybrids: bone, and what looks like it, painted into frames without any.
     sweeps: real frames whose labels came with them.
-    limbs, ribs: real frames with model labels.
+    limbs, ribs, femurs: real frames with model labels.
     shallow_tissue, deep_tissue: real frames without bone, from linear and from curvilinear probes.
     unlabelled: real frames that a first network labels.
     fit: real frames for the pool, which the network never sees.
@@ -74,6 +77,7 @@ class TrainingData:
     sweeps: list[BoneExample] = field(default_factory=list)
     limbs: list[BoneExample] = field(default_factory=list)
     ribs: list[BoneExample] = field(default_factory=list)
+    femurs: list[BoneExample] = field(default_factory=list)
     shallow_tissue: list[BoneExample] = field(default_factory=list)
     deep_tissue: list[BoneExample] = field(default_factory=list)
     unlabelled: list[BoneExample] = field(default_factory=list)
@@ -138,9 +142,10 @@ def _taught_sets(
         ExampleSet(hard_negatives(data.shallow_tissue), 0.05),
         ExampleSet(hard_negatives(data.deep_tissue), 0.035),
     ]
-    if this_round.hard_hybrids:
+    if this_round.hard_cases:
         without_bone = [example for example in hybrids if np.isnan(example.surface).all()]
-        sets.append(ExampleSet(hard_negatives(without_bone), this_round.hard_hybrids))
+        sets.append(ExampleSet(hard_negatives(without_bone), 0.025))
+        sets.append(ExampleSet(data.femurs, 0.04))
     return sets
 
 
@@ -149,7 +154,8 @@ def _fit_to_unseen(network: bytes, data: TrainingData, synthetic: list[BoneExamp
     real = _spread(data.fit, _MOST_FIT_FRAMES) * 2
     if real:
         synthetic = _spread(synthetic, len(real))
-    return fit_pool(real + synthetic, _runnable(network), seed)
+    pool = fit_pool(real + synthetic, _runnable(network), seed)
+    return structs.replace(pool, prior=round(pool.prior + _UNFAMILIAR_BONE, 4))
 
 
 def _runnable(content: bytes) -> GridNetwork:
