@@ -164,12 +164,7 @@ class Control:
         """The surface of a bone, or of the CT that was loaded last, as (n, 6): each point, then its normal."""
         header, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
         rows = results.surface_from_wire(parts[0])
-        first = 0
-        for run in header.plan.bones:
-            if header.plan.each_bone and run.name == bone:
-                return rows[first : first + run.count]
-            first += run.count
-        return rows[: len(rows) - header.plan.rest_count]
+        return rows[header.plan.rows_of(bone or "", len(rows))]
 
     def lock_registration(self, locked: bool = True) -> None:
         """Keeps the registration in use as it is, or lets it follow the volume again. A bump still withdraws trust."""

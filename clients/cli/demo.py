@@ -98,7 +98,8 @@ def _tour(address: str, frames: int, speed: float | None, out: Path, cancel: thr
             if cancel.wait(0.1):
                 return
         (mirror := SurfaceMirror()).pull(control, None, live)
-        scenery, camera = mirror.scenery, Camera.facing(mirror.scenery.points_mm, control.latest().image_to_reference)
+        scenery = mirror.scenery
+        camera = Camera.facing(mirror.scenery.points_mm, control.latest().image_to_reference)
         picture, _ = surface_picture(
             scenery.points_mm, scenery.spacing_mm, camera, (960, 720), scenery.ct_mm, scenery.residuals_mm
         )

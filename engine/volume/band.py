@@ -23,8 +23,10 @@ def across_band(voxels: Array, indices: tuple[Array, ...], sigmas: Array) -> tup
     within = sum((index % _TILE + 1) * step for index, step in zip(indices[::-1], _STEPS, strict=True))
     order = np.argsort(numbers, kind="stable")
     tiles, firsts, counts = np.unique(numbers[order], return_index=True, return_counts=True)
-    corners, blurs = np.column_stack(np.unravel_index(tiles, shape)) * _TILE, [_blur(sigma) for sigma in sigmas]
-    across, slope = np.empty((len(order), 3), np.float32), np.empty(len(order), np.float32)
+    corners = np.column_stack(np.unravel_index(tiles, shape)) * _TILE
+    blurs = [_blur(sigma) for sigma in sigmas]
+    across = np.empty((len(order), 3), np.float32)
+    slope = np.empty(len(order), np.float32)
     for start in range(0, len(tiles), _TILES_AT_ONCE):
         some = slice(start, start + _TILES_AT_ONCE)
         owners = np.repeat(np.arange(len(counts[some])), counts[some])
@@ -52,8 +54,10 @@ def _smoothed(voxels: Array, corners: Array, blurs: list[Array]) -> Array:
 
 
 def _at(smooth: Array, places: Array) -> tuple[Array, Array]:
-    middle, (after, before) = smooth[places], (smooth[places + sign * np.array(_STEPS)[:, None]] for sign in (1, -1))
-    gradient, hessian = (after - before) / 2, np.empty((3, 3, len(places)), np.float32)
+    middle = smooth[places]
+    (after, before) = (smooth[places + sign * np.array(_STEPS)[:, None]] for sign in (1, -1))
+    gradient = (after - before) / 2
+    hessian = np.empty((3, 3, len(places)), np.float32)
     hessian[range(3), range(3)] = after + before - 2 * middle
     for (i, a), (j, b) in itertools.combinations(enumerate(_STEPS), 2):
         mixed = smooth[places + a + b] - smooth[places + a - b] - smooth[places - a + b] + smooth[places - a - b]
@@ -66,7 +70,8 @@ def _at(smooth: Array, places: Array) -> tuple[Array, Array]:
 
 def _lowest_eigenpair(matrices: Array) -> tuple[Array, Array]:
     """Of (3, 3, n) symmetric matrices, in closed form. LAPACK takes ten times as long over so many small ones."""
-    identity, mean = np.eye(3, dtype=np.float32)[..., None], np.trace(matrices) / 3
+    identity = np.eye(3, dtype=np.float32)[..., None]
+    mean = np.trace(matrices) / 3
     centred = matrices - mean * identity
     spread = np.sqrt((centred**2).sum(axis=(0, 1)) / 6) + 1e-20
     unit = centred / spread

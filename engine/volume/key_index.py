@@ -29,7 +29,8 @@ class KeyIndex:
 
 @kernel
 def _look_up(slots: Array, known: Array, count: int, keys: Array, add: bool) -> tuple[Array, int]:
-    numbers, mask = np.empty(len(keys), np.int64), len(slots) - 1
+    numbers = np.empty(len(keys), np.int64)
+    mask = len(slots) - 1
     for i in range(len(keys)):
         numbers[i] = (((keys[i] ^ (keys[i] >> 29)) * 0x2545F4914F6CDD1D) >> 32) & mask
         prefetch(slots, numbers[i])

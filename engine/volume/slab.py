@@ -85,16 +85,24 @@ def _packed(values: Array, weights: Array, scale: float) -> Array:
     A border without weight lets the walk clamp positions instead of testing them.
     """
     rows, columns = values.shape
-    pairs, cells = np.zeros((rows + 3, columns + 3), np.uint64), np.empty((rows + 2, columns + 2), np.uint64)
-    half, full, factor = np.float32(0.5), np.float32(255), np.float32(scale)
+    pairs = np.zeros((rows + 3, columns + 3), np.uint64)
+    cells = np.empty((rows + 2, columns + 2), np.uint64)
+    half = np.float32(0.5)
+    full = np.float32(255)
+    factor = np.float32(scale)
     for row in range(rows):
-        value, weight, out = values[row], weights[row], pairs[row + 1, 1:].view(np.int32)
+        value = values[row]
+        weight = weights[row]
+        out = pairs[row + 1, 1:].view(np.int32)
         for i in range(columns):
             out[2 * i] = np.int32(min(value[i] * factor, full) * weight[i] + half)
             out[2 * i + 1] = np.int32(weight[i] * full + half)
     for row in range(rows + 2):
-        upper, lower, words = pairs[row], pairs[row + 1], cells[row]
-        upper_next, lower_next = upper[1:], lower[1:]
+        upper = pairs[row]
+        lower = pairs[row + 1]
+        words = cells[row]
+        upper_next = upper[1:]
+        lower_next = lower[1:]
         for i in range(columns + 2):
             words[i] = upper[i] | upper_next[i] << 8 | lower[i] << 16 | lower_next[i] << 24
     return cells
@@ -105,17 +113,23 @@ def _placed(
     cell_to_reference: Matrix, spacing_mm: float, reach_mm: float, source: tuple[float, float, float]
 ) -> tuple[Array, Array, Array]:
     """From bordered cells to voxels and back, with distance in units of the reach; and the source in voxels."""
-    m, inverse, origin = np.empty((3, 4)), np.empty((3, 3)), np.empty(4)
+    m = np.empty((3, 4))
+    inverse = np.empty((3, 3))
+    origin = np.empty(4)
     x, y, w = source
     for i in range(3):
         for j in range(4):
             m[i, j] = cell_to_reference[i, j] / spacing_mm
-        origin[i], origin[3] = m[i, 0] * x + m[i, 1] * y + m[i, 3] * w, w
+        origin[i] = m[i, 0] * x + m[i, 1] * y + m[i, 3] * w
+        origin[3] = w
         m[i, 3] -= m[i, 0] + m[i, 1]
         m[i, 2] *= reach_mm
     for i in range(3):
         for j in range(3):
-            a, b, c, d = (j + 1) % 3, (j + 2) % 3, (i + 1) % 3, (i + 2) % 3
+            a = (j + 1) % 3
+            b = (j + 2) % 3
+            c = (i + 1) % 3
+            d = (i + 2) % 3
             inverse[i, j] = m[a, c] * m[b, d] - m[a, d] * m[b, c]
     determinant = inverse[0, 0] * m[0, 0] + inverse[0, 1] * m[1, 0] + inverse[0, 2] * m[2, 0]
     for i in range(3):
@@ -127,11 +141,20 @@ def _placed(
 @kernel
 def _direction_bin(x: float, y: float, z: float) -> int:
     if abs(x) >= abs(y) and abs(x) >= abs(z):
-        face, major, a, b = 0, x, y, z
+        face = 0
+        major = x
+        a = y
+        b = z
     elif abs(y) >= abs(z):
-        face, major, a, b = 2, y, x, z
+        face = 2
+        major = y
+        a = x
+        b = z
     else:
-        face, major, a, b = 4, z, x, y
+        face = 4
+        major = z
+        a = x
+        b = y
     row = min(int((math.atan2(a, abs(major)) * 2 / math.pi + 0.5) * _BINS), _BINS - 1)
     column = min(int((math.atan2(b, abs(major)) * 2 / math.pi + 0.5) * _BINS), _BINS - 1)
     return ((face + (major < 0)) * _BINS + row) * _BINS + column
@@ -140,12 +163,15 @@ def _direction_bin(x: float, y: float, z: float) -> int:
 @inlined
 def _content(cells: Array, u: float, v: float, half_u: float, half_v: float) -> int:
     """What lies under a brick."""
-    left, right = max(int(u - half_u), 0), min(int(u + half_u) + 1, cells.shape[1])
-    some, every = np.uint64(0), _CLEAR_CELL
+    left = max(int(u - half_u), 0)
+    right = min(int(u + half_u) + 1, cells.shape[1])
+    some = np.uint64(0)
+    every = _CLEAR_CELL
     for row in range(max(int(v - half_v), 0), min(int(v + half_v) + 1, cells.shape[0])):
         for column in range(left, right):
             cell = cells[np.uint64(row), np.uint64(column)]
-            some, every = some | cell, every & cell
+            some = some | cell
+            every = every & cell
         if some and not some == every == _CLEAR_CELL:
             return _MIXED
     return _CLEAR if some else _UNSEEN
@@ -157,11 +183,14 @@ def _reached_bricks(
 ) -> tuple[Array, Array, Array, Array]:
     """Each reached brick's page key, its first voxel in cell coordinates, its content and its beam direction."""
     middle = (BRICK - 1) / 2
-    low, high = np.empty(3, np.int64), np.empty(3, np.int64)
-    half, to_middle = np.zeros(3), np.zeros(3)
+    low = np.empty(3, np.int64)
+    high = np.empty(3, np.int64)
+    half = np.zeros(3)
+    to_middle = np.zeros(3)
     steep = 0
     for i in range(3):
-        across, down = to_voxel[i, 0] * cells.shape[1], to_voxel[i, 1] * cells.shape[0]
+        across = to_voxel[i, 0] * cells.shape[1]
+        down = to_voxel[i, 1] * cells.shape[0]
         low[i] = math.floor((to_voxel[i, 3] + min(across, 0) + min(down, 0) - abs(to_voxel[i, 2])) / BRICK)
         high[i] = math.floor((to_voxel[i, 3] + max(across, 0) + max(down, 0) + abs(to_voxel[i, 2])) / BRICK)
         for j in range(3):
@@ -170,23 +199,32 @@ def _reached_bricks(
         if abs(to_cell[2, i]) > abs(to_cell[2, steep]):
             steep = i
     # Walk the two axes that lie most nearly in the plane, and solve for the few bricks along the third.
-    a, b = (steep + 1) % 3, (steep + 2) % 3
+    a = (steep + 1) % 3
+    b = (steep + 2) % 3
     span = (1 + half[2]) / abs(to_cell[2, steep]) / BRICK
     most = (high[a] - low[a] + 1) * (high[b] - low[b] + 1) * (int(2 * span) + 2)
-    keys, corners, beams = np.empty(most, np.int64), np.empty((most, 3), np.float32), np.zeros((most, 3))
-    brick, contents, count, layer = np.empty(3, np.int64), np.empty(most, np.uint8), 0, GREY_LAYER
+    keys = np.empty(most, np.int64)
+    corners = np.empty((most, 3), np.float32)
+    beams = np.zeros((most, 3))
+    brick = np.empty(3, np.int64)
+    contents = np.empty(most, np.uint8)
+    count = 0
+    layer = GREY_LAYER
     for i in range(low[a], high[a] + 1):
         for j in range(low[b], high[b] + 1):
             rest = to_cell[2, a] * (i * BRICK - to_voxel[a, 3]) + to_cell[2, b] * (j * BRICK - to_voxel[b, 3])
             centre = (to_voxel[steep, 3] - (rest + to_middle[2]) / to_cell[2, steep]) / BRICK
             for k in range(math.ceil(centre - span), math.floor(centre + span) + 1):
-                brick[a], brick[b], brick[steep] = i, j, k
+                brick[a] = i
+                brick[b] = j
+                brick[steep] = k
                 for row in range(3):
                     total = 0.0
                     for axis in range(3):
                         total += to_cell[row, axis] * (brick[axis] * BRICK - to_voxel[axis, 3])
                     corners[count, row] = total
-                u, v = corners[count, 0] + to_middle[0], corners[count, 1] + to_middle[1]
+                u = corners[count, 0] + to_middle[0]
+                v = corners[count, 1] + to_middle[1]
                 contents[count] = _content(cells, u, v, half[0], half[1])
                 if contents[count] == _UNSEEN:
                     continue
@@ -196,7 +234,9 @@ def _reached_bricks(
                     y = w * (to_voxel[1, 0] * u + to_voxel[1, 1] * v + to_voxel[1, 3]) - source[1]
                     z = w * (to_voxel[2, 0] * u + to_voxel[2, 1] * v + to_voxel[2, 3]) - source[2]
                     length = math.sqrt(x * x + y * y + z * z) + 1e-12
-                    beams[count, 0], beams[count, 1], beams[count, 2] = x / length, y / length, z / length
+                    beams[count, 0] = x / length
+                    beams[count, 1] = y / length
+                    beams[count, 2] = z / length
                     if w != 0 or count == 0:
                         layer = _direction_bin(x, y, z)
                 key = 0
@@ -209,7 +249,8 @@ def _reached_bricks(
 
 @inlined
 def _bilinear(words: Any, right: Any, down: Any) -> Any:
-    upper, lower = real(words & 255), real((words >> 16) & 255)
+    upper = real(words & 255)
+    lower = real((words >> 16) & 255)
     upper += right * (real((words >> 8) & 255) - upper)
     lower += right * (real(words >> 24) - lower)
     return upper + down * (lower - upper)
@@ -228,8 +269,10 @@ def _falloff(distance: Any, slope: Any, spread: Any) -> tuple[Any, Any]:
 @kernel
 def _cubes_in_reach(places: Array, corners: Array, offsets: Array, contents: Array, content: int) -> Array:
     """Each as its brick's index times `CUBES`, plus its own. Bricks of other chunks or content are passed over."""
-    middles, cubes = np.empty(CUBES, np.float32), np.empty(len(places) * CUBES + 1, np.uint32)
-    reach, count = np.float32(0), np.uint64(0)
+    middles = np.empty(CUBES, np.float32)
+    cubes = np.empty(len(places) * CUBES + 1, np.uint32)
+    reach = np.float32(0)
+    count = np.uint64(0)
     for cube in range(CUBES):
         middles[cube] = (offsets[2, cube * LANES] + offsets[2, cube * LANES + LANES - 1]) / 2
     for lane in range(LANES):
@@ -258,21 +301,30 @@ def _accumulate(
 ) -> None:
     offsets = np.empty((3, CUBES * LANES), np.float32)
     for i in range(3):
-        x, y, z = to_cell[i, 0], to_cell[i, 1], to_cell[i, 2]
+        x = to_cell[i, 0]
+        y = to_cell[i, 1]
+        z = to_cell[i, 2]
         for voxel in range(CUBES * LANES):
             offsets[i, voxel] = (
                 x * VOXEL_POSITIONS[0, voxel] + y * VOXEL_POSITIONS[1, voxel] + z * VOXEL_POSITIONS[2, voxel]
             )
-    last_u, last_v, width = np.float32(cells.shape[1] - 1), np.float32(cells.shape[0] - 1), cells.shape[1]
-    slope, spread, per_level = np.float32(steepness), np.float32(narrowness / 32), np.float32(unit)
-    index, targets = np.empty(_BLOCK * LANES, np.uint32), np.empty(_BLOCK, np.int64)
+    last_u = np.float32(cells.shape[1] - 1)
+    last_v = np.float32(cells.shape[0] - 1)
+    width = cells.shape[1]
+    slope = np.float32(steepness)
+    spread = np.float32(narrowness / 32)
+    per_level = np.float32(unit)
+    index = np.empty(_BLOCK * LANES, np.uint32)
+    targets = np.empty(_BLOCK, np.int64)
     right, down, sure, falloff = np.empty((4, _BLOCK * LANES), np.float32)
     for content in (_CLEAR, _MIXED):
         cubes = _cubes_in_reach(places, corners, offsets, contents, content)
         for start in range(0, len(cubes), _BLOCK):  # In two short steps, which the processor can overlap.
             block = cubes[start : start + _BLOCK]
             for n in range(len(block)):
-                brick, first, own = np.uint64(block[n] // CUBES), block[n] % CUBES * LANES, n * LANES
+                brick = np.uint64(block[n] // CUBES)
+                first = block[n] % CUBES * LANES
+                own = n * LANES
                 targets[n] = places[brick] * CUBES * LANES + first
                 prefetch(sums, 2 * targets[n])  # Pages are rarely still in the cache.
                 prefetch(confidence, targets[n])
@@ -282,15 +334,20 @@ def _accumulate(
                 if content == _MIXED:
                     u = min(max(load(offsets, first) + corners[brick, 0], 0), last_u)
                     v = min(max(load(offsets, first + CUBES * LANES) + corners[brick, 1], 0), last_v)
-                    column, row = whole(u), whole(v)
+                    column = whole(u)
+                    row = whole(v)
                     store(index, own, row * width + column)
                     store(right, own, u - real(column))
                     store(down, own, v - real(row))
             for n in range(len(block)):
-                at, own = targets[n], n * LANES
-                share, weight = load(falloff, own), filled(255)
+                at = targets[n]
+                own = n * LANES
+                share = load(falloff, own)
+                weight = filled(255)
                 if content == _MIXED:
-                    (values, weights), r, d = look_up(cells, index, own), load(right, own), load(down, own)
+                    (values, weights) = look_up(cells, index, own)
+                    r = load(right, own)
+                    d = load(down, own)
                     store(sums, 2 * at, load(sums, 2 * at) + share * per_level * _bilinear(values, r, d))
                     weight = _bilinear(weights, r, d)
                 store(sums, 2 * at + LANES, load(sums, 2 * at + LANES) + share * (1 / 255) * weight)

@@ -13,7 +13,8 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.jit import kernel
 
 # One view's bounds. A clear view of tissue slightly outweighs one view of bone, which removes artefacts.
-LEAST, MOST = 0.02, 0.96
+LEAST = 0.02
+MOST = 0.96
 _ALIKE_DEG = 10.0
 _ALIKE = 1 / math.radians(_ALIKE_DEG) ** 2
 
@@ -23,8 +24,12 @@ def pool_views(totals: Array, weights: Array, confidence: Array, beams: Array, s
     """Pages are sorted by brick, and brick i owns `starts[i]` to `starts[i + 1]`. Returns (bricks, voxels)."""
     result = np.zeros((len(starts) - 1, totals.shape[1]), np.float32)
     for brick in range(len(result)):
-        first, end = starts[brick], starts[brick + 1]
-        sums, shares, sure, beam = totals[first:end], weights[first:end], confidence[first:end], beams[first:end]
+        first = starts[brick]
+        end = starts[brick + 1]
+        sums = totals[first:end]
+        shares = weights[first:end]
+        sure = confidence[first:end]
+        beam = beams[first:end]
         views = end - first
         alike = np.empty((views, views))
         for a in range(views):
@@ -32,7 +37,8 @@ def pool_views(totals: Array, weights: Array, confidence: Array, beams: Array, s
                 cosine = beam[a, 0] * beam[b, 0] + beam[a, 1] * beam[b, 1] + beam[a, 2] * beam[b, 2]
                 alike[a, b] = math.exp((cosine - 1) * _ALIKE)
         for voxel in range(totals.shape[1]):
-            seen, highest = 0.0, 0.0
+            seen = 0.0
+            highest = 0.0
             for a in range(views):
                 if shares[a, voxel] > 0:
                     seen = max(seen, sure[a, voxel])
@@ -43,7 +49,9 @@ def pool_views(totals: Array, weights: Array, confidence: Array, beams: Array, s
             evidence = 0.0
             for a in range(views):
                 if shares[a, voxel] > 0:
-                    votes, total, weight = 0.0, 0.0, 0.0
+                    votes = 0.0
+                    total = 0.0
+                    weight = 0.0
                     for b in range(views):
                         votes += alike[a, b] * sure[b, voxel]
                         if b == a or alike[a, b] > 0.5:

@@ -103,7 +103,8 @@ def test_the_ct_its_registration_the_findings_and_a_pause_come_back(serving, pha
         surface = control.ct()
     with serving(resume=True) as server, Control(server.address) as control:
         status = control.status()
-        assert status.registrations == {"spine": before} and before.result.trusted
+        assert status.registrations["spine"].result == before.result and before.result.trusted
+        assert status.registration.current
         assert status.details["replay"].paused
         assert np.array_equal(control.ct("spine"), surface)
         assert control.findings()[1].result == detection.result
