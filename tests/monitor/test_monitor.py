@@ -11,6 +11,7 @@ from PIL import Image
 from sonostream import Config, Control, Sender, read_mesh, read_volume, write_volume
 from sonostream.clients.datasets import annotated_volumes
 from sonostream.clients.monitor.pictures import MAP_COLOUR
+from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.fetal.scan import simulate_scan
 
@@ -116,7 +117,10 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     assert read_volume(tmp_path / "v.nrrd").voxels.max() > 0.9 and len(read_mesh(tmp_path / "s.stl").faces) > 10_000
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[3]), ""))
     press(Qt.Key.Key_L)
-    until("CT: trusted")
+    until("CT: trusted, about")
+    for label in ("Unlock", "Lock"):
+        press(Qt.Key.Key_K)
+        until(lambda label=label: window.toolbar.by_name["Lock"].text() == label)
     assert not window.toolbar.by_name["Keep since bump"].isVisible()
     assert np.median(window.feed.state.scenery.residuals_mm) < 0.6
     answer(monkeypatch, "QMessageBox", "question", buttons.No, buttons.Yes)
@@ -128,6 +132,33 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     answer(monkeypatch, "QInputDialog", "getText", ("Next", True))
     press(Qt.Key.Key_N)
     until("Case Next")
+
+
+def test_after_a_bump_one_button_brings_trust_back(address, open_window, phantom, frames, monkeypatch):
+    window, until = open_window(address)
+    keep = window.toolbar.by_name["Keep since bump"]
+    with Control(address) as control:
+        control.load_ct(from_mesh(phantom.mesh))
+    send(address, frames, phantom.config)
+    until("CT: trusted")
+
+    bump = rigid((0, 0, 0), (6, 8, 0))
+    bumped = [
+        replace(
+            frame,
+            transforms={"ProbeToReference": bump @ frame.transforms["ProbeToReference"]},
+            time_s=frame.time_s + 60,
+        )
+        for frame in frames
+    ]
+    send(address, bumped, phantom.config)
+    until(keep.isVisible)
+    assert window.health.numbers["registration"].text() == "NOT TRUSTED"
+    assert "The reference marker" in window.alarms.text()
+    answer(monkeypatch, "QMessageBox", "question", widgets.QMessageBox.StandardButton.Yes)
+    keep.trigger()
+    until("CT: trusted")
+    assert not keep.isVisible()
 
 
 def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monkeypatch, tmp_path):
