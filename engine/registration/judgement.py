@@ -35,6 +35,7 @@ class Judgement:
         self._checks, self._faults, self._notes = findings(study)
         rivals = Rivals(study)
         self._rival = rivals.other_pose()
+        self._rival_is_beaten = self._rival is None or rivals.is_clear(self._rival[0])
         self._mirror, self._mirror_is_clear = rivals.mirror_image()
 
     def as_one_piece(self) -> Registration:
@@ -89,8 +90,8 @@ class Judgement:
         doubts = [*self._faults, *doubts]
         if residual_mm > limits.WORST_RESIDUAL_MM:
             doubts.append(f"The fit is poor: half of the scan lies over {residual_mm:.1f} mm from the CT.")
-        if self._rival and not self._rival[0].exceeds(*limits.CLEAR_LEAD):
-            doubts.append(self._rival_doubt(*self._rival))
+        if self._rival and not self._rival_is_beaten:
+            doubts.append(self._rival_doubt(self._rival[1]))
         elif joint_lead and not joint_lead.exceeds(*limits.CLEAR_LEAD):
             doubts.append(_RIVAL)
         if not self._mirror_is_clear:
@@ -144,7 +145,7 @@ class Judgement:
             checks=self._checks,
         )
 
-    def _rival_doubt(self, own_lead: Lead, rival: Layout) -> str:
+    def _rival_doubt(self, rival: Layout) -> str:
         start = self._study.start
         if start is not None and not is_near(rival, start, self._points):
             return "Another pose, far from the starting pose, fits clearly better. Check the start."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sonostream.engine.registration.explanations import Explanation, Fault
-from sonostream.engine.registration.splits import Split
+from sonostream.engine.registration.splits import Divide, Split
 
 WORST_RESIDUAL_MM = 2.5
 WORST_UNCERTAINTY_MM = 4.0
@@ -11,9 +11,11 @@ WORST_UNCERTAINTY_DEG = 6.0
 
 # A lead is a ratio of distances, and its size in standard errors.
 CLEAR_LEAD = (1.12, 3.0)
+STEADY_LEAD = (1.06, 4.0)  # Also enough for a scattered scan, whose scatter narrows every lead.
 CORRECTION_LEAD = (1.04, 3.0)
 SCALE_LEAD = (1.05, 3.0)
 PART_LEAD = (1.25, 3.0)
+SIDE_LEAD = (1.25, 3.5)  # The best of many ways to divide a scan gains more by chance.
 GROSS_RATIO = 1.2
 
 # Poses closer than this are one pose. Those farther than this from the user's start are not wanted.
@@ -35,7 +37,8 @@ _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fau
 def matters(fault: Explanation | Split) -> bool:
     """Whether a fault explains the scan clearly better, and is large enough to do harm."""
     if isinstance(fault, Split):
-        return fault.lead.exceeds(*PART_LEAD) and fault.shift_mm > HARMLESS_SHIFT_MM
+        needed = SIDE_LEAD if fault.divide is Divide.PLACE else PART_LEAD
+        return fault.lead.exceeds(*needed) and fault.shift_mm > HARMLESS_SHIFT_MM
     if not fault.lead.exceeds(*(CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD)):
         return False
     if fault.fault not in _HARMLESS_SIZE:

@@ -41,6 +41,11 @@ class Rivals:
             else:
                 self._patches = None
 
+    def is_clear(self, own_lead: Lead) -> bool:
+        """Whether a lead is enough to rule the other fit out."""
+        is_scattered = self._patches is not None
+        return own_lead.exceeds(*limits.CLEAR_LEAD) or (is_scattered and own_lead.exceeds(*limits.STEADY_LEAD))
+
     def other_pose(self) -> tuple[Lead, Layout] | None:
         """The least lead over a layout that puts the scan elsewhere, and that layout.
 
@@ -68,7 +73,7 @@ class Rivals:
             found.append((own_lead, other))
             if len(found) == _MOST_COMPARED:
                 break
-        return min(found, key=lambda pair: (pair[0].exceeds(*limits.CLEAR_LEAD), pair[0].ratio), default=None)
+        return min(found, key=lambda pair: (self.is_clear(pair[0]), pair[0].ratio), default=None)
 
     def mirror_image(self) -> tuple[Lead, bool]:
         """The lead over the scan's mirror image, and whether it is enough.
@@ -79,7 +84,7 @@ class Rivals:
         study = self._study
         mirrored_mm = self._misfit_mm(study.mirrored, transform_points(MIRROR, self._points))
         own_lead = lead(self._points, self._best_mm, mirrored_mm)
-        if own_lead.exceeds(*limits.CLEAR_LEAD):
+        if self.is_clear(own_lead):
             return own_lead, True
         width_mm = _width_across_midline_mm(study)
         if width_mm is None:

@@ -60,7 +60,7 @@ def splits(field: DistanceField, cloud: Cloud, points_in_ct: Array) -> list[Spli
 
 def _sides(points: Array) -> Iterator[Array]:
     group = groups(points, GAP_MM)
-    yield from (group == number for number in (0, 1))
+    yield from (group == number for number in (0, 1) if 0.1 < np.mean(group == number) < 0.9)
     _, across, along = principal_axes(points) @ points.T
     yield across > np.median(across)
     yield from (along > np.percentile(along, percent) for percent in (25, 50, 75))

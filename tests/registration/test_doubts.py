@@ -54,8 +54,9 @@ def test_a_residual_over_the_limit_is_a_doubt():
 
 
 def test_a_rival_that_fits_nearly_as_well_is_a_doubt_however_many_patches_agree():
-    bone = made_of(2 * ARMS)
-    result, doubts = judged(scanned(bone, roughness_mm=7), bone)
+    """Only a long, low ledge tells the bar's two poses apart."""
+    bone = made_of(3 * np.array([*TWO_ENDED, [[-28, -10, -8.17], [28, 0, -8]]]))
+    result, doubts = judged(scanned(bone), bone)
     assert 1 < result.rival_ratio < 1.12
     assert "rival" in doubts
 
