@@ -158,7 +158,10 @@ def fault_table():
             named = {"lag": checks.lag_s, "speed of sound": checks.sound_speed_m_s, "CT's size": checks.ct_scale}.get(
                 kind, checks.moved_mm if kind.startswith("bump") else checks.image_scale
             )
-            rows[one.kind, kind].append((bool(named), result.trusted, error_mm(result, move @ clean, one.seen)))
+            off_mm = error_mm(result, move @ clean, one.seen)
+            rows[one.kind, kind].append((bool(named), result.trusted, off_mm))
+            if os.environ.get("VERBOSE") and result.trusted and off_mm > 3:
+                print(one.kind, kind, off_mm, checks, np.flatnonzero(np.diff(scan.times_s) > 4), flush=True)
     for (bones, kind), trials in rows.items():
         named, trusted, errors = np.array(trials).T
         wrong = np.sum(trusted * errors > 3)
