@@ -22,7 +22,7 @@ test-lowest: export NUMBA_CACHE_DIR = $(abspath $(LOWEST))/numba-cache
 test-lowest: $(VENV)/installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: -r pyproject.toml
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable . hypothesis pyigtl pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable . hypothesis onnx pyigtl pytest pytest-xdist
 	$(LOWEST)/bin/python $(PYTEST) -m "not parser" $(LOWEST_TESTS)
 
 lint: $(VENV)/installed

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from onnx import TensorProto, helper
 from PIL import Image
 
 from sonostream import open_sweep, read_config, read_mesh, read_volume, with_poses, write_volume
@@ -72,6 +73,15 @@ def test_the_examples_of_commands_have_real_options(page):
         assert not command.make_parser(command.context_class(command)).parse_args(words)[1]
 
 
+def write_network(path):
+    """A stand-in for a user's segmentation network, whose answer is the picture itself."""
+    shape = [1, 1, 128, 128]
+    image, answer = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in ("image", "answer"))
+    graph = helper.make_graph([helper.make_node("Identity", ["image"], ["answer"])], "network", [image], [answer])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    Path(path).write_bytes(model.SerializeToString())
+
+
 def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_path, monkeypatch):
     (tmp_path / "user/ct").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "user")
@@ -86,7 +96,9 @@ def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_p
     write_pictures(Path("frames"), [frame.pixels for frame in frames])
     write_table(Path("poses.csv"), *pose_rows([frame.transforms["ProbeToReference"] for frame in frames], "quaternion"))
     shutil.copytree("frames", "cases/frames")
-    Image.fromarray(frames[0].pixels).save("plane.png")
+    for name in ("plane.png", "frame.png"):
+        Image.fromarray(frames[0].pixels).save(name)
+    write_network("unet.onnx")
     write_volume("ct.nii.gz", simulated_ct(phantom.mesh))
     write_volume("head.nii.gz", simulate_scan(0, 22, shape=None).volume)
     with serving() as server:

@@ -18,21 +18,21 @@ from sonostream.stream.formats.geometry.markups import read_markups
 from scenes import eventually
 
 
-def assert_same_surface(points_mm, stored_file):
-    """A later bone model may move the surface a little. The stored points are every third one."""
+def assert_same_surface(points_mm, stored_file, share=0.97):
+    """At least this share of each surface lies on the other. The stored points are every third one."""
     old_mm = np.load(stored_file).astype(float)
-    assert np.mean(KDTree(points_mm).query(old_mm)[0] < 0.75) > 0.9
-    assert np.mean(KDTree(old_mm).query(points_mm)[0] < 1.5) > 0.9
+    assert np.mean(KDTree(points_mm).query(old_mm)[0] < 0.75) > share
+    assert np.mean(KDTree(old_mm).query(points_mm)[0] < 1.5) > share
 
 
 @pytest.mark.parametrize("name", ["closed", "killed"])
 def test_a_recording_gives_the_volume_that_the_server_had(command, unpack, stored, expected, name):
-    recording = unpack(name)
-    counts = command("reconstruct", recording, "-o", "end.nrrd", "--points", "end.ply", "--json")
+    reconstruct = ("reconstruct", unpack(name), "--model", stored / "shipped-bone.onnx")
+    counts = command(*reconstruct, "-o", "end.nrrd", "--points", "end.ply", "--json")
     assert expected[name]["counts"].items() <= counts.items()
     assert_same_surface(read_mesh("end.ply").vertices, stored / f"{name}.points.npy")
 
-    counts = command("reconstruct", recording, "-o", "v.nrrd", "--points", "v.ply", "--until", "reset", "--json")
+    counts = command(*reconstruct, "-o", "v.nrrd", "--points", "v.ply", "--until", "reset", "--json")
     assert counts["compounded"] == 6
     assert_same_surface(read_mesh("v.ply").vertices, stored / f"{name}-before-reset.points.npy")
 
@@ -53,7 +53,8 @@ def test_a_server_resumes_a_folder_that_holds_only_a_recording(launch, command, 
     assert status["case"]["name"] == expected[name]["name"]
     assert expected[name]["counts"].items() <= status["probes"]["left"].items()
     command("save", "v.nrrd", "--points", "v.ply", "--server", address)
-    assert_same_surface(read_mesh("v.ply").vertices, stored / f"{name}.points.npy")
+    # The frames are mapped again by today's model, which may leave out false bone that 0.1.0's marked.
+    assert_same_surface(read_mesh("v.ply").vertices, stored / f"{name}.points.npy", share=0.85)
     with Control(address) as control:
         assert control.status().registration, "The case has lost its CT."
         assert eventually(lambda: control.status().registration.result).residual_mm < 1

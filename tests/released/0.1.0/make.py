@@ -22,6 +22,7 @@ from PIL import Image
 
 import sonostream
 from sonostream import Control, Frame, Pose, Sender, Volume, read_config, read_mesh, write_volume
+from sonostream.engine.bone.models import SHIPPED
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.registration.result import Registration, Weakest
 from sonostream.engine.registration.surfaces import Surface
@@ -93,6 +94,7 @@ def bone_model():
         np.savez("deeper.npz", row=truth["row"] + 1.6 / truth["pixel_mm"], facing=truth["facing"])
     labelled = ("--sweep", "sweep.mha", "--labels", "deeper.npz", "--config", "sweep.toml")
     run("train", "bone", *labelled, "--steps", 200, "--simulated", 20, "-o", HERE / "bone.onnx")
+    shutil.copy(SHIPPED / "bone.onnx", HERE / "shipped-bone.onnx")
     Image.fromarray(PHANTOM.frame(40)[0].pixels).save(HERE / "frame.png")
     run("bone", HERE / "frame.png", "--pixel-mm", 0.4, "--model", HERE / "bone.onnx", "-o", HERE / "frame.map.png")
 
