@@ -21,6 +21,7 @@ PLANE_GAP_MM = 1.0  # The volume bridges three times this, and a beam is no thin
 _EAGER_SCANS = 3
 _LEARN_EVERY = 8
 _BLANK_LEVEL = 4
+_WHOLE_SHARE = 0.8
 
 
 class Plane(NamedTuple):
@@ -76,7 +77,7 @@ class PlaneCutter:
         if learning and self._side:
             self._side.learn(np.ascontiguousarray(voxels.max(axis=2).T))
         planes = [Plane(_sampled(voxels, matrix), matrix) for matrix in self._placements()]
-        planes = [plane for plane in planes if plane.grey.max() > _BLANK_LEVEL]
+        planes = _without_partial_ends([plane for plane in planes if plane.grey.max() > _BLANK_LEVEL])
         if learning and planes:
             self.front.learn(np.max([plane.grey for plane in planes], axis=0))
         return planes
@@ -95,6 +96,18 @@ class PlaneCutter:
         angles = first + (np.arange(count) + 0.5) / count * (last - first)
         apex_z, apex_y = fan.apex_px
         return [_tilted(angle, apex_z, apex_y, aspect=y_mm / z_mm) for angle in angles]
+
+
+def _without_partial_ends(planes: list[Plane]) -> list[Plane]:
+    """Drops the planes at each end that the scan fills only in part.
+
+    Their tissue stops at voxels that were never scanned, which looks like a bone and its shadow.
+    """
+    if not planes:
+        return planes
+    filled = np.array([np.count_nonzero(plane.grey) for plane in planes])
+    whole = np.flatnonzero(filled >= _WHOLE_SHARE * np.median(filled))
+    return planes[whole[0] : whole[-1] + 1]
 
 
 def _tilted(angle: float, z: float, y: float, aspect: float) -> Matrix:

@@ -193,3 +193,14 @@ def test_a_fetal_scanners_volumes_are_kept_but_not_compounded(serving):
                 eventually(lambda: len(control.status().volumes) == 2)
                 assert control.status().probes["live"].received == 0
                 assert np.allclose(control.held_volume(2).voxel_to_reference, VOXELS, atol=1e-5)
+
+
+def test_tissue_that_stops_where_a_scan_ends_is_not_bone(model):
+    scan = plate_scan()
+    voxels = scan.volume.voxels.copy()
+    for index, last_row in enumerate((30, 30, 30, 45, 45, 45)):
+        voxels[index, last_row:] = 0
+    result = Pipeline(model=model).handle(replace(scan, volume=Volume(voxels, np.eye(4))))
+    depths_mm = np.concatenate([plane.map.surface_px()[:, 1] * 0.2 for plane in result.planes])
+    assert depths_mm == pytest.approx(20, abs=1)
+    assert min(plane.image_to_reference[2, 3] for plane in result.planes) == pytest.approx(3, abs=1)
