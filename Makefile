@@ -34,6 +34,9 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/case_on_disk.py
+	$(BIN)/python benchmarks/damaged_sweeps.py
+	$(BIN)/python benchmarks/ct_files.py
 
 bench-monitor: $(VENV)/installed
 	$(BIN)/python benchmarks/monitor.py
@@ -41,6 +44,9 @@ bench-monitor: $(VENV)/installed
 accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/bone_accuracy.py
 	$(BIN)/python benchmarks/recordings.py
+	$(BIN)/python benchmarks/pose_faults.py
+	$(BIN)/python benchmarks/picture_faults.py
+	$(BIN)/python benchmarks/volume_probes.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/sonostream evaluate fetal --seed 1000

@@ -53,7 +53,7 @@ SpacingOption = Annotated[
     float | None, typer.Option("--spacing", metavar="MM", help="The voxel size, in place of the configuration's.")
 ]
 PixelOption = Annotated[
-    float | None, typer.Option("--pixel-mm", metavar="MM", help="The pixel size, where no calibration gives it.")
+    float | None, typer.Option("--pixel-mm", metavar="MM", help="The pixel size, in place of any that the file states.")
 ]
 SurfaceOption = Annotated[Path | None, typer.Option("--surface", help="Also save the bone as one sheet: .stl or .ply.")]
 PointsOption = Annotated[Path | None, typer.Option("--points", help="Also save the bone as a .ply point cloud.")]
