@@ -276,12 +276,17 @@ def bones_table():
         report(f"Five vertebrae, errors at level {level}", [flexed(spines()[n % 6], level) for n in range(20)], 1, 180)
     report("Four real vertebrae, level 0.5", [flexed(real_subjects()[n % 2], 0.5) for n in range(10)], 1, 180)
 
-    def turned(one):
+    def turned(bones, surfaces):
         moves = {"pelvis": np.eye(4)} | {name: random_move(rng, head, 15, 0) for name, head in HIP_CENTRES.items()}
-        cloud = Mesh(np.concatenate([rough_cloud(bone, rng, count=8000).vertices for bone in one.bones.values()]))
-        return each_bone_trial(cloud, one.surfaces, moves, {name: one.surfaces[name].points[::50] for name in moves})
+        cloud = Mesh(np.concatenate([rough_cloud(bone, rng, count=8000).vertices for bone in bones.values()]))
+        return each_bone_trial(cloud, surfaces, moves, {name: surfaces[name].points[::50] for name in moves})
 
-    report("Rough pelvis and femurs", [turned(simulated_hips()[n % 2]) for n in range(10)], 5, 5)
+    trials = []
+    for seed in range(FIRST_SEED, FIRST_SEED + 2):
+        bones = hips(seed, whole_femurs=True)
+        surfaces = {name: from_mesh(bone) for name, bone in bones.items()}
+        trials += [turned(bones, surfaces) for _ in range(5)]
+    report("Rough pelvis and femurs", trials, 5, 5)
 
 
 def levels_table():
@@ -347,13 +352,13 @@ def bump_table():
     rows = defaultdict(list)
     for one in (fibula(), *spines()[:3], simulated_hips()[0], *real_subjects()[2:8:3]):
         is_real = one is fibula()
-        first_pass, second = (one.frames if is_real else with_errors(one.frames, rng) for _ in range(2))
-        watch = study(first_pass, one.target).watch()
-        second = replace(second, times_s=second.times_s - second.times_s[0] + first_pass.times_s[-1] + 5)
-        both = FrameSurfaces.joined([first_pass, second])
-        rows[is_real, "none"].append(frames_until_caught(watch, both, len(first_pass)))
+        again = replace(one.frames, times_s=one.frames.times_s + np.ptp(one.frames.times_s) + 5)
+        both = FrameSurfaces.joined([one.frames, again])
+        both = both if is_real else with_errors(both, rng)
+        watch = study(both.where(slice(len(again))), one.target).watch()
+        rows[is_real, "none"].append(frames_until_caught(watch, both, len(again)))
         for _ in range(12 if is_real else 4):
-            first = len(first_pass) + int(rng.integers(30, len(second) - 90))
+            first = len(again) + int(rng.integers(30, len(again) - 90))
             scan = both.moved_from(first, random_move(rng, np.zeros(3), 0, 5)).where(slice(first + 90))
             rows[is_real, "while scanning"].append(frames_until_caught(watch, scan, first))
             rows[is_real, "in a pause"].append(frames_until_caught(watch, with_pause(scan, first), first))

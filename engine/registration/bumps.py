@@ -33,7 +33,8 @@ _MOST_WINDOWS = 4
 _MOST_STEPS = 6
 _SMALL_STEP_MM = 4.5
 _ALLOWANCE_PER_MM = 0.01
-_LEAST_MOVE_MM = 2.0
+_LEAST_MOVE_MM = 3.0
+_LARGE_MOVE_MM = 12.0  # From here on a neighbour could pass for the moved bone, so more proof is needed.
 _LEAST_OFF_SHARE = 0.25
 _LINES = 24
 _LEAST_SHARE = 0.35  # A bone with fewer points than this, against the best held, has no pose to go by.
@@ -85,7 +86,10 @@ class BumpWatch:
                 return Bump(start + step.frame, step.size_mm)
         frames = self._correction.applied(recent)
         for chosen, first in _off_windows(showing, self._off_shares(frames)[showing], window, whole=start == 0):
-            if size_mm := self._move_mm(frames.where(chosen), extent_px):
+            size_mm = self._move_mm(frames.where(chosen[-window:]), extent_px)
+            if size_mm and size_mm > _LARGE_MOVE_MM:
+                size_mm = self._move_mm(frames.where(chosen), extent_px) if len(chosen) == 2 * window else None
+            if size_mm:
                 return Bump(start + first, size_mm)
         return None
 
@@ -137,6 +141,8 @@ class BumpWatch:
         sizes_mm = [mean_shift_mm(pose, np.eye(4), in_ct) for pose in poses]
         as_good = cost(distances, self._scale_mm).mean(axis=1) < cost(distances[best], self._scale_mm).mean() + 0.1
         size_mm = float(np.min(sizes_mm, where=as_good, initial=np.inf))
+        if size_mm > _LARGE_MOVE_MM and (missing.mean() < 0.85 or len(expected) < 0.15 * len(points)):
+            return None
         return size_mm if size_mm >= _LEAST_MOVE_MM else None
 
     def _reconciles(self, in_ct: Array, off_share: float) -> bool:
@@ -187,7 +193,7 @@ def _thinned(points: Array, count: int) -> Array:
 
 
 def _off_windows(showing: Array, off_shares: Array, window: int, whole: bool) -> Iterator[tuple[Array, int]]:
-    """Runs of frames whose bone is mostly off the CT, each with the frame at which the marker would have moved.
+    """Runs of one or two windows whose bone is off the CT, each with the frame at which the marker would have moved.
 
     A marker stays moved, so only a stretch that lasts to the end counts, or one from the start of a whole scan.
     """
@@ -201,4 +207,4 @@ def _off_windows(showing: Array, off_shares: Array, window: int, whole: bool) ->
         moved_at = frames[max(first - 1, 0)] if backwards else frames[first]
         count = min((len(frames) - first) // window, _MOST_WINDOWS)
         for start in np.linspace(len(frames) - window, first, count).astype(int):
-            yield frames[start : start + window], int(moved_at)
+            yield frames[max(start - window, first) : start + window], int(moved_at)

@@ -17,6 +17,7 @@ MIRROR = np.diag([-1.0, 1.0, 1.0, 1.0])
 GAP_MM = 7.0  # Between parts of a scan that are taken to be separate.
 _FAR_APART_MM = 120.0
 _ARTICULATED = 3
+_PART_POINTS = 800
 _SAME_START_MM = 12.0
 _ASTRAY_MM = 3.0
 _MUCH_ASTRAY = 0.15
@@ -32,10 +33,17 @@ def find_layouts(target: Target, points: Array, seeds: Sequence[Matrix] = (), th
     """
     place = groups(points, _FAR_APART_MM)
     layouts = _search_part(target, points, place == 0, seeds)
-    if thorough and np.mean(astray(points, layouts[0].distances_mm)) > _MUCH_ASTRAY:
-        for part in _parts(points, place):
-            layouts += _search_part(target, points, part, ())
-    return ranked(layouts)
+    if not thorough or np.mean(astray(points, layouts[0].distances_mm)) <= _MUCH_ASTRAY:
+        return layouts
+    scale_mm = roughness_mm(layouts[0].distances_mm)
+    for part in _parts(points, place):
+        own = points[part][:_PART_POINTS]
+        best = _search_part(target, own, np.ones(len(own), bool), (), rivals=False)[0]
+        scale_mm = min(scale_mm, roughness_mm(best.distances_mm))
+        layouts.append(best.on(target, points))
+        if len(target.bones) > 1:
+            layouts.append(articulate(target, points, best.poses[best.main_bone]))
+    return sorted(layouts, key=lambda layout: layout.cost(scale_mm))
 
 
 def find_mirrored(target: Target, points: Array, best: Layout) -> Layout:

@@ -15,7 +15,7 @@ from sonostream.engine.registration.findings import findings
 from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
 from sonostream.engine.registration.result import Movement, Registration, Weakest
-from sonostream.engine.registration.rivals import Rivals, joint_rival_lead
+from sonostream.engine.registration.rivals import Rivals
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
@@ -33,10 +33,9 @@ class Judgement:
         self._points = study.fit.cloud.points
         self._target_mm = None if target_mm is None else np.array(target_mm, float)
         self._checks, self._faults, self._notes = findings(study)
-        rivals = Rivals(study)
-        self._rival = rivals.other_pose()
-        self._rival_is_beaten = self._rival is None or rivals.is_clear(self._rival[0])
-        self._mirror, self._mirror_is_clear = rivals.mirror_image()
+        self._rivals = Rivals(study)
+        self._rival = self._rivals.other_pose()
+        self._mirror, self._mirror_is_clear = self._rivals.mirror_image()
 
     def as_one_piece(self) -> Registration:
         """One pose for all of the picked bones."""
@@ -73,7 +72,7 @@ class Judgement:
             return self._result(target.whole, self._layout.poses[0], self._layout.owner == 0, [])
         if not self.is_seen(bone):
             return self._unseen(bone)
-        joint_lead = joint_rival_lead(self._study, bone)
+        joint_lead = self._rivals.other_pose_at_joint(bone)
         own = self._layout.owner == bone
         return self._result(target.bones[bone].field, self._layout.poses[bone], own, [], joint_lead)
 
@@ -90,9 +89,9 @@ class Judgement:
         doubts = [*self._faults, *doubts]
         if residual_mm > limits.WORST_RESIDUAL_MM:
             doubts.append(f"The fit is poor: half of the scan lies over {residual_mm:.1f} mm from the CT.")
-        if self._rival and not self._rival_is_beaten:
+        if self._rival and not self._rivals.is_clear(self._rival[0]):
             doubts.append(self._rival_doubt(self._rival[1]))
-        elif joint_lead and not joint_lead.exceeds(*limits.CLEAR_LEAD):
+        elif joint_lead and not self._rivals.is_clear(joint_lead):
             doubts.append(_RIVAL)
         if not self._mirror_is_clear:
             doubts.append(
@@ -186,7 +185,7 @@ class Judgement:
             return None
         bones = self._study.target.bones
         main = self._layout.main_bone
-        own, base = (np.linalg.inv(self._layout.poses[index]) for index in (bone, main))
+        own, base = (rigid_only(np.linalg.inv(self._layout.poses[index]), "The result") for index in (bone, main))
         return Movement(
             against=bones[main].name,
             shift_mm=round(float(shifts_mm(own, base, bones[bone].centre)), 2),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.explanations import Explanation, Fault
 from sonostream.engine.registration.splits import Divide, Split
 
@@ -30,6 +31,8 @@ LARGEST_UNPROVEN_BUMP_MM = 100.0
 
 # As logarithms. Smaller errors of scale are within what a segmentation and a bone model disagree by.
 _HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPEED: 0.02}
+_LARGE_SIZE = 0.06
+_ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
 
@@ -37,13 +40,23 @@ _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fau
 def matters(fault: Explanation | Split) -> bool:
     """Whether a fault explains the scan clearly better, and is large enough to do harm."""
     if isinstance(fault, Split):
-        needed = SIDE_LEAD if fault.divide is Divide.PLACE else PART_LEAD
-        return fault.lead.exceeds(*needed) and fault.shift_mm > HARMLESS_SHIFT_MM
-    if not fault.lead.exceeds(*(CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD)):
+        ratio, significance = SIDE_LEAD if fault.divide is Divide.PLACE else PART_LEAD
+        ratio = _for_roughness(ratio, fault.roughness_mm)
+        return fault.lead.exceeds(ratio, significance) and fault.shift_mm > HARMLESS_SHIFT_MM
+    size = abs(np.log(fault.factor))
+    ratio, significance = CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD
+    if size < _LARGE_SIZE:
+        ratio = _for_roughness(ratio, roughness_mm(fault.layout.distances_mm))
+    if not fault.lead.exceeds(ratio, significance):
         return False
     if fault.fault not in _HARMLESS_SIZE:
         return True
-    return bool(abs(np.log(fault.factor)) > _HARMLESS_SIZE[fault.fault] or fault.shift_mm > HARMLESS_SHIFT_MM)
+    return bool(size > _HARMLESS_SIZE[fault.fault] or fault.shift_mm > HARMLESS_SHIFT_MM)
+
+
+def _for_roughness(ratio: float, scan_roughness_mm: float) -> float:
+    """A rough scan is also warped, so a slight fault fits it better by chance. It must show a greater lead."""
+    return 1 + (ratio - 1) * float(np.clip(scan_roughness_mm / _ROUGH_MM, 1, 2.2))
 
 
 def explanatory_power(fault: Explanation | Split) -> float:

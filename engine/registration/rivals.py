@@ -75,6 +75,34 @@ class Rivals:
                 break
         return min(found, key=lambda pair: (self.is_clear(pair[0]), pair[0].ratio), default=None)
 
+    def other_pose_at_joint(self, bone: int) -> Lead | None:
+        """The lead of one bone's pose over the best other pose that its joint allows."""
+        best = self._best
+        target = self._study.target
+        own = best.owner == bone
+        points = self._points[own]
+        field = target.bones[bone].field
+        scale_mm = roughness_mm(best.distances_mm[own])
+
+        def differ(poses: Array) -> Array:
+            return np.array([_differs(pose, best.poses[bone], points, best.distances_mm[own]) for pose in poses])
+
+        starts = joint_starts(best.poses[bone][None], transform_points(best.poses[bone], points).mean(axis=0), 32)
+        poses = field.fit(starts, points[:100], np.geomspace(3, 1.5 * scale_mm, 10))[0]
+        poses = poses[differ(poses)][:16]
+        if not len(poses):
+            return None
+        poses, distances = field.fit(poses, points[:600], np.full(16, 1.5 * scale_mm))
+        allowed = differ(poses)
+        if (parent := best.parents.get(bone)) is not None:
+            allowed &= within_joint(poses, best.poses[parent], target.joint(bone, parent))
+        if not allowed.any():
+            return None
+        rival = poses[allowed][cost(distances[allowed], scale_mm).mean(axis=1).argmin()]
+        rival_mm = field.distances(transform_points(rival, self._points))
+        other = Layout(best.poses | {bone: rival}, best.owner, rival_mm, best.parents)
+        return lead(points, self._best_mm[own], self._misfit_mm(other, self._points)[own])
+
     def mirror_image(self) -> tuple[Lead, bool]:
         """The lead over the scan's mirror image, and whether it is enough.
 
@@ -100,28 +128,6 @@ class Rivals:
             return layout.distances_mm
         offsets = layout.offsets(self._study.target, points)
         return np.asarray(np.linalg.norm(np.median(offsets[self._patches], axis=1), axis=1))
-
-
-def joint_rival_lead(study: Study, bone: int) -> Lead | None:
-    """The lead of one bone's pose over the best other pose that its joint allows."""
-    best = study.fit.best
-    own = best.owner == bone
-    points = study.fit.cloud.points[own]
-    distances_mm = best.distances_mm[own]
-    field = study.target.bones[bone].field
-    scale_mm = roughness_mm(distances_mm)
-    starts = joint_starts(best.poses[bone][None], transform_points(best.poses[bone], points).mean(axis=0), count=32)
-    poses = field.fit(starts, points[:100], np.geomspace(3, 1.5 * scale_mm, 10))[0]
-    poses = poses[[_differs(pose, best.poses[bone], points, distances_mm) for pose in poses]]
-    if len(poses):
-        poses, distances = field.fit(poses[:16], points[:600], np.full(16, 1.5 * scale_mm))
-        allowed = np.array([_differs(pose, best.poses[bone], points, distances_mm) for pose in poses])
-        if (parent := best.parents.get(bone)) is not None:
-            allowed &= within_joint(poses, best.poses[parent], study.target.joint(bone, parent))
-        if allowed.any():
-            rival = poses[allowed][cost(distances[allowed], scale_mm).mean(axis=1).argmin()]
-            return lead(points, distances_mm, field.distances(transform_points(rival, points)))
-    return None
 
 
 def _differs(pose: Matrix, other: Matrix, points: Array, distances_mm: Array) -> bool:

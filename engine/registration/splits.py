@@ -36,6 +36,7 @@ class Split:
     lead, shift_mm: of the part that gains more clearly, and how far it moves.
     overall_ratio: the lead over the whole scan, at the scale of an `Explanation`'s.
     apart_mm: how far the two poses disagree.
+    roughness_mm: of the scan, with both poses.
     frame: for a split in time, the first frame of the later part.
     """
 
@@ -44,6 +45,7 @@ class Split:
     shift_mm: float
     overall_ratio: float
     apart_mm: float
+    roughness_mm: float
     frame: int | None = None
 
 
@@ -142,5 +144,6 @@ class _Parts:
             shift_mm=mean_shift_mm(poses[clearer], np.eye(4), parts[clearer]),
             overall_ratio=lead(self.points, distances_mm, self._distances_mm, FINE_SCALE_MM).ratio,
             apart_mm=min(mean_shift_mm(poses[0], poses[1], part) for part in parts),
+            roughness_mm=roughness_mm(distances_mm),
             frame=frame,
         )

@@ -24,8 +24,8 @@ def spine(seed: int, levels: int = 5) -> dict[str, Mesh]:
     return bones
 
 
-def hips(seed: int) -> dict[str, Mesh]:
-    """A pelvis and the upper halves of both femurs, whose heads lie at `HIP_CENTRES`."""
+def hips(seed: int, whole_femurs: bool = False) -> dict[str, Mesh]:
+    """A pelvis and both femurs, or their upper halves. Their heads lie at `HIP_CENTRES`."""
     rng = np.random.default_rng(seed)
     pelvis = []
     bones = {}
@@ -43,7 +43,12 @@ def hips(seed: int) -> dict[str, Mesh]:
         neck = _chain(np.array([[*head, 15], side * (122, 52, -92, 16)]))
         shaft = chain((135, 58, -72, 13), (126, 54, -105, 21), (120, 46, -160, 15), (108, 38, -270, 14))
         lesser_trochanter = chain((120, 55, -125, 12), (102, 64, -130, 7))
-        bones[name] = _moulded(np.vstack([[[*head, 23]], neck, shaft, lesser_trochanter]))
+        femur = [np.array([[*head, 23]]), neck, shaft, lesser_trochanter]
+        if whole_femurs:
+            femur.append(chain((108, 38, -270, 14), (95, 42, -380, 15), (86, 48, -440, 21)))
+            femur.append(chain((95, 44, -440, 16), (106, 48, -470, 18), (108, 68, -468, 14)))
+            femur.append(chain((80, 48, -440, 16), (64, 54, -474, 17), (62, 72, -470, 14)))
+        bones[name] = _moulded(np.vstack(femur))
     sockets = np.array([[*head, 26] for head in HIP_CENTRES.values()])
     return {"pelvis": _moulded(np.vstack(pelvis), sockets), **bones}
 

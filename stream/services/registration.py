@@ -29,6 +29,7 @@ from sonostream.stream.services.processes import Post, run_worker
 
 _POLL_S = 0.08
 _REST_S = 0.4  # Between two registrations of one CT.
+_PAUSED_FRAMES = 30  # So many more are worth a look, though they add nothing to the volume.
 _SAME_BUMP_FRAMES = 15
 
 
@@ -81,6 +82,7 @@ class CtFollower:
         """Forgets what came of another volume."""
         self._volume = (sweep.probe, sweep.epoch)
         self._version = -1
+        self._frame_count = 0
         self._due_at = 0.0
         self._running: Future[_Outcome] | None = None
         self._watch: BumpWatch | None = None
@@ -96,8 +98,10 @@ class CtFollower:
         if bump := self._watched(sweep):
             self._watch = None
             yield replace(self._empty_report(sweep), version=-1, drift=bump.doubt, drift_frame=bump.frame)
-        if not self._running and sweep.version != self._version and time.monotonic() >= self._due_at:
+        has_more = sweep.version != self._version or len(sweep.numbers) >= self._frame_count + _PAUSED_FRAMES
+        if has_more and not self._running and time.monotonic() >= self._due_at:
             self._version = sweep.version
+            self._frame_count = len(sweep.numbers)
             self._running = self._executor.submit(self._register, sweep)
 
     def _watched(self, sweep: Sweep) -> Bump | None:

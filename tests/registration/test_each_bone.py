@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sonostream import FrameSurfaces, Target, register, register_bones
+from sonostream import FrameSurfaces, Target, read_ct, register, register_bones, write_mesh
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, translation
 from sonostream.engine.registration.study import study
@@ -75,6 +75,13 @@ def test_a_ct_of_one_bone_finds_it_in_a_sweep_of_two(lumbar):
     assert "left out" in result.notes[0]
 
 
+def test_a_small_bone_is_found_beside_a_large_one_that_the_ct_lacks(lumbar, swept):
+    vertebra = lumbar.bones["L3"]
+    neighbour = hips(seed=3)["left femur"].moved(translation(np.array([30.0, -25, 150])))
+    result = register(swept(joined({"L3": vertebra, "femur": neighbour}), 500), Target(lumbar.surfaces["L3"]))
+    assert result.trusted and error_mm(result, lumbar.surfaces["L3"]) < 1.5
+
+
 def test_neither_a_label_a_region_nor_a_cut_hides_a_wrong_level(lumbar):
     scan = lumbar.sweep("L1", "L2")
     by_label = register(scan, picked(lumbar, "L4", "L5"))
@@ -90,6 +97,14 @@ def test_identical_levels_are_said_to_be_past_telling(lumbar):
     results = register_bones(lumbar.sweep("L3"), Target(Surface.of_bones(copies)))
     assert not any(result.trusted for result in results.values())
     assert any("cannot tell" in result.doubts[0] for result in results.values())
+
+
+def test_a_label_keeps_the_files_other_bones_as_rivals_but_not_its_organs(lumbar, tmp_path):
+    for name, level in (("L1", "L1"), ("L2", "L2"), ("liver", "L5")):
+        write_mesh(tmp_path / f"{name}.stl", lumbar.bones[level])
+    surface = read_ct(tmp_path, labels=["L2"])
+    assert (list(surface.by_bone()), list(surface.rest.by_bone())) == (["L2"], ["L1"])
+    assert "fits L1 best" in register(lumbar.sweep("L1"), Target(surface)).doubts[0]
 
 
 def test_a_start_on_the_wrong_level_is_not_trusted(lumbar):

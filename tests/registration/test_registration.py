@@ -1,3 +1,6 @@
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -154,3 +157,21 @@ def test_a_live_server_refines_its_registration_and_forgets_it_on_reset(address,
         assert results[1].weakest.uncertainty_deg < results[0].weakest.uncertainty_deg
         control.reset()
         assert control.status().registration.result is None
+
+
+def test_a_volume_of_two_places_a_metre_apart_registers_in_little_memory(phantom, frames, model, scan):
+    far = rigid((0, 0, 0), (600, 500, 620))
+    pipeline = Pipeline(phantom.config, model)
+    for frame in frames:
+        pipeline.process(frame)
+    for frame in frames[40:52]:
+        pose = far @ frame.transforms["ProbeToReference"]
+        pipeline.process(replace(frame, transforms={"ProbeToReference": pose}, time_s=frame.time_s + 60))
+    channel = pipeline.volume.channel()
+    assert np.ptp(channel.bricks.positions, axis=0).min() > 100
+    tracemalloc.start()
+    result = register(channel, Target(from_mesh(phantom.mesh)))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.trusted and error_mm(result, scan) < 0.7
+    assert peak_bytes < 400e6

@@ -99,8 +99,9 @@ def test_the_frames_since_a_bump_give_the_new_pose(lumbar, one_piece):
     assert "first 100 frames" in result.notes[0]
 
 
-def test_a_bump_that_only_paused_frames_show_withholds_trust(lumbar, one_piece):
-    later = lumbar.frames.where(slice(130, 170)).moved_from(0, ASIDE)
+@pytest.mark.parametrize("move", [ASIDE, translation(np.array([90.0, 0, 0]))])
+def test_a_bump_that_only_paused_frames_show_withholds_trust(lumbar, one_piece, move):
+    later = lumbar.frames.where(slice(130, 190)).moved_from(0, move)
     later = replace(later, paused=np.ones(len(later), bool), times_s=later.times_s + 60)
     result = register(FrameSurfaces.joined([lumbar.frames, later]), one_piece)
     assert result.checks.moved_at_frame == pytest.approx(len(lumbar.frames), abs=3)
