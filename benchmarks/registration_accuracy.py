@@ -2,8 +2,9 @@
 
     python benchmarks/registration_accuracy.py [faults] [bound] [bones] [levels] [clouds] [bump] [--plot FILE.png]
 
-The limits were set on the real fibula and on simulated bones with seeds under 10. Every other bone here is new to
-them: simulated ones with seeds from 100, and the real shapes of a tibia, a sacrum, a hip bone and four vertebrae.
+The limits were set on the real fibula and on simulated bones with seeds under 200. The simulated bones here are new to
+them. The real shapes of a tibia, a sacrum, a hip bone and four vertebrae served in one earlier run, after which one
+limit was raised. FIRST_SEED chooses other bones, and VERBOSE=1 prints each trial that went wrong.
 """
 
 import os
@@ -40,7 +41,7 @@ from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, tr
 
 DATA = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
 PROBES = (SimulatedProbe.linear(), SimulatedProbe.curvilinear())
-FIRST_SEED = int(os.environ.get("FIRST_SEED", 100))
+FIRST_SEED = int(os.environ.get("FIRST_SEED", 200))
 rng = np.random.default_rng(FIRST_SEED)
 
 
@@ -184,9 +185,7 @@ def mixed_trial(one, number):
 
 def bound_table(plot, count):
     """How often the true error of a trusted result is within its stated bound."""
-    subjects = [*spines(), *simulated_hips()]
-    if FIRST_SEED >= 100:
-        subjects += real_subjects()
+    subjects = [*spines(), *simulated_hips(), *real_subjects()]
     rows = defaultdict(list)
     for number in range(count):
         one = subjects[number // 5 % len(subjects)]

@@ -23,7 +23,7 @@ from sonostream.engine.registration.field import cost
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import Layout
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
-from sonostream.engine.registration.steps import Step, find_steps
+from sonostream.engine.registration.steps import Step, find_steps, has_break
 from sonostream.engine.registration.target import Target
 
 _WINDOW_S = 0.6
@@ -84,11 +84,12 @@ class BumpWatch:
         for step in find_steps(recent)[:_MOST_STEPS]:
             if np.count_nonzero(showing >= step.frame) >= window // 2 and self._is_undone(recent, step, start == 0):
                 return Bump(start + step.frame, step.size_mm)
-        frames = self._correction.applied(recent)
-        for chosen, first in _off_windows(showing, self._off_shares(frames)[showing], window, whole=start == 0):
-            size_mm = self._move_mm(frames.where(chosen[-window:]), extent_px)
+        recent = self._correction.applied(recent)
+        for chosen, first in _off_windows(showing, self._off_shares(recent)[showing], window, whole=start == 0):
+            size_mm = self._move_mm(recent.where(chosen[-window:]), extent_px)
             if size_mm and size_mm > _LARGE_MOVE_MM:
-                size_mm = self._move_mm(frames.where(chosen), extent_px) if len(chosen) == 2 * window else None
+                could_be = len(chosen) == 2 * window and has_break(frames, start + first)
+                size_mm = self._move_mm(recent.where(chosen), extent_px) if could_be else None
             if size_mm:
                 return Bump(start + first, size_mm)
         return None

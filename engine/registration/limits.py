@@ -27,10 +27,10 @@ START_DEG = 50.0
 
 HARMLESS_SHIFT_MM = 1.8
 HARMLESS_BONE_SHIFT_MM = 1.2
-LARGEST_UNPROVEN_BUMP_MM = 100.0
 
 # As logarithms. Smaller errors of scale are within what a segmentation and a bone model disagree by.
 _HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPEED: 0.02}
+_HARMLESS_APART_MM = 2.3
 _LARGE_SIZE = 0.06
 _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
@@ -41,8 +41,8 @@ def matters(fault: Explanation | Split) -> bool:
     """Whether a fault explains the scan clearly better, and is large enough to do harm."""
     if isinstance(fault, Split):
         ratio, significance = SIDE_LEAD if fault.divide is Divide.PLACE else PART_LEAD
-        ratio = _for_roughness(ratio, fault.roughness_mm)
-        return fault.lead.exceeds(ratio, significance) and fault.shift_mm > HARMLESS_SHIFT_MM
+        is_large = fault.shift_mm > HARMLESS_SHIFT_MM and fault.apart_mm > _HARMLESS_APART_MM
+        return is_large and fault.lead.exceeds(_for_roughness(ratio, fault.roughness_mm), significance)
     size = abs(np.log(fault.factor))
     ratio, significance = CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD
     if size < _LARGE_SIZE:

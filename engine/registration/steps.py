@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.registration.corrections import placed, rising_times_s
+from sonostream.engine.registration.corrections import frame_interval_s, placed, rising_times_s
 from sonostream.engine.registration.frames import FrameSurfaces
 
 _LEAST_STEP_MM = 2.5
@@ -14,6 +14,7 @@ _LEAST_TIMES_USUAL = 5.0
 _LONGEST_GAP_S = 0.5
 _SAME_IMAGE_MM = 1.0
 _FEWEST_POINTS = 4
+_BREAK_MARGIN = 12
 
 
 class Step(NamedTuple):
@@ -28,6 +29,34 @@ def find_steps(frames: FrameSurfaces) -> list[Step]:
     """The steps, from the largest. A step is a move that the speeds before and after it do not account for."""
     if len(frames) < 8 or not len(frames.points_px) or not frames.has_own_times():
         return []
+    intervals_s = np.diff(rising_times_s(frames))
+    moves, surprises, stands_out = _motion(frames)
+    steps = []
+    for before in np.flatnonzero(stands_out & (intervals_s < _LONGEST_GAP_S)).tolist():
+        if _shows_the_same(frames, before):
+            earlier, later = (_rigid(frames.image_to_reference[index]) for index in (before, before + 1))
+            undoing = earlier @ np.linalg.inv(later)
+            undoing[:3, 3] += moves[before] - surprises[before]
+            steps.append(Step(before + 1, float(np.linalg.norm(surprises[before])), undoing))
+    return sorted(steps, key=lambda step: -step.size_mm)
+
+
+def has_break(frames: FrameSurfaces, first: int) -> bool:
+    """Whether the track has a gap or a step between this frame and the last bone before it.
+
+    Without one, the probe has merely moved on, and whatever it shows next is not the same bone after a bump.
+    """
+    earlier = np.flatnonzero(frames.counts[:first] >= _FEWEST_POINTS)
+    start = max(int(earlier[-1]) - _BREAK_MARGIN if len(earlier) else 0, 0)
+    around = frames.where(slice(start, first + _BREAK_MARGIN))
+    if len(around) < 8 or not len(around.points_px) or not around.has_own_times():
+        return True
+    longest_s = max(_LONGEST_GAP_S, 5 * frame_interval_s(frames))
+    return bool(np.abs(np.diff(around.times_s)).max() >= longest_s or _motion(around)[2].any())
+
+
+def _motion(frames: FrameSurfaces) -> tuple[Array, Array, Array]:
+    """From each frame to the next: the image's move, the part that the usual speed leaves, and whether it is a step."""
     middle_px = np.median(frames.points_px[-5000:], axis=0)
     track = placed(frames.image_to_reference, np.tile(middle_px, (len(frames), 1)))
     intervals_s = np.diff(rising_times_s(frames))
@@ -38,15 +67,7 @@ def find_steps(frames: FrameSurfaces) -> list[Step]:
     # Time stamps may jitter while the frames themselves come evenly, so a step must stand out by either count.
     sizes_mm = np.minimum(np.linalg.norm(surprises, axis=1), np.linalg.norm(moves - usual_moves, axis=1))
     usual_mm = ndimage.median_filter(sizes_mm, size=21, mode="mirror")
-    stands_out = (sizes_mm > _LEAST_STEP_MM) & (sizes_mm > _LEAST_TIMES_USUAL * usual_mm)
-    steps = []
-    for before in np.flatnonzero(stands_out & (intervals_s < _LONGEST_GAP_S)).tolist():
-        if _shows_the_same(frames, before):
-            earlier, later = (_rigid(frames.image_to_reference[index]) for index in (before, before + 1))
-            undoing = earlier @ np.linalg.inv(later)
-            undoing[:3, 3] += moves[before] - surprises[before]
-            steps.append(Step(before + 1, float(np.linalg.norm(surprises[before])), undoing))
-    return sorted(steps, key=lambda step: -step.size_mm)
+    return moves, surprises, (sizes_mm > _LEAST_STEP_MM) & (sizes_mm > _LEAST_TIMES_USUAL * usual_mm)
 
 
 def _shows_the_same(frames: FrameSurfaces, index: int) -> bool:

@@ -7,21 +7,20 @@ import numpy as np
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.registration import limits
 from sonostream.engine.registration.bumps import Bump, BumpWatch
-from sonostream.engine.registration.candidates import astray, find_layouts, find_mirrored, foreign
+from sonostream.engine.registration.candidates import find_layouts, find_mirrored, foreign
 from sonostream.engine.registration.corrections import Correction
 from sonostream.engine.registration.evidence import lead, roughness_mm
 from sonostream.engine.registration.explanations import Explanation, explain
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
-from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
+from sonostream.engine.registration.leftovers import SecondFit, second_fit
+from sonostream.engine.registration.poses import angles_deg, shifts_mm
 from sonostream.engine.registration.scan import AnyScan, Cloud, sample
 from sonostream.engine.registration.splits import Split, splits
 from sonostream.engine.registration.target import Target
 
 _MOST_CORRECTIONS = 3
 _LEAST_LEFTOVER_SHARE = 0.06
-_FEWEST_PAUSED_FRAMES = 25
-_MOST_PAUSED_FRAMES = 300
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Study:
     correction: Correction = field(default_factory=Correction)
     fault: Explanation | Split | None = None
     bump: Bump | None = None
-    second_fit: "SecondFit | None" = None
+    second_fit: SecondFit | None = None
     first_frame: int = 0
 
     def watch(self) -> BumpWatch:
@@ -75,14 +74,6 @@ class Study:
         if self.second_fit and self.second_fit.frame is not None:
             return Bump(self.second_fit.frame, self.second_fit.apart_mm)
         return None
-
-
-@dataclass(frozen=True)
-class SecondFit:
-    """apart_mm: from the reported pose. frame: the first of the later frames, if the two fits share no time."""
-
-    apart_mm: float
-    frame: int | None
 
 
 def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
@@ -109,7 +100,7 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
     if cloud.frames is not None:
         found = replace(found, bump=found.watch().check(cloud.frames))
     if not (found.bump or found.fault):
-        found = replace(found, second_fit=_leftover_fit(target, fit) or _paused_fit(target, fit, correction))
+        found = replace(found, second_fit=second_fit(target, fit.cloud, fit.left_out, fit.best, correction))
     return found
 
 
@@ -166,56 +157,3 @@ def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explana
     faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction)]
     faults += splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
     return max(filter(limits.matters, faults), key=limits.explanatory_power, default=None)
-
-
-def _leftover_fit(target: Target, fit: Fit) -> SecondFit | None:
-    """Search for the points that the fit leaves unexplained."""
-    far = astray(fit.cloud.points, fit.best.distances_mm)
-    leftover = fit.left_out if len(fit.left_out.points) > far.sum() else fit.cloud.where(far)
-    count = len(leftover.points)
-    if count < max(_LEAST_LEFTOVER_SHARE * (len(fit.cloud.points) + len(fit.left_out.points)), 2 * FEWEST_POINTS):
-        return None
-    return _second_fit(target, fit, leftover.points, _parting_frame(leftover, fit.cloud.where(~far)))
-
-
-def _paused_fit(target: Target, fit: Fit, correction: Correction) -> SecondFit | None:
-    """Search for the bone that the latest paused frames show, if it lies off the CT."""
-    frames = fit.cloud.frames
-    if frames is None or not frames.paused[-1]:
-        return None
-    first = max(int(np.flatnonzero(~frames.paused)[-1]) + 1, len(frames) - _MOST_PAUSED_FRAMES)
-    paused = correction.applied(frames.where(slice(first, None)))
-    points = paused.points_mm()
-    far = fit.best.on(target, points).distances_mm > 3
-    if np.count_nonzero(paused.counts) < _FEWEST_PAUSED_FRAMES or far.mean() < 0.7:
-        return None
-    found = _second_fit(target, fit, np.random.default_rng(0).permutation(points), frame=None)
-    return found and replace(found, frame=first + int(paused.frame_of_point()[far][0]))
-
-
-def _second_fit(target: Target, fit: Fit, points: Array, frame: int | None) -> SecondFit | None:
-    """Where other points fit the CT as tightly as the scan does. A neighbouring bone fits less well, or anywhere.
-
-    frame: where these points and the scan's own part in time, if they do.
-    """
-    points = points[:1000]
-    best, *others = find_layouts(target, points)
-    if np.median(best.distances_mm) > 1.3 * roughness_mm(fit.best.distances_mm, least_mm=0) + 0.05:
-        return None
-    pose = best.poses[best.main_bone]
-    apart_mm = mean_shift_mm(pose, fit.best.poses[fit.best.main_bone], points)
-    rival = next((one for one in others if mean_shift_mm(one.poses[one.main_bone], pose, points) > 8), None)
-    is_decisive = rival is None or lead(points, best.distances_mm, rival.distances_mm).exceeds(*limits.CLEAR_LEAD)
-    if is_decisive or (frame is not None and apart_mm < limits.LARGEST_UNPROVEN_BUMP_MM):
-        return SecondFit(apart_mm, frame)
-    return None
-
-
-def _parting_frame(one: Cloud, other: Cloud) -> int | None:
-    """The first frame of the later cloud, if nearly all of it came after nearly all of the other."""
-    if one.frame is None or other.frame is None:
-        return None
-    early, late = sorted((one.frame, other.frame), key=lambda frame: float(np.median(frame)))
-    if np.percentile(early, 90) > np.percentile(late, 10):
-        return None
-    return int(late[late >= np.percentile(early, 97)].min(initial=late.max()))
