@@ -109,7 +109,7 @@ def evaluate(
     config: ConfigOption = None,
     pixel_mm: PixelOption = None,
     model: ModelOption = "default",
-    model_only: Annotated[bool, typer.Option("--model-only", help="The network's answer is the map.")] = False,
+    model_only: options.ModelOnlyOption = False,
     as_json: JsonOption = False,
     *,
     poses: Poses,
