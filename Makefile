@@ -47,6 +47,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/pose_faults.py
 	$(BIN)/python benchmarks/picture_faults.py
 	$(BIN)/python benchmarks/volume_probes.py
+	$(BIN)/python benchmarks/calibration_accuracy.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/sonostream evaluate fetal --seed 1000

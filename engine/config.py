@@ -14,6 +14,7 @@ Rows = tuple[Row, Row, Row, Row]
 
 MAX_TRANSFORMS = 64
 MAX_DEPTHS = 64
+MEAN_DISTANCE_IN_SIGMAS = 1.6  # A calibration's error is measured as a mean 3-D distance, and stored as a sigma.
 
 
 def _require(condition: bool, message: str) -> None:

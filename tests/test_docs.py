@@ -21,8 +21,9 @@ from exports import pose_rows, write_pictures, write_table
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))]
-# These need a scanner, a display or minutes, or open ports. Other tests run them.
-ONLY_PARSED = ("serve", "monitor", "check", "calibrate-lag", "train")
+# These need a scanner, a phantom, a display or minutes, or open ports. Other tests run them.
+CALIBRATIONS = ("calibrate-lag", "calibrate-pivot", "calibrate-phantom", "calibrate-probe")
+ONLY_PARSED = ("serve", "monitor", "check", "train", *CALIBRATIONS)
 
 
 # Each released manual's examples, by page and language.

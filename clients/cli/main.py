@@ -7,6 +7,7 @@ import typer
 
 from sonostream.clients.cli import (
     bone_models,
+    calibrate,
     checks,
     demo,
     fetal,
@@ -41,6 +42,9 @@ for command in (
     live.case,
     live.record,
     checks.check,
+    calibrate.calibrate_pivot,
+    calibrate.calibrate_phantom,
+    calibrate.calibrate_probe,
     checks.calibrate_lag,
     serve.keys,
     files.bone,

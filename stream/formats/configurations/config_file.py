@@ -30,7 +30,12 @@ def read_config(path: str | Path) -> Config:
 def write_config(path: Path, config: Config) -> None:
     """Write a configuration as TOML, leaving out what has its default value."""
     check_output(path, [".toml"])
-    write_files({path: tomli_w.dumps(msgspec.to_builtins(config)).encode()})
+    write_files({path: toml_content(config)})
+
+
+def toml_content(config: Config) -> bytes:
+    """The content of a configuration's TOML file."""
+    return tomli_w.dumps(msgspec.to_builtins(config)).encode()
 
 
 def _read(path: Path) -> Config:

@@ -9,10 +9,10 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from sonostream.engine.config import MEAN_DISTANCE_IN_SIGMAS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.picture.pixels import MAX_SIDE_PX
 
-_MEAN_DISTANCE_IN_SIGMAS = 1.6  # PLUS reports a calibration's error as a mean 3-D distance.
 _LARGEST_ERROR_MM = 5.0
 _USUAL_FAN_RADIUS_PX = 500.0
 
@@ -47,7 +47,8 @@ def parse_root(content: str) -> Element:
     if "<!ENTITY" in content:
         raise SonostreamError("It defines XML entities, which a PLUS device-set file does not.")
     try:
-        root = ElementTree.fromstring(content.lstrip())
+        keeping_comments = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+        root = ElementTree.fromstring(content.lstrip(), keeping_comments)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise SonostreamError(f"It is not valid XML: {error}.") from error
     if root.tag != "PlusConfiguration":
@@ -55,15 +56,20 @@ def parse_root(content: str) -> Element:
     return root
 
 
+def transform_name(element: Element) -> str | None:
+    """A `Transform` element's name, such as ImageToProbe, if it has both of its frames."""
+    start = element.get("From", "").strip()
+    end = element.get("To", "").strip()
+    return f"{start}To{end[0].upper()}{end[1:]}" if start and end else None
+
+
 def _matrices(transforms: list[Element]) -> dict[str, list[list[float]]]:
     matrices: dict[str, list[list[float]]] = {}
     for element in transforms:
-        start = element.get("From", "").strip()
-        end = element.get("To", "").strip()
-        numbers = _numbers(element, "Matrix", 16)
-        if not (start and end and numbers):
+        name = transform_name(element)
+        numbers = numbers_of(element, "Matrix", 16)
+        if not (name and numbers):
             raise SonostreamError("A Transform needs From, To and Matrix.")
-        name = f"{start}To{end[0].upper()}{end[1:]}"
         rows = [numbers[first : first + 4] for first in range(0, 16, 4)]
         if matrices.setdefault(name, rows) != rows:
             raise SonostreamError(f"It defines {name} twice, with different matrices.")
@@ -77,15 +83,15 @@ def _calibration_error_mm(transforms: list[Element], image_frame: str) -> float 
             with suppress(ValueError):  # A failed calibration leaves such words as -1.#IND.
                 mean_mm = float(element.get("Error", "").replace(",", "."))
                 if mean_mm > 0:
-                    error_mm = min(mean_mm / _MEAN_DISTANCE_IN_SIGMAS, _LARGEST_ERROR_MM)
+                    error_mm = min(mean_mm / MEAN_DISTANCE_IN_SIGMAS, _LARGEST_ERROR_MM)
     return error_mm
 
 
 def _clip_px(element: Element) -> list[int] | None:
-    size = _numbers(element, "ClipRectangleSize", 2)
+    size = numbers_of(element, "ClipRectangleSize", 2)
     if not size or max(size) <= 0:
         return None
-    origin = _numbers(element, "ClipRectangleOrigin", 2) or [0, 0]
+    origin = numbers_of(element, "ClipRectangleOrigin", 2) or [0, 0]
     starts = []
     lengths = []
     for start, length in zip(origin, size, strict=True):
@@ -98,13 +104,13 @@ def _clip_px(element: Element) -> list[int] | None:
 
 
 def _fan(element: Element) -> dict[str, Any] | None:
-    angles_deg = _numbers(element, "FanAnglesDeg", 2) or _numbers(element, "FanAngles", 2)
+    angles_deg = numbers_of(element, "FanAnglesDeg", 2) or numbers_of(element, "FanAngles", 2)
     if not angles_deg or angles_deg[0] == angles_deg[1]:
         return None
     near_px = _size(element, "FanRadiusStartPixel") or 0
     far_px = _size(element, "FanRadiusStopPixel") or _size(element, "FanDepth") or _USUAL_FAN_RADIUS_PX
     return {
-        "apex_px": _numbers(element, "FanOriginPixel", 2) or _numbers(element, "FanOrigin", 2) or [0, 0],
+        "apex_px": numbers_of(element, "FanOriginPixel", 2) or numbers_of(element, "FanOrigin", 2) or [0, 0],
         "radius_px": [near_px, far_px],
         "angles_deg": sorted(angles_deg),
     }
@@ -117,7 +123,7 @@ def _probe(element: Element) -> dict[str, Any] | None:
     size_px = _sizes(element, "OutputImageSizePixel", 2)
     probe: dict[str, Any] = {
         "geometry": geometry,
-        "face_px": _numbers(element, "TransducerCenterPixel", 2),
+        "face_px": numbers_of(element, "TransducerCenterPixel", 2),
         "image_size_px": [round(side) for side in size_px] if size_px else None,
     }
     if geometry == "linear":
@@ -126,14 +132,14 @@ def _probe(element: Element) -> dict[str, Any] | None:
         return probe
     near_mm = _size(element, "RadiusStartMm") or 0
     far_mm = _size(element, "RadiusStopMm")
-    angles_deg = sorted((_numbers(element, name, 1) or [0])[0] for name in ("ThetaStartDeg", "ThetaStopDeg"))
+    angles_deg = sorted((numbers_of(element, name, 1) or [0])[0] for name in ("ThetaStartDeg", "ThetaStopDeg"))
     probe["radius_mm"] = near_mm
     probe["depth_mm"] = far_mm - near_mm if far_mm else None
     probe["angles_deg"] = angles_deg if angles_deg[0] < angles_deg[1] else None
     return probe
 
 
-def _numbers(element: Element, name: str, count: int) -> list[float] | None:
+def numbers_of(element: Element, name: str, count: int) -> list[float] | None:
     """An attribute's numbers, or None if it is absent or empty."""
     words = element.get(name, "").split()
     if not words:
@@ -152,7 +158,7 @@ def _numbers(element: Element, name: str, count: int) -> list[float] | None:
 
 def _sizes(element: Element, name: str, count: int) -> list[float] | None:
     """An attribute's sizes, or None if they are not set."""
-    numbers = _numbers(element, name, count)
+    numbers = numbers_of(element, name, count)
     return numbers if numbers and max(numbers) > 0 else None
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.text import read_text
 from sonostream.stream.formats.poses import matrices, tools
+from sonostream.stream.formats.poses.cells import is_number
 from sonostream.stream.formats.poses.columns import Columns, ToolColumns
 from sonostream.stream.formats.poses.layout import find_layout
 from sonostream.stream.formats.poses.options import PoseOptions
@@ -145,6 +147,13 @@ class PoseTable:
         if unit_deg is None and self._options.euler and 0 < np.abs(numbers[:, 3:]).max() <= 4 * np.pi:
             raise SonostreamError("Its angles could be degrees or radians. Give --units deg, or --units rad.")
         return unit_deg or 1.0
+
+
+def is_bare(path: Path, columns: int) -> bool:
+    """Whether a table has no header, and starts with a row of so many numbers."""
+    first_line = read_text(path, MAX_BYTES).lstrip().partition("\n")[0]
+    cells = re.findall(r"[^\s,;]+", first_line)
+    return len(cells) == columns and all(map(is_number, cells))
 
 
 def _unstated_unit_mm(positions: Array, column_name: str) -> float:

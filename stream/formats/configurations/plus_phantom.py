@@ -1,0 +1,68 @@
+"""A calibration phantom's definition in a PLUS device-set file, and a copy of such a file with new calibrations."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from sonostream.engine.arrays import Matrix
+from sonostream.engine.calibration.phantom import CalibrationPhantom, NWire
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.tracking.names import TransformName
+from sonostream.stream.formats.configurations.config_file import MAX_BYTES
+from sonostream.stream.formats.configurations.plus_xml import numbers_of, parse_root, transform_name
+from sonostream.stream.formats.files.parsing import parsing
+from sonostream.stream.formats.files.text import read_text
+
+_MAX_LANDMARKS = 64
+
+
+def read_phantom(path: Path) -> CalibrationPhantom:
+    """The wires and landmarks under `PhantomDefinition`."""
+    with parsing("phantom in", path):
+        if path.suffix.lower() != ".xml":
+            raise SonostreamError("A phantom is defined in a PLUS device-set .xml.")
+        geometry = parse_root(read_text(path, MAX_BYTES)).find(".//PhantomDefinition/Geometry")
+        if geometry is None:
+            raise SonostreamError("It has no PhantomDefinition with a Geometry.")
+        patterns = [pattern for pattern in geometry.iter("Pattern") if pattern.get("Type", "").lower() == "nwire"]
+        landmarks = [_point(landmark, "Position") for landmark in geometry.iter("Landmark")]
+        if len(landmarks) > _MAX_LANDMARKS:
+            raise SonostreamError(f"It has {len(landmarks)} landmarks; the limit is {_MAX_LANDMARKS}.")
+        return CalibrationPhantom(tuple(map(_n_wire, patterns)), np.array(landmarks).reshape(-1, 3))
+
+
+def calibrated_copy(
+    path: Path, transforms: Mapping[TransformName, tuple[Matrix, float]], outdated: Collection[str]
+) -> bytes:
+    """The file's content with new transforms, each with its error in millimetres, and without the outdated ones."""
+    root = parse_root(read_text(path, MAX_BYTES))
+    definitions = root.find(".//CoordinateDefinitions")
+    if definitions is None:
+        definitions = ElementTree.SubElement(root, "CoordinateDefinitions")
+    replaced = {*outdated, *map(str, transforms)}
+    for element in definitions.findall("Transform"):
+        if transform_name(element) in replaced:
+            definitions.remove(element)
+    for name, (matrix, error_mm) in transforms.items():
+        numbers = "  ".join(" ".join(f"{value:.9g}" for value in row) for row in matrix)
+        fields = {"From": name.start, "To": name.end, "Matrix": numbers, "Error": f"{error_mm:.3f}"}
+        ElementTree.SubElement(definitions, "Transform", fields)
+    ElementTree.indent(definitions, level=1)
+    return ElementTree.tostring(root, encoding="utf-8") + b"\n"
+
+
+def _n_wire(pattern: Element) -> NWire:
+    wires = pattern.findall("Wire")
+    if len(wires) != 3:
+        raise SonostreamError(f"An NWire pattern has {len(wires)} wires; it needs 3.")
+    return NWire(np.array([[_point(wire, "EndPointFront"), _point(wire, "EndPointBack")] for wire in wires]))
+
+
+def _point(element: Element, name: str) -> list[float]:
+    point = numbers_of(element, name, 3)
+    if point is None:
+        raise SonostreamError(f"A {element.tag} needs {name}.")
+    return point

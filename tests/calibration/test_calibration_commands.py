@@ -1,0 +1,130 @@
+"""Calibration through the commands, from simulated and from real recordings."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from sonostream import Frame, read_config
+from sonostream.engine.arrays import transform_points
+from sonostream.simulators.calibration import PHANTOM, CalibrationBench
+from sonostream.stream.formats.sequences.writer import SequenceWriter
+
+CORNERS = np.array([(0, 0, 0), (419, 0, 0), (0, 359, 0), (419, 359, 0)], float)
+
+
+def words(numbers):
+    return " ".join(map(str, np.ravel(numbers)))
+
+
+def write_phantom(path, transforms=None):
+    definitions = "".join(
+        f'<Transform From="{start}" To="{end}" Matrix="{words(matrix)}"/>'
+        for (start, end), matrix in (transforms or {}).items()
+    )
+    patterns = ""
+    for pattern in PHANTOM.patterns:
+        wires = (f'<Wire EndPointFront="{words(front)}" EndPointBack="{words(back)}"/>' for front, back in pattern.ends)
+        patterns += f'<Pattern Type="NWire">{"".join(wires)}</Pattern>'
+    landmarks = "".join(f'<Landmark Position="{words(point)}"/>' for point in PHANTOM.landmarks)
+    path.write_text(
+        f"<PlusConfiguration><!-- Zoë's bench --><CoordinateDefinitions>{definitions}</CoordinateDefinitions>"
+        f"<PhantomDefinition><Geometry>{patterns}<Landmarks>{landmarks}</Landmarks></Geometry></PhantomDefinition>"
+        "</PlusConfiguration>",
+        encoding="utf-8",
+    )
+
+
+def write_sequence(path, events):
+    with SequenceWriter(path) as writer:
+        for event in events:
+            pixels = event.pixels if isinstance(event, Frame) else np.zeros((16, 16), np.uint8)
+            writer.write(Frame(pixels, event.transforms, event.time_s))
+
+
+def assert_places_the_image(rows, bench):
+    assert transform_points(np.array(rows), CORNERS) == pytest.approx(
+        transform_points(bench.image_to_probe, CORNERS), abs=0.4
+    )
+
+
+def test_a_bare_probe_is_calibrated_in_three_steps(cli, tmp_path):
+    bench = CalibrationBench(seed=4)
+    write_phantom(tmp_path / "bench.xml")
+    write_sequence(tmp_path / "pivot.mha", bench.pivoting())
+    write_sequence(tmp_path / "touches.mha", bench.touching())
+    write_sequence(tmp_path / "wires.mha", bench.scanning())
+    assert "Run calibrate-pivot first" in cli("calibrate-phantom", "touches.mha", "--config", "bench.xml", fails=True)
+    assert "from Probe to Phantom" in cli("calibrate-probe", "wires.mha", "--config", "bench.xml", fails=True)
+
+    cli("calibrate-pivot", "pivot.mha", "--config", "bench.xml", "-o", "stylus.xml")
+    cli("calibrate-phantom", "touches.mha", "--config", "stylus.xml", "-o", "phantom.xml")
+    result = json.loads(cli("calibrate-probe", "wires.mha", "--config", "phantom.xml", "-o", "probe.toml", "--json"))
+
+    config = read_config(tmp_path / "probe.toml")
+    assert_places_the_image(config.transforms["ImageToProbe"], bench)
+    assert np.allclose(result["image_to_probe"], config.transforms["ImageToProbe"])
+    assert config.calibration_error_mm == pytest.approx(result["error_mm"] / 1.6, abs=0.001)
+    assert "<!-- Zoë's bench -->" in (tmp_path / "phantom.xml").read_text(encoding="utf-8")
+    assert Image.open(tmp_path / "probe.errors.png").size == (1000, 480)
+
+
+def test_a_new_calibration_replaces_an_old_chain_and_depths_add_up(cli, tmp_path):
+    bench = CalibrationBench(seed=5)
+    phantom = {("Phantom", "Reference"): bench.phantom_to_reference}
+    old_chain = {("Image", "Transducer"): np.diag([0.3, 0.3, 0.3, 1]), ("Transducer", "Probe"): np.eye(4)}
+    write_phantom(tmp_path / "new.xml", phantom)
+    write_phantom(tmp_path / "old.xml", phantom | old_chain)
+    write_sequence(tmp_path / "wires.mha", bench.scanning(40))
+    command = ("calibrate-probe", "wires.mha", "--config")
+
+    cli(*command, "old.xml", "-o", "copy.xml")
+    transforms = read_config(tmp_path / "copy.xml").transforms
+    assert set(transforms) == {"PhantomToReference", "TransducerToProbe", "ImageToProbe"}
+    assert_places_the_image(transforms["ImageToProbe"], bench)
+
+    cli(*command, "new.xml", "-o", "probe.toml", "--depth-mm", 40)
+    cli(*command, "new.xml", "-o", "probe.toml", "--depth-mm", 60, "--add-to", "probe.toml")
+    assert [depth.depth_mm for depth in read_config(tmp_path / "probe.toml").depths] == [40, 60]
+    assert "Give --depth-mm" in cli(*command, "new.xml", "-o", "probe.toml", "--add-to", "probe.toml", fails=True)
+    before = (tmp_path / "old.xml").read_bytes()
+    assert "input" in cli(*command, "old.xml", "-o", "old.xml", fails=True)
+    assert (tmp_path / "old.xml").read_bytes() == before
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 0, 1, 2)], ids=["xyzw", "wxyz"])
+def test_a_table_without_a_header_is_read_in_the_order_that_swivels(cli, tmp_path, order):
+    bench = CalibrationBench(seed=6)
+    poses = np.array([pose.transforms["StylusToTracker"] for pose in bench.pivoting()])
+    quaternions = Rotation.from_matrix(poses[:, :3, :3]).as_quat()[:, order]
+    np.savetxt(tmp_path / "poses.txt", np.hstack([poses[:, :3, 3], quaternions]))
+    assert json.loads(cli("calibrate-pivot", "poses.txt", "--json"))["tip_mm"] == pytest.approx(bench.tip_mm, abs=0.3)
+
+
+@pytest.mark.parametrize(("name", "within_mm"), [("pivot.txt", 0.01), ("pivot-outliers.txt", 0.4)])
+def test_a_real_stylus_has_its_published_tip(cli, data, name, within_mm):
+    tip_mm = json.loads(cli("calibrate-pivot", data / "calibration" / name, "--json"))["tip_mm"]
+    assert np.linalg.norm(np.subtract(tip_mm, (-17.780, 1.111, -156.865))) < within_mm
+
+
+def test_a_real_phantom_lies_where_plus_found_it(cli, data):
+    known = data / "calibration/landmarks-plus-result.xml"
+    result = json.loads(cli("calibrate-phantom", data / "calibration/landmarks.igs.mha", "--config", known, "--json"))
+    difference = np.subtract(result["phantom_to_reference"], read_config(known).transforms["PhantomToReference"])
+    corners = np.array([(104.3, 5, 20, 1), (104.3, 45, 0, 1), (-34.3, -5, 20, 1), (-34.3, 45, 0, 1)])
+    assert np.linalg.norm(corners @ difference.T, axis=1).max() < 1
+    assert result["error_mm"] < 0.25
+
+
+def test_a_real_probe_has_the_calibration_that_plus_found(cli, data):
+    folder = Path(data, "calibration")
+    sweeps = (folder / "nwire.igs.mha", "--validate", folder / "nwire-validation.igs.mha")
+    result = json.loads(cli("calibrate-probe", *sweeps, "--config", folder / "nwire.xml", "--json"))
+    known = ElementTree.parse(folder / "nwire-plus-result.xml").find(".//Transform").get("Matrix")
+    difference = np.subtract(result["image_to_probe"], np.array(known.split(), float).reshape(4, 4))
+    assert np.linalg.norm(transform_points(difference, CORNERS * 1.7), axis=1).max() < 0.2
+    assert result["error_mm"] < 0.6 and result["used"] == 190
