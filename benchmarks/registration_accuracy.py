@@ -1,6 +1,6 @@
 """Registration's error, its stated error and its trust, with and without faults. It needs SONOSTREAM_DATA.
 
-    python benchmarks/registration_accuracy.py [faults] [bound] [bones] [levels] [clouds] [bump] [--plot FILE.png]
+    python benchmarks/registration_accuracy.py [faults] [bound] [bones] [levels] [clouds] [bump] [speed] [--plot FILE.png]
 
 The limits were set on the real fibula and on simulated bones with seeds under 200. The simulated bones here are new to
 them. The real shapes of a tibia, a sacrum, a hip bone and four vertebrae served in one earlier run, after which one
@@ -14,9 +14,10 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import argparse
 import sys
 import time
+import timeit
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -368,6 +369,20 @@ def bump_table():
         print(f"| {'real fibula' if is_real else 'simulated'} | {kind} | {len(counts)} | {figures} |", flush=True)
 
 
+def speed_table():
+    """The median CPU time of a registration with every check, once the frames are mapped and the CT is prepared."""
+    five = spines()[0]
+    cases = {
+        "Real fibula": (register, fibula().frames, fibula().target),
+        "The same, with a lag to correct": (register, faults.late_images(fibula().frames, 5), fibula().target),
+        "Five simulated vertebrae, each": (register_bones, with_errors(five.frames, rng), five.target),
+    }
+    print("| Scan | s |\n|---|---|")
+    for name, (function, scan, target) in cases.items():
+        seconds = timeit.repeat(partial(function, scan, target), timer=time.process_time, number=1, repeat=5)
+        print(f"| {name} | {np.median(seconds):.2f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*")
@@ -381,6 +396,7 @@ def main():
         "levels": levels_table,
         "clouds": clouds_table,
         "bump": bump_table,
+        "speed": speed_table,
     }
     for name in options.tables or tables:
         tables[name]()

@@ -36,6 +36,8 @@ def find_layouts(target: Target, points: Array, seeds: Sequence[Matrix] = (), th
     if not thorough or np.mean(astray(points, layouts[0].distances_mm)) <= _MUCH_ASTRAY:
         return layouts
     scale_mm = roughness_mm(layouts[0].distances_mm)
+    if len(layouts[0].poses) > 1:  # A bone two joints from the first may have been out of reach.
+        layouts += [articulate(target, points, pose) for pose in list(layouts[0].poses.values())[1:3]]
     for part in _parts(points, place):
         own = points[part][:_PART_POINTS]
         best = _search_part(target, own, np.ones(len(own), bool), (), rivals=False)[0]

@@ -52,7 +52,7 @@ def _corrections(study: Study) -> tuple[Checks, list[str]]:
     notes = []
     if not frames.has_own_times():
         checks = Checks(not_made=["lag"])
-        notes.append("Not checked, since frames share their times: lag.")
+        notes.append("Not checked: lag. It needs single frames with times of their own, not 3-D scans.")
     if study.first_frame:
         notes.append(f"The first {study.first_frame} frames were left out, since the marker moved after them.")
     correction = study.correction
