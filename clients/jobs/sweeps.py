@@ -112,10 +112,10 @@ class _Mapper:
         self._covered = 0
         self._cover = ""
 
-    def maps(self, frame: Frame) -> dict[str, Array]:
+    def maps(self, frame: Frame, is_plane: bool = False) -> dict[str, Array]:
         """The frame's 8-bit map under the empty name, and any cues' under theirs. Empty if none can be made."""
         try:
-            located = self._locator.locate(frame)
+            located = self._locator.locate_plane(frame) if is_plane else self._locator.locate(frame)
         except UnusableFrameError as error:
             self.unmapped += 1
             self.problem = error.detached()
@@ -133,14 +133,18 @@ class _Mapper:
     def scan_map(self, scan: Scan) -> Scan:
         """A scan with the maps of its planes in place of its voxels."""
         voxels = np.zeros(scan.volume.voxels.shape, np.uint8)
-        for index, plane in enumerate(scan.volume.voxels):
-            voxels[index] = self.maps(Frame(plane, scan.transforms, scan.time_s, scan.statuses)).get("", 0)
+        for index, pixels in enumerate(scan.volume.voxels):
+            plane = Frame(pixels, scan.transforms, scan.time_s, scan.statuses)
+            voxels[index] = self.maps(plane, is_plane=True).get("", 0)
         return replace(scan, volume=Volume(voxels, scan.volume.voxel_to_reference))
 
     def notes(self) -> Iterator[str]:
         if self.problem:
-            yield f"{self.unmapped} frames have empty maps. {self.problem}"
-        if self._covered:
+            empty = "1 frame has an empty map" if self.unmapped == 1 else f"{self.unmapped} frames have empty maps"
+            yield f"{empty}. {self.problem}"
+        if self._covered == 1:
+            yield f"1 frame shows no tissue or is partly covered. {self._cover}"
+        elif self._covered:
             yield f"{self._covered} frames show no tissue or are partly covered. {self._cover}"
 
 

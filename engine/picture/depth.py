@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from sonostream.engine.arrays import Array
+from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.jit import kernel
 from sonostream.engine.picture.calibrations import Calibrations
-from sonostream.engine.picture.magnification import Warp, find_warp
+from sonostream.engine.picture.magnification import Warp, find_warp, texture_likeness
 from sonostream.engine.picture.marks import (
     Marks,
     is_same_lens,
@@ -38,6 +38,11 @@ _SECTOR_CELLS = 150
 """A sector that is narrowed by a tenth blacks out more upper cells than this."""
 _BLOCK = 4
 _NOTE_EVERY = 12
+_MOST_TURN_DEGREES = 40
+_MOST_LEAP_MM = 40
+"""Beyond these, two pictures show different tissue, however alike they look."""
+_SAME_TEXTURE = 0.2
+_MOST_SLIDE = 0.15
 
 
 class DepthState(msgspec.Struct, frozen=True):
@@ -49,6 +54,7 @@ class DepthState(msgspec.Struct, frozen=True):
     usual_change: how much a frame has lately differed from the last, in its levels and in its outline.
     lens: the lens's echo as last read, steady or not.
     is_narrowed: the same tissue is shown in a narrower sector than the region that was learnt.
+    pose, calibrated_pose: the last known of any live frame, and of the calibrated picture.
     """
 
     index: int | None = None
@@ -62,6 +68,8 @@ class DepthState(msgspec.Struct, frozen=True):
     is_narrowed: bool = False
     frames_since_look: int = 0
     grace_frames: int = 0
+    pose: np.ndarray | None = None
+    calibrated_pose: np.ndarray | None = None
 
 
 class LiveFrame(NamedTuple):
@@ -69,6 +77,7 @@ class LiveFrame(NamedTuple):
 
     inside, fit: the cells and the fit of the region that has been learnt so far.
     may_choose: whether the configuration's calibration is in use, and not one that the feed carries.
+    pose: `image_to_reference`, if it is known, under one calibration for all depths.
     """
 
     grey: Array
@@ -76,6 +85,7 @@ class LiveFrame(NamedTuple):
     inside: Array
     fit: RegionFit
     may_choose: bool
+    pose: Matrix | None
 
     @property
     def has_speckle(self) -> bool:
@@ -127,15 +137,18 @@ class DepthWatch:
         if has_new_outline or levels > _ABRUPT * usual_levels + 0.5 or self._is_due(frame.grey):
             if state.marks is None:
                 self._begin(frame)
+                self.state = replace(self.state, pose=frame.pose, calibrated_pose=frame.pose)
                 return
-            step = find_warp(earlier.sums, now.sums, frame.inside)
+            step = self._step(earlier, frame)
             if step and step.keeps_scale and not self.has_changed:
                 self._renew_marks(frame, state.marks, has_new_outline and outline > _SECTOR_CELLS)
             else:
                 self._look(frame, state.marks, step)
         elif state.marks and not self.has_changed and state.frames_since_look % _NOTE_EVERY == 0:
             self._note_marks(frame, state.marks)
+        pose = state.pose if frame.pose is None else frame.pose
         if self.state.warp != state.warp or self.state.index != state.index:
+            self.state = replace(self.state, pose=pose)
             return  # The picture changed, so this frame says nothing of how much is usual.
         self.state = replace(
             self.state,
@@ -143,7 +156,23 @@ class DepthWatch:
             frames_since_look=self.state.frames_since_look + 1,
             grace_frames=max(state.grace_frames - 1, 0),
             sums=state.sums if self.has_changed else now.sums,
+            pose=pose,
+            calibrated_pose=state.calibrated_pose if self.has_changed else pose,
         )
+
+    def _step(self, earlier: Thumbnail, frame: LiveFrame) -> Warp | None:
+        """The warp from the last live frame to this one, if they show the same tissue."""
+        if _is_elsewhere(self.state.pose, frame):
+            return None
+        step = find_warp(earlier.sums, frame.thumbnail.sums, frame.inside)
+        if step is None or step.keeps_scale or self.has_changed:
+            return step
+        if step.is_flipped:  # The other side of a bone mirrors this one too, but only in outline.
+            is_same_tissue = texture_likeness(earlier.sums, frame.thumbnail.sums, frame.inside, step) > _SAME_TEXTURE
+            return step if is_same_tissue else None
+        # A depth that keeps the image's width does not move it sideways. Sloping layers can seem to do both.
+        has_slid = step.scale[0] == 1 and abs(step.shift[0]) > _MOST_SLIDE
+        return None if has_slid else step
 
     def _is_due(self, grey: Array) -> bool:
         """Whether to look although the picture changed no more than usual."""
@@ -232,10 +261,24 @@ class DepthWatch:
             return Warp((abs(from_calibrated), from_calibrated)), False
         if state.other_marks is None or state.sums is None or (step and state.is_exact):
             return state.warp, state.is_exact
+        if _is_elsewhere(state.calibrated_pose, frame):
+            return state.warp, False
         # A change that was missed, with the probe lifted, shows when it comes back to where it last was.
         if direct := find_warp(state.sums, frame.thumbnail.sums, frame.inside):
             return direct, True
         return state.warp, False
+
+
+def _is_elsewhere(earlier: Matrix | None, frame: LiveFrame) -> bool:
+    """Whether the probe is known to have turned or moved far since an earlier pose."""
+    if earlier is None or frame.pose is None:
+        return False
+    old_axes = earlier[:3, :2] / np.linalg.norm(earlier[:3, :2], axis=0)
+    axes = frame.pose[:3, :2] / np.linalg.norm(frame.pose[:3, :2], axis=0)
+    has_turned = np.sum(old_axes * axes, axis=0).min() < math.cos(math.radians(_MOST_TURN_DEGREES))
+    rows, columns = frame.grey.shape
+    leap_mm = np.linalg.norm((frame.pose - earlier) @ (columns / 2, rows / 2, 0, 1))
+    return bool(has_turned or leap_mm > _MOST_LEAP_MM)
 
 
 @kernel

@@ -16,7 +16,8 @@ from sonostream.engine.picture.depth import DepthState, DepthWatch, LiveFrame
 from sonostream.engine.picture.layout import Layout, LayoutState
 from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.picture.repeats import RepeatGate, RepeatsState
-from sonostream.engine.picture.screen import Picture, Screen, ScreenState
+from sonostream.engine.picture.screen import NO_ECHOES, Picture, Screen, ScreenState
+from sonostream.engine.picture.thumbnail import summarise
 from sonostream.engine.tracking.transforms import FramePoses, TransformGraph, pixel_size
 
 
@@ -95,11 +96,7 @@ class Locator:
 
     def locate(self, frame: Frame, poses: FramePoses | None = None) -> LocatedFrame:
         """Raises UnusableFrameError if not even a map can be made. Without `poses`, the frame's own are used."""
-        if not frame.image_valid:
-            raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
-        grey = self._to_grey(frame.pixels)
-        poses = poses or self._graph.at(frame)
-        self._follow_size(grey.shape)
+        grey, poses = self._take(frame, poses)
         pose, layout = self._place(grey.shape, poses)
         if self._tracked and self._tracked.shape != grey.shape:
             picture = Screen().read(grey, layout)  # It must not disturb what is known of the usual frames.
@@ -114,11 +111,31 @@ class Locator:
         grid = layout.grid if picture.hidden is None else layout.grid.without_lines_through(picture.hidden)
         return LocatedFrame(picture.grey, grid, pose, picture.changed, picture.problem)
 
+    def locate_plane(self, plane: Frame) -> LocatedFrame:
+        """As `locate`, for a slice of a 3-D scan. It is no screen, so it has no menus, and only air is looked for."""
+        grey, poses = self._take(plane, None)
+        pose, layout = self._place(grey.shape, poses)
+        if not layout.live_frames:
+            layout.learn(grey)
+        if layout.air.judge(grey, summarise(grey), last=None):
+            nowhere = layout.grid.without_lines_through((0, 0, grey.shape[1], grey.shape[0]))
+            return LocatedFrame(grey, nowhere, pose, problem=UnusableFrameError("no_echoes", NO_ECHOES))
+        layout.learn_from_tissue(grey)
+        return LocatedFrame(grey, layout.grid, pose)
+
     def check(self, located: LocatedFrame) -> None:
         """Raise UnusableFrameError unless the frame just located is live tissue. Call it just before compounding."""
         if located.problem:
             raise located.problem.detached()
-        self._repeats.check(located.grey.shape)
+        self._repeats.check(located.grey.shape, self._screen.state.shown)
+
+    def _take(self, frame: Frame, poses: FramePoses | None) -> tuple[Array, FramePoses]:
+        """A frame's grey pixels and its poses."""
+        if not frame.image_valid:
+            raise UnusableFrameError("invalid_image", "The scanner marked the image as invalid.")
+        grey = self._to_grey(frame.pixels)
+        self._follow_size(grey.shape)
+        return grey, poses or self._graph.at(frame)
 
     def _read(
         self, grey: Array, poses: FramePoses, pose: Matrix | UnusableFrameError, layout: Layout
@@ -128,11 +145,12 @@ class Locator:
         known = self._depth.state
         # Once a calibration fits, a flip is a change like any other.
         is_beginning = known.index is None or (known.index == 0 and not self._depth.has_changed)
-        picture = self._screen.read(grey, layout, judge_orientation=is_beginning)
+        picture = self._screen.read(grey, layout, judge_orientation=is_beginning, is_frozen=self._repeats.is_frozen)
         if self._screen.state.upside_down:
             self._depth.state = DepthState()  # What it has seen so far was not the calibrated picture.
         if picture.problem is None and (picture.changed or known.index is None):
-            live = LiveFrame(grey, picture.thumbnail, layout.inside, layout.fit, self._may_choose(poses))
+            stance = self._stance(poses) if known.index or isinstance(pose, UnusableFrameError) else pose
+            live = LiveFrame(grey, picture.thumbnail, layout.inside, layout.fit, self._may_choose(poses), stance)
             self._depth.see(live, before)
         now = self._depth.state
         if (now.index or 0) != (known.index or 0) or now.other_marks is not known.other_marks:
@@ -140,6 +158,13 @@ class Locator:
                 self._untracked = None
             pose, layout = self._place(grey.shape, poses)
         return picture, pose, layout
+
+    def _stance(self, poses: FramePoses) -> Matrix | None:
+        """The pose under the first calibration, so that it follows the probe and not the depth."""
+        try:
+            return poses.image_to_reference(self._depth.calibrations.transforms(0))
+        except UnusableFrameError:
+            return None
 
     def _follow_size(self, shape: tuple[int, ...]) -> None:
         """Start again with frames of a new size, unless nothing says what they show."""

@@ -19,6 +19,7 @@ _SHRINKS = tuple((0.94 ** np.arange(1, 15)).tolist())
 _PLAINLY_SAME = 0.72
 _LEAST_LIKENESS = 0.5
 _MARGIN = 0.15
+_TILE = 8
 
 
 class Warp(msgspec.Struct, frozen=True):
@@ -67,6 +68,28 @@ def find_warp(before: Array, after: Array, inside: Array) -> Warp | None:
     if likeness > max(_LEAST_LIKENESS, moved_likeness + _MARGIN):
         return warp
     return Warp() if moved_likeness > max(_LEAST_LIKENESS, likeness - 0.05) else None
+
+
+def texture_likeness(before: Array, after: Array, inside: Array, warp: Warp) -> float:
+    """The correlation under a flip that two thirds of the lit tiles reach. It is near 0 if only an outline matches."""
+    down = _resampler(SHAPE[0], warp.scale[1], warp.shift[1])
+    across = _resampler(SHAPE[1], warp.scale[0], warp.shift[0])
+    old = down @ _texture(before) @ across.T
+    new = _texture(after)
+    was_lit = down @ (inside & (before > DARK_SUM)) @ across.T > 0.5
+    lit = was_lit & (after > DARK_SUM)
+
+    def by_tile(values: Array) -> Array:
+        return np.asarray((values * lit).reshape(-1, _TILE, SHAPE[1] // _TILE, _TILE).sum(axis=(1, 3)))
+
+    correlations = by_tile(old * new) / np.sqrt(by_tile(old**2) * by_tile(new**2) + 1e-3)
+    is_lit = by_tile(lit) > _TILE**2 / 2
+    return float(np.percentile(correlations[is_lit], 33)) if is_lit.any() else 0.0
+
+
+def _texture(sums: Array) -> Array:
+    levels = np.sqrt(sums, dtype=np.float32)
+    return np.asarray(ndimage.uniform_filter(levels, (3, 3)) - ndimage.uniform_filter(levels, (7, 5)))
 
 
 def _patches(sums: Array, inside: Array) -> Array | None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.jit import kernel
+from sonostream.engine.picture.speckle import grain_strength, has_lasting_speckle
 from sonostream.engine.picture.thumbnail import DARK_SUM, FLAT_SPREAD, SHAPE, Thumbnail
 
 REMEMBERED_FRAMES = 1800
@@ -21,7 +22,13 @@ _TILES = 8
 _PRINT = _TILES * _TILES
 _UNIT = 24
 """The sum that one step of a fingerprint stands for."""
-_MOST_ERROR = 4.0
+_NOISE_ERROR = 4.0
+_CODEC_ERROR = 10.0
+"""The most that a frame grabber's noise, and a lossy codec, change a fingerprint by, in steps for each tile."""
+_MOST_ERROR_FOR_GRAIN = 0.3
+"""Fresh noise gives an error of 0.46 steps for each unit of its standard deviation."""
+_MOST_TILE_ERROR = 32
+_UNLIKE_TILE = 16
 _FEWEST_TILES = 10
 _TILE_SHAPE = (SHAPE[0] // _TILES, SHAPE[1] // _TILES)
 _TILE_SIGNS = np.random.RandomState(0).permutation(np.resize(np.array([1, -1], np.int16), math.prod(_TILE_SHAPE)))
@@ -32,6 +39,8 @@ _LEAP_MM = 3.0
 _SAME_STEP_MM = 0.005
 _REPEATS_WITHOUT_A_POSE = 4
 """After more than these, nobody knows where a picture was taken."""
+_LIVELY_PICTURES = 10
+"""A feed that has shown this many brief pictures is expected to go on changing, even if it has few echoes."""
 _MESSAGES = {
     "frozen_image": "The image is frozen while the probe moves.",
     "reviewed_image": "The scanner shows images that were taken elsewhere, as in cine review. Unfreeze it.",
@@ -57,6 +66,7 @@ class RepeatsState(msgspec.Struct, frozen=True):
     fingerprints, poses: of the remembered frames, by their number modulo REMEMBERED_FRAMES. count: of all so far.
     first_pose: where the present picture was first seen. repeats: how often it has come again since.
     is_judged, refusal: whether that picture has been looked up, and the reason that it is refused for, if any.
+    brief_pictures: how many came no more than twice in a row.
     """
 
     fingerprints: np.ndarray
@@ -67,6 +77,7 @@ class RepeatsState(msgspec.Struct, frozen=True):
     is_judged: bool
     refusal: str
     last: LookUp
+    brief_pictures: int = 0
 
 
 class RepeatGate:
@@ -78,10 +89,16 @@ class RepeatGate:
         self._count = 0
         self._first_pose: Array | None = None
         self._repeats = 0
+        self._brief_pictures = 0
         self._is_judged = False
         self._refusal = ""
         self._last = LookUp(np.zeros(_PRINT, np.uint8), np.zeros((3, 4), np.float32))
         self._seen: tuple[Thumbnail, Array, Array] | None = None
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the present picture has been refused as frozen."""
+        return self._refusal == "frozen_image" and self._is_judged
 
     def state(self) -> RepeatsState:
         return RepeatsState(
@@ -93,6 +110,7 @@ class RepeatGate:
             is_judged=self._is_judged,
             refusal=self._refusal,
             last=self._last,
+            brief_pictures=self._brief_pictures,
         )
 
     def restore(self, state: RepeatsState) -> None:
@@ -104,10 +122,13 @@ class RepeatGate:
         self._is_judged = state.is_judged
         self._refusal = state.refusal
         self._last = state.last
+        self._brief_pictures = state.brief_pictures
 
     def see(self, changed: bool, thumbnail: Thumbnail, inside: Array, pose: Matrix | UnusableFrameError) -> None:
         """Follow the feed. It sees every frame, so it also knows an image that froze during a pause."""
         if changed:
+            if self._repeats <= 1:
+                self._brief_pictures += 1
             self._first_pose = None
             self._repeats = 0
             self._is_judged = False
@@ -121,8 +142,11 @@ class RepeatGate:
         if self._first_pose is None and self._repeats <= _REPEATS_WITHOUT_A_POSE:
             self._first_pose = rows
 
-    def check(self, frame_shape: tuple[int, ...]) -> None:
-        """Raise UnusableFrameError if the frame last seen was taken at another pose."""
+    def check(self, frame_shape: tuple[int, ...], shown: Thumbnail | None) -> None:
+        """Raise UnusableFrameError if the frame last seen was taken at another pose.
+
+        shown: the frame at which the picture last changed.
+        """
         if self._seen is None:
             return
         thumbnail, inside, pose = self._seen
@@ -133,7 +157,12 @@ class RepeatGate:
         first = self._first_pose
         has_moved = first is None or _displacement_mm(first, pose, *frame_shape) > _SAME_PLACE_MM
         if self._repeats > 1 and self._refusal != "reviewed_image":
-            self._refusal = "frozen_image" if has_moved else ""
+            # A drawn plate looks the same from everywhere, so only speckle shows a freeze.
+            is_lively = self._brief_pictures >= _LIVELY_PICTURES
+            is_frozen = has_moved and (
+                self.is_frozen or has_lasting_speckle(shown or thumbnail, thumbnail, inside, may_be_sparse=is_lively)
+            )
+            self._refusal = "frozen_image" if is_frozen else ""
         if self._refusal:
             raise UnusableFrameError(self._refusal, _MESSAGES[self._refusal])
 
@@ -146,9 +175,13 @@ class RepeatGate:
             self._last = replace(last, fingerprint=fingerprint)
             return was_reviewed
         # A true match is much closer than the last picture is, however faint the speckle.
-        most_error = _MOST_ERROR if was_reviewed else 0.45 * novelty
+        most_error = max(_NOISE_ERROR, 0.75 * novelty) if was_reviewed else 0.55 * novelty
+        most_error = min(most_error, _CODEC_ERROR)
         remembered = self._fingerprints[: self._count]
         match, error, off_mm = _recall(remembered, self._poses, fingerprint, weights, most_error, pose, *frame_shape)
+        is_doubtful = match >= 0 and off_mm > _SAME_PLACE_MM and error > _NOISE_ERROR
+        if is_doubtful and error > _MOST_ERROR_FOR_GRAIN * grain_strength(thumbnail, inside):
+            match = -1  # One outline, in fresh noise, comes as close.
         if match < 0 and self._repeats <= 1:
             self._fingerprints[self._count % REMEMBERED_FRAMES] = fingerprint
             self._poses[self._count % REMEMBERED_FRAMES] = pose
@@ -220,12 +253,12 @@ def _fingerprint(sums: Array, spreads: Array, inside: Array, signs: Array) -> tu
 
 @kernel
 def _compare(first: Array, second: Array, weights: Array) -> tuple[float, float]:
-    """Over the speckled tiles: the share whose bytes are equal, and their mean difference, each taken as 12 at most."""
+    """Over the speckled tiles: the share whose bytes are equal, and their mean difference, each within a limit."""
     equal = error = tiles = 0
     for tile in range(_PRINT):
         difference = abs(int(np.int8(first[tile] - second[tile])))
         equal += weights[tile] * (difference == 0)
-        error += weights[tile] * min(difference, 12)
+        error += weights[tile] * min(difference, _MOST_TILE_ERROR)
         tiles += weights[tile]
     return equal / max(tiles, 1), error / max(tiles, 1)
 
@@ -252,7 +285,9 @@ def _recall(
         earlier = fingerprints[index]
         unlike = np.uint8(0)
         for tile in range(_PRINT):
-            is_unlike = np.uint8(earlier[tile] - fingerprint[tile] + np.uint8(6)) > np.uint8(12)
+            is_unlike = np.uint8(earlier[tile] - fingerprint[tile] + np.uint8(_UNLIKE_TILE)) > np.uint8(
+                2 * _UNLIKE_TILE
+            )
             unlike = np.uint8(unlike + (weights[tile] & is_unlike))
         if 5 * unlike > tiles:
             continue

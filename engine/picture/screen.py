@@ -13,6 +13,7 @@ from sonostream.engine.picture.layout import Layout
 from sonostream.engine.picture.menus import find_menu
 from sonostream.engine.picture.orientation import is_upside_down
 from sonostream.engine.picture.pop_ups import find_pop_up, is_still_open
+from sonostream.engine.picture.speckle import is_same_but_degraded
 from sonostream.engine.picture.text import Cleaned, without_text
 from sonostream.engine.picture.thumbnail import SHAPE, Thumbnail, is_unchanged
 
@@ -20,9 +21,10 @@ UPSIDE_DOWN = (
     "The image is upside down, with the probe at the bottom. Flip the scanner's display, or correct the "
     "orientation where the frames are captured."
 )
+NO_ECHOES = "The image shows no tissue: the probe is in air, or the screen is blank."
 _MESSAGES = {
     "upside_down": UPSIDE_DOWN,
-    "no_echoes": "The image shows no tissue: the probe is in air, or the screen is blank.",
+    "no_echoes": NO_ECHOES,
     "covered_image": "A menu or a panel covers part of the image. Close it or, if it stays, leave it out with clip_px.",
 }
 _ORIENTATION_FRAMES = 4
@@ -60,15 +62,20 @@ class Screen:
     def __init__(self) -> None:
         self.state = ScreenState()
 
-    def read(self, grey: Array, layout: Layout, judge_orientation: bool = True) -> Picture:
-        """Judge a frame. Until a layout has seen tissue, any frame shapes it, since the checks need a region."""
+    def read(self, grey: Array, layout: Layout, judge_orientation: bool = True, is_frozen: bool = False) -> Picture:
+        """Judge a frame. Until a layout has seen tissue, any frame shapes it, since the checks need a region.
+
+        is_frozen: whether the last picture is known to be frozen.
+        """
         state = self.state
         frame = without_text(grey, layout.inside)
         now = frame.thumbnail
         if not layout.live_frames:
             layout.learn(frame.grey)
         # A first frame is compared too, so that it alone prepares every kernel.
-        changed = not is_unchanged(state.shown or now, now, layout.inside) or state.shown is None
+        earlier = state.shown or now
+        is_degraded = is_same_but_degraded(earlier, now, layout.inside, is_frozen)
+        changed = not (is_unchanged(earlier, now, layout.inside) or is_degraded) or state.shown is None
         shown = now if changed else state.shown
         pop_up = self._pop_up(frame, layout)
         row_mm = layout.pixel_mm[1] * len(grey) / SHAPE[0]
