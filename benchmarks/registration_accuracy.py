@@ -1,6 +1,6 @@
 """Registration's error, its stated error and its trust, with and without faults. It needs SONOSTREAM_DATA.
 
-    python benchmarks/registration_accuracy.py [faults] [bound] [bones] [levels] [clouds] [bump] [speed] [--plot FILE.png]
+    python benchmarks/registration_accuracy.py [faults bound bones levels clouds bump speed] [--plot FILE.png]
 
 The limits were set on the real fibula and on simulated bones with seeds under 200. The simulated bones here are new to
 them. The real shapes of a tibia, a sacrum, a hip bone and four vertebrae served in one earlier run, after which one
