@@ -15,6 +15,7 @@ from sonostream.clients.cli import (
     live,
     register,
     replay,
+    report,
     serve,
     simulate,
     terminal,
@@ -52,6 +53,7 @@ for command in (
     files.convert,
     files.info,
     register.register,
+    report.report,
     fetal.detect,
     simulate.simulate,
 ):

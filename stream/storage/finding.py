@@ -8,7 +8,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.storage.archive import Archive, CaseFolder
 from sonostream.stream.storage.disk import DamageError
-from sonostream.stream.storage.saved_case import LatestSave, read_latest
+from sonostream.stream.storage.saved_case import STATE_FILES, LatestSave, read_latest
 from sonostream.stream.storage.state import CaseInfo
 
 
@@ -45,6 +45,21 @@ def find_case(archive: Archive, name: str | None) -> StoredCase:
         return stored
     wanted = f"case {name}" if name else "case"
     raise SonostreamError(f"{archive.folder} holds no {wanted} to resume.")
+
+
+def case_at(path: Path) -> StoredCase:
+    """The case in this folder or recording, which no server may have."""
+    if path.is_file() and path.suffix.lower() == ".mcap":
+        recording = Recording(path)
+        return StoredCase(_info(recording), path, recording=recording)
+    if not any((path / name).is_file() for name in STATE_FILES):
+        cases = sorted(state.parent.name for state in path.glob(f"*/{STATE_FILES[0]}"))
+        advice = f" Give one of those inside it, such as {path / cases[-1]}." if cases else ""
+        raise SonostreamError(f"{path} is neither a case's folder nor an .mcap recording.{advice}")
+    folder = CaseFolder(path)
+    if folder.is_open:
+        raise SonostreamError(f"A server still has the case in {path}. Begin the next case, or stop the server.")
+    return _in_folder(folder)
 
 
 def _current_folder(archive: Archive) -> CaseFolder | None:

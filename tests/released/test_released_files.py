@@ -37,6 +37,15 @@ def test_a_recording_gives_the_volume_that_the_server_had(command, unpack, store
     assert_same_surface(read_mesh("v.ply").vertices, stored / f"{name}-before-reset.points.npy")
 
 
+@pytest.mark.parametrize("name", ["closed", "killed"])
+def test_a_recording_gives_a_report(command, unpack, stored, expected, name, tmp_path):
+    command("report", unpack(name), "-o", "out", "--model", stored / "shipped-bone.onnx")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert f"<td>compounded</td><td>{expected[name]['counts']['compounded']}</td>" in page
+    assert ("not ended cleanly" in page) == (name == "killed")
+    assert_same_surface(read_mesh("out/left-surface.stl").vertices, stored / f"{name}.points.npy")
+
+
 def test_a_recording_keeps_its_pixels(command, unpack, stored):
     command("convert", unpack("closed"), "-o", "frames.mha")
     frames = list(open_sweep("frames.mha"))

@@ -1,0 +1,184 @@
+"""Writes what a case holds: its probes' counts, calibrations and surfaces, and its registrations as they stood."""
+
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from sonostream.clients import descriptions
+from sonostream.clients.report.page import Page
+from sonostream.clients.report.views import surface_views
+from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.config import Rows
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.mesh import Mesh
+from sonostream.engine.pipeline import Pipeline
+from sonostream.engine.volume.ridge import ridge_surface
+from sonostream.stream.cases.case import Case
+from sonostream.stream.formats.files.outputs import make_folder, write_files
+from sonostream.stream.formats.files.private import safe_stem
+from sonostream.stream.formats.geometry.meshes import write_mesh
+from sonostream.stream.formats.geometry.transform_files import write_transform
+from sonostream.stream.results import surface_from_wire
+from sonostream.stream.status import LiveRegistration
+from sonostream.stream.storage.finding import StoredCase
+
+PAGE = "report.html"
+_DRAWN_POINTS = 150_000
+
+
+def check_report_folder(folder: Path) -> None:
+    """Refuse a folder whose files could be taken for this case's."""
+    if folder.is_file():
+        raise SonostreamError(f"{folder} is a file. A report is a folder.")
+    earlier = [path for pattern in (PAGE, "*.stl", "*.tfm") for path in folder.glob(pattern)]
+    if earlier:
+        raise SonostreamError(f"{earlier[0]} is in the way, and may be of another case. Give a new or empty folder.")
+
+
+class CaseReport:
+    """The report on one case, in a folder of its own."""
+
+    def __init__(self, case: Case, stored: StoredCase, model: BoneModel, folder: Path) -> None:
+        self._case = case
+        self._stored = stored
+        self._model = model
+        self._folder = folder
+        self._registrations = case.registrations.status(worker_problem="")
+        self._page = Page(f"Case {case.info.name}")
+        self._written: list[Path] = []
+
+    def write(self) -> list[Path]:
+        """Writes every file, the page last, and returns their paths."""
+        make_folder(self._folder)
+        self._add_summary()
+        for name, probe in self._case.roster.probes.items():
+            self._add_probe(name, probe.pipeline)
+        self._page.heading("Registration")
+        if not self._registrations:
+            self._page.paragraph("No CT was loaded.")
+        for name, live in self._registrations.items():
+            self._add_registration(name, live)
+        self._add_versions()
+        write_files({self._folder / PAGE: self._page.content()})
+        return [self._folder / PAGE, *self._written]
+
+    def _add_summary(self) -> None:
+        page = self._page
+        page.paragraph("Sonostream is research software, not a medical device. Do not base a treatment on this page.")
+        saved = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self._stored.saved_at))
+        page.table([("Read from", self._stored.path.name), ("File last written", saved)])
+        for name, live in self._registrations.items():
+            if live.result and not live.result.trusted:
+                page.warning(f"The registration of {name or 'the CT'} is NOT TRUSTED.")
+        is_cut_off = self._stored.folder.is_unfinished if self._stored.folder else self._is_recording_cut_off()
+        if is_cut_off:
+            page.warning("The case was not ended cleanly, so its last moments may be missing.")
+        if self._stored.latest is None and self._stored.info.model_digest != self._model.digest:
+            page.warning("The volume was made again from the frames, with weights that may differ from the server's.")
+        for note in self._case.notes:
+            page.warning(note)
+        if self._case.scans.count:
+            page.paragraph(
+                f"The case also holds 3-D scans: {self._case.scans.count}. Fetal findings are not shown here."
+            )
+
+    def _is_recording_cut_off(self) -> bool:
+        return self._stored.recording is not None and self._stored.recording.cut_off
+
+    def _add_probe(self, name: str, pipeline: Pipeline) -> None:
+        page = self._page
+        page.heading(f"Probe {name}")
+        page.warning(pipeline.verdict() or pipeline.warning)
+        try:
+            mesh = ridge_surface(pipeline.volume.channel())
+        except SonostreamError as error:
+            page.paragraph(f"There is no surface. {error}")
+        else:
+            self._add_surface(name, mesh)
+        page.heading("Frames since the last reset", level=3)
+        skipped = [(reason, count, pipeline.problems.get(reason, "")) for reason, count in pipeline.skipped.items()]
+        page.table([("compounded", pipeline.compounded), *skipped])
+        self._add_calibration(pipeline)
+
+    def _add_surface(self, probe: str, mesh: Mesh) -> None:
+        path = self._new_path(f"{probe}-surface", ".stl")
+        write_mesh(path, mesh)
+        scanned = np.hstack(mesh.sampled(_DRAWN_POINTS, np.random.default_rng(0)))
+        ct = self._trusted_bones(probe)
+        caption = (
+            f"The scanned bone, in orange, along the reference frame's axes: {mesh.area_mm2:.0f} mm² in {path.name}."
+        )
+        if len(ct):
+            caption += " Behind it, in blue, is the CT where its registration is trusted."
+        self._page.picture(surface_views(scanned, ct), caption)
+
+    def _trusted_bones(self, probe: str) -> Array:
+        """The points and normals of the CTs that are registered to a probe's volume, in the reference frame."""
+        bones = [np.empty((0, 6))]
+        for name, live in self._registrations.items():
+            if live.probe == probe and live.result and live.result.trusted:
+                ct = self._case.registrations.find(name)
+                rows = surface_from_wire(self._case.registrations.surfaces[ct.surface])
+                rows = rows[ct.plan.rows_of(name, len(rows))]
+                matrix = np.array(live.result.ct_to_reference)
+                bones.append(np.hstack([transform_points(matrix, rows[:, :3]), rows[:, 3:] @ matrix[:3, :3].T]))
+        return np.vstack(bones)
+
+    def _add_calibration(self, pipeline: Pipeline) -> None:
+        page = self._page
+        config = pipeline.config
+        page.heading("Calibration", level=3)
+        error = f"{config.calibration_error_mm:g} mm on each axis" if config.calibration_error_mm else "not stated"
+        page.table([("Its error", error), ("Lag", f"{config.lag_s:g} s"), ("Voxels", f"{config.spacing_mm:g} mm")])
+        transforms: dict[str, Rows | Matrix] = {**config.transforms, **pipeline.calibrations()}
+        for depth in config.depths:
+            transforms |= {f"{name} at {depth.depth_mm:g} mm": rows for name, rows in depth.transforms.items()}
+        if not transforms:
+            page.paragraph("The poses came with the calibration already applied.")
+        for name, rows in transforms.items():
+            page.preformatted("\n".join([name, *("".join(f"{value:13.6f}" for value in row) for row in rows)]))
+
+    def _add_registration(self, name: str, live: LiveRegistration) -> None:
+        page = self._page
+        page.heading(name or "The CT", level=3)
+        result = live.result
+        if result is None:
+            page.paragraph(f"The case holds no result for it. {live.problem}")
+            return
+        verdict, _, details = descriptions.registration(result).partition("\n")
+        if result.trusted:
+            page.paragraph(verdict)
+        else:
+            page.warning(verdict)
+        page.preformatted(details)
+        if live.locked:
+            page.paragraph("It was locked.")
+        elif not live.current:
+            page.paragraph("The last frames are not in it.")
+        if result.expected_error_mm is not None:  # A bone that the scan does not reach has no pose.
+            path = self._new_path(name or "ct", ".tfm" if result.trusted else "-NOT-TRUSTED.tfm")
+            write_transform(path, result.ct_to_reference)
+            page.paragraph(f"In 3D Slicer, apply {path.name} to the CT.")
+
+    def _add_versions(self) -> None:
+        info = self._stored.info
+        self._page.heading("Versions")
+        self._page.table(
+            [
+                ("This report", f"Sonostream {version('sonostream')}"),
+                ("The case's bone model", info.model),
+                ("Its weights' SHA-256", info.model_digest or "not recorded"),
+                ("The case's id", info.id),
+            ]
+        )
+
+    def _new_path(self, name: str, ending: str) -> Path:
+        """A file for a name that users chose, which differs from the others on any disk."""
+        stem = safe_stem(name)
+        while any(path.name.casefold() == f"{stem}{ending}".casefold() for path in self._written):
+            stem += f"-{len(self._written) + 1}"
+        self._written.append(self._folder / f"{stem}{ending}")
+        return self._written[-1]
