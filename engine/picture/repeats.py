@@ -25,6 +25,7 @@ _UNIT = 24
 _NOISE_ERROR = 4.0
 _CODEC_ERROR = 10.0
 """The most that a frame grabber's noise, and a lossy codec, change a fingerprint by, in steps for each tile."""
+_CODEC_ERROR_IN_REVIEW = 12.0
 _MOST_ERROR_FOR_GRAIN = 0.3
 """Fresh noise gives an error of 0.46 steps for each unit of its standard deviation."""
 _MOST_TILE_ERROR = 32
@@ -39,6 +40,8 @@ _LEAP_MM = 3.0
 _SAME_STEP_MM = 0.005
 _REPEATS_WITHOUT_A_POSE = 4
 """After more than these, nobody knows where a picture was taken."""
+_REMEMBERED_REPEATS = 3
+"""A slow probe's next frames pass for repeats, and a review shows them too."""
 _LIVELY_PICTURES = 10
 """A feed that has shown this many brief pictures is expected to go on changing, even if it has few echoes."""
 _MESSAGES = {
@@ -154,6 +157,10 @@ class RepeatGate:
             self._is_judged = True
             is_reviewed = self._is_reviewed(thumbnail, inside, pose, frame_shape)
             self._refusal = "reviewed_image" if is_reviewed else ""
+        elif not self._refusal and self._last.match < 0 and self._repeats <= _REMEMBERED_REPEATS:
+            fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside, _SIGNS)
+            if _compare(self._last.fingerprint, fingerprint, weights)[1] > _NOISE_ERROR:
+                self._remember(fingerprint, pose)
         first = self._first_pose
         has_moved = first is None or _displacement_mm(first, pose, *frame_shape) > _SAME_PLACE_MM
         if self._repeats > 1 and self._refusal != "reviewed_image":
@@ -166,6 +173,11 @@ class RepeatGate:
         if self._refusal:
             raise UnusableFrameError(self._refusal, _MESSAGES[self._refusal])
 
+    def _remember(self, fingerprint: Array, pose: Array) -> None:
+        self._fingerprints[self._count % REMEMBERED_FRAMES] = fingerprint
+        self._poses[self._count % REMEMBERED_FRAMES] = pose
+        self._count += 1
+
     def _is_reviewed(self, thumbnail: Thumbnail, inside: Array, pose: Array, frame_shape: tuple[int, ...]) -> bool:
         fingerprint, weights = _fingerprint(thumbnail.sums, thumbnail.spreads, inside, _SIGNS)
         last = self._last
@@ -175,17 +187,14 @@ class RepeatGate:
             self._last = replace(last, fingerprint=fingerprint)
             return was_reviewed
         # A true match is much closer than the last picture is, however faint the speckle.
-        most_error = max(_NOISE_ERROR, 0.75 * novelty) if was_reviewed else 0.55 * novelty
-        most_error = min(most_error, _CODEC_ERROR)
+        most_error = _CODEC_ERROR_IN_REVIEW if was_reviewed else min(0.55 * novelty, _CODEC_ERROR)
         remembered = self._fingerprints[: self._count]
         match, error, off_mm = _recall(remembered, self._poses, fingerprint, weights, most_error, pose, *frame_shape)
         is_doubtful = match >= 0 and off_mm > _SAME_PLACE_MM and error > _NOISE_ERROR
         if is_doubtful and error > _MOST_ERROR_FOR_GRAIN * grain_strength(thumbnail, inside):
             match = -1  # One outline, in fresh noise, comes as close.
         if match < 0 and self._repeats <= 1:
-            self._fingerprints[self._count % REMEMBERED_FRAMES] = fingerprint
-            self._poses[self._count % REMEMBERED_FRAMES] = pose
-            self._count += 1
+            self._remember(fingerprint, pose)
         if match < 0 or off_mm <= _SAME_PLACE_MM:
             self._last = LookUp(fingerprint, pose)
             return False

@@ -114,6 +114,11 @@ def test_cine_review_is_known_through_a_codec(earlier):
     assert fates[-1] == ("live", 16)
 
 
+def test_a_slow_probes_frames_are_all_known_in_a_review():
+    slow = [as_grey((1 - share) * tissue()[n] + share * tissue()[n + 1]) for n in range(12) for share in (0, 0.3)]
+    assert runs(swept(slow + slow[5:17:2])) == [("live", 24), ("reviewed_image", 6)]
+
+
 def test_layers_that_are_thinner_and_far_to_one_side_are_no_change_of_depth():
     def slid(pixels, _):
         return np.roll(screen.zoomed(pixels, (1, 0.88), (0, 0)), 100, axis=1)
