@@ -18,13 +18,9 @@ from sonostream.engine.bone.outline import Outline
 from sonostream.engine.bone.scoring import MapScore, score_maps
 from sonostream.engine.bone.training.examples import BoneExample
 from sonostream.engine.bone.training.recipe import purpose
-from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.picture.locator import Locator
-from sonostream.simulators.bone.examples import simulated_frames
-from sonostream.simulators.bone.phantom import PhantomScene
-from sonostream.simulators.bone.probes import LINES, SimulatedProbe, random_probe
-from sonostream.simulators.bone.scanner import Look
-from sonostream.simulators.bone.shapes import vertebrae
+from sonostream.simulators.bone.examples import frames_in_air, simulated_frames
+from sonostream.simulators.bone.probes import LINES, SimulatedProbe
 from sonostream.stream.formats.volumes.images import LPS_TO_RAS
 
 MODELS = {name: load_model(name) for name in ("default", "classic", *sys.argv[1:])}
@@ -57,17 +53,6 @@ def report_constant_guess(folder, name, frames):
         guess[row, grey.shape[1] // 3 : 2 * grey.shape[1] // 3] = 1
         score.add(guess, outline, grid.pixel_mm)
     print(f"| The same, by a constant guess | f1 {score.summary()['f1']} |")
-
-
-def frames_in_air(count):
-    """The phantom's probes, held off the skin. The grid is not gated, so the model alone decides."""
-    rng = np.random.default_rng(999)
-    bone = vertebrae()
-    for _ in range(count):
-        probe = random_probe(rng)
-        look = replace(Look.random(rng), lost_contact=1.1)
-        pixels, _ = PhantomScene(bone, probe, look, rng).image(np.eye(4), rng)
-        yield pixels, ScanGrid(probe.region, probe.shape, (probe.pixel_mm, probe.pixel_mm)), None
 
 
 def as_fan(grey, outline):
@@ -148,7 +133,7 @@ def main():
     simulated = list(simulated_frames(600, seed=999))
     report_maps("Simulated, linear", [frame for frame in simulated if not frame[1].region.fan])
     report_maps("Simulated, curvilinear and phased", [frame for frame in simulated if frame[1].region.fan])
-    report_false_bone("Simulated, in air", list(frames_in_air(100)))
+    report_false_bone("Simulated, in air", list(frames_in_air(100, seed=999)))
     if folder := datasets.data_folder():
         held_out = [frame for n, frame in enumerate(datasets.fibula(folder)) if purpose(n, 500) == "test"]
         report_maps("Fibula, held out", held_out, ["f1", "band_mm"])

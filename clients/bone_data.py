@@ -19,7 +19,7 @@ from sonostream.engine.bone.training.examples import BoneExample
 from sonostream.engine.bone.training.recipe import Purpose, TrainingData, purpose
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.simulators.bone.examples import simulated_frames
+from sonostream.simulators.bone.examples import frames_in_air, simulated_frames
 from sonostream.simulators.bone.hybrids import hybrid_examples
 from sonostream.simulators.bone.shapes import spine_stretches, vertebrae
 from sonostream.stream.formats.volumes.images import read_volume
@@ -181,3 +181,10 @@ def add_simulated_frames(
     for example in hybrid_examples(tissues, spines, count * HYBRIDS_PER_SIMULATED, seed):
         data.hybrids.append(example)
         advance()
+    if folder:
+        data.in_air = _in_air(tissues, count, seed)
+
+
+def _in_air(tissues: list[BoneExample], count: int, seed: int) -> list[BoneExample]:
+    simulated = [BoneExample.from_frame(*frame) for frame in frames_in_air(count // 10, seed + 1)]
+    return simulated + list(hybrid_examples(tissues, [], count // 3, seed + 1, scenes={"air": 1}))

@@ -11,7 +11,7 @@ from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import SWEEP_HELP, ConfigOption, JsonOption, ModelOption, PixelOption
 from sonostream.engine.errors import SonostreamError
 
-_STEPS = 50_000
+_STEPS = 68_000
 _FINE_TUNING_STEPS = 1500
 _SIMULATED = 3000
 _FEW_SIMULATED = 600

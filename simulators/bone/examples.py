@@ -1,6 +1,7 @@
 """Varied single frames of the phantom: any probe, any look, many bones or none."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,3 +37,14 @@ def simulated_frames(count: int, seed: int) -> Iterator[tuple[Array, ScanGrid, O
             bone = Mesh(bone.vertices[:3])
         pixels, outline = PhantomScene(bone, probe, Look.random(rng), rng).image(pose, rng)
         yield pixels, grid, outline
+
+
+def frames_in_air(count: int, seed: int) -> Iterator[tuple[Array, ScanGrid, None]]:
+    """Frames of any probe held off the skin. No gate has masked their grids."""
+    rng = np.random.default_rng(seed)
+    bone = vertebrae()
+    for _ in range(count):
+        probe = random_probe(rng)
+        look = replace(Look.random(rng), lost_contact=1.1)
+        pixels, _ = PhantomScene(bone, probe, look, rng).image(np.eye(4), rng)
+        yield pixels, ScanGrid(probe.region, probe.shape, (probe.pixel_mm, probe.pixel_mm)), None

@@ -31,12 +31,13 @@ _SCENES = {
 
 
 def hybrid_examples(
-    tissues: Sequence[BoneExample], spines: Sequence[Mesh], count: int, seed: int
+    tissues: Sequence[BoneExample], spines: Sequence[Mesh], count: int, seed: int, scenes: dict[str, float] = _SCENES
 ) -> Iterator[BoneExample]:
     """Frames of every kind of scene, under every kind of probe.
 
     tissues: frames without bone.
     spines: meshes in which +y points from the back into the body, and z runs along the spine.
+    scenes: each kind's share of the frames.
     """
     rng = np.random.default_rng([seed, 2])
     deep = [tissue for tissue in tissues if tissue.depth_mm > _COARSE_CELL_MM] or tissues
@@ -56,7 +57,7 @@ def hybrid_examples(
         gain = rng.uniform(0.4, 0.95) / max(float(upper.mean() + 2 * upper.std()), 40)
         canvas = Canvas(grey * gain, grid.depth_mm, grid.line_mm, probe.blur, rng)
         canvas.grey *= canvas.speckle(rng.uniform(0, 0.6))
-        _paint(canvas, beams, str(rng.choice(list(_SCENES), p=list(_SCENES.values()))), spines)
+        _paint(canvas, beams, str(rng.choice(list(scenes), p=list(scenes.values()))), spines)
         yield canvas.example()
 
 

@@ -36,14 +36,21 @@ class _Round(NamedTuple):
 
     hard_cases: whether it also draws the hybrids that fooled the last round's network, and fetal femurs, whose weak
         shadows make them hard to tell from fascia.
+    polish: whether it draws more of the frames whose labels are surest: the sweeps, and probes in air.
     """
 
     share: float
     rate: float
     hard_cases: bool = False
+    polish: bool = False
 
 
-_ROUNDS = [_Round(share=0.16, rate=1.0), _Round(share=0.42, rate=0.8), _Round(share=0.42, rate=0.6, hard_cases=True)]
+_ROUNDS = [
+    _Round(share=8 / 68, rate=1.0),
+    _Round(share=21 / 68, rate=0.8),
+    _Round(share=21 / 68, rate=0.6, hard_cases=True),
+    _Round(share=18 / 68, rate=0.4, hard_cases=True, polish=True),
+]
 
 
 def purpose(index: int, count: int) -> Purpose:
@@ -65,6 +72,7 @@ class TrainingData:
 
     simulated: frames of the phantom.
     hybrids: bone, and what looks like it, painted into frames without any.
+    in_air: simulated and painted frames of a probe in air.
     sweeps: real frames whose labels came with them.
     limbs, ribs, femurs: real frames with model labels.
     shallow_tissue, deep_tissue: real frames without bone, from linear and from curvilinear probes.
@@ -74,6 +82,7 @@ class TrainingData:
 
     simulated: list[BoneExample] = field(default_factory=list)
     hybrids: list[BoneExample] = field(default_factory=list)
+    in_air: list[BoneExample] = field(default_factory=list)
     sweeps: list[BoneExample] = field(default_factory=list)
     limbs: list[BoneExample] = field(default_factory=list)
     ribs: list[BoneExample] = field(default_factory=list)
@@ -146,6 +155,8 @@ def _taught_sets(
         without_bone = [example for example in hybrids if np.isnan(example.surface).all()]
         sets.append(ExampleSet(hard_negatives(without_bone), 0.025))
         sets.append(ExampleSet(data.femurs, 0.04))
+    if this_round.polish:
+        sets += [ExampleSet(data.sweeps, 0.1), ExampleSet(data.in_air, 0.05)]
     return sets
 
 
