@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from sonostream.engine.bone.models import BoneModel
-from sonostream.engine.events import Frame
+from sonostream.engine.events import Frame, Scan
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.geometry.region import Region
 from sonostream.engine.pipeline import Pipeline
+from sonostream.engine.volume.dense import Volume
 
 
 def warm_up_steps(model: BoneModel) -> list[Callable[[], object]]:
@@ -16,10 +17,12 @@ def warm_up_steps(model: BoneModel) -> list[Callable[[], object]]:
     pixels = np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)
     frame = Frame(pixels, {"ImageToReference": np.diag([0.2, 0.2, 1, 1])})
     grid = ScanGrid(Region((0, 0, 64, 64)), pixels.shape, (0.2, 0.2))
+    scan = Scan(Volume(np.array([pixels] * 2), np.eye(4)), {"ImageToReference": np.diag([0.2, 0.2, 0.5, 1])})
     pipeline = Pipeline(model=model)
     return [
         lambda: grid.sample(pixels),
-        lambda: model.map(pixels, grid),
+        lambda: model.map(pixels, grid).cues(),
         lambda: pipeline.process(frame),
         lambda: pipeline.volume.snapshot(),
+        lambda: Pipeline(model=model).handle(scan),
     ]

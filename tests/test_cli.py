@@ -80,7 +80,7 @@ def test_failures_name_their_cause(cli, recording, tmp_path):
     assert "not a MetaImage" in cli("reconstruct", "junk.mha", "-o", "v.nrrd", fails=True)
     assert "no file gone.mha" in cli("replay", "gone.mha", fails=True)
     assert "must end in .nrrd" in cli("reconstruct", recording[0], "-o", "v.txt", fails=True)
-    assert "is an input" in cli("reconstruct", "junk.mha", "-o", "junk.mha", fails=True)
+    assert "is an input" in cli("reconstruct", recording[0], "-o", recording[0], fails=True)
     assert "ImageToProbe, is missing" in cli("reconstruct", recording[0], "-o", "v.nrrd", fails=True)
     if sys.platform == "linux":
         assert "no display" in cli("monitor", fails=True)

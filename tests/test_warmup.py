@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numba.core.event import install_recorder
 
-from sonostream import Pipeline
+from sonostream import Pipeline, Scan, Volume
 from sonostream.engine.bone.models import load_model
 from sonostream.engine.warmup import warm_up_steps
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import STANDARD_PROBES
+
+from scenes import plates
 
 
 def compiler_uses(sweeps):
@@ -25,6 +27,12 @@ def compiler_uses(sweeps):
                     pipeline.process(replace(frame, pixels=pixels)).map.cues()
             for channel in ("bone", "intensity", "coverage"):
                 pipeline.volume.snapshot(channel)
+        pipeline = Pipeline(model=model)
+        for frame in plates(40):
+            pipeline.process(frame)
+        voxels = np.array([frame.pixels for frame in plates(8)])
+        scan = Scan(Volume(voxels, np.eye(4)), {"ImageToReference": np.diag([0.2, 0.2, 0.5, 1])})
+        assert Pipeline(model=model).handle(scan).fate == "compounded"
     return len(early.buffer), len(late.buffer)
 
 

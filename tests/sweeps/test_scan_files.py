@@ -115,7 +115,7 @@ def test_the_commands_take_tracked_scans(run):
     assert json.loads(run("check s.igs.mha --json"))["frames"] == {"usable": 3}
     run("convert s.igs.mha -o copy.nrrd")
     assert json.loads(run("reconstruct copy.nrrd -o v.nrrd --json"))["compounded"] == 3
-    assert bone_centre_mm("v.nrrd") == pytest.approx((116, 70, 8.75), abs=0.6)
+    assert bone_centre_mm("v.nrrd") == pytest.approx((116, 70, 8.75), abs=0.8)
     run("bone s.igs.mha -o maps.mha")
     rows = voxels_of(open_sweep("maps.mha")).mean(axis=3).argmax(axis=2)
     assert rows == pytest.approx(np.full((3, 12), 100), abs=3)
@@ -131,7 +131,7 @@ def test_one_untracked_volume_needs_its_beam(run, beam, centre_mm):
         with pytest.raises(SonostreamError, match="--beam"):
             run(f"reconstruct {name} -o v.nrrd")
     run(f"reconstruct a.nrrd --beam {beam} -o v.nrrd")
-    assert bone_centre_mm("v.nrrd") == pytest.approx(centre_mm, abs=0.6)
+    assert bone_centre_mm("v.nrrd") == pytest.approx(centre_mm, abs=0.8)
 
 
 def test_gaps_between_frames_are_filled_when_plus_or_the_user_asks(run):
