@@ -14,7 +14,7 @@ from sonostream.clients.datasets import data_folder
 from sonostream.simulators.bone.phantom import rigid
 
 from exports import cine, pose_rows, region, write_pictures, write_table, write_video
-from registration_accuracy import volume_of
+from timing import volume_of
 
 
 def with_moving_marker(path, poses):

@@ -25,11 +25,12 @@ from sonostream.clients.datasets import data_folder
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.clouds import random_pose, rough_cloud
 from sonostream.simulators.bone.ct import simulated_ct
+from sonostream.simulators.bone.phantom import BonePhantom
+from sonostream.simulators.bone.probes import STANDARD_PROBES
 from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream.formats.volumes.ct import read_ct
 
-from registration_accuracy import hip_bone, swept, volume_of
-from timing import each_ms, heading, row, serving, simulated, timed
+from timing import each_ms, heading, row, serving, simulated, timed, volume_of
 
 ANATOMIES = ("cerebellum", "cisterna magna", "lateral ventricles")
 
@@ -72,13 +73,16 @@ def report_registration(home):
         ("The same, to an unsegmented CT", scan, simulated_ct(phantom.mesh)),
     ]
     if folder := data_folder():
+        from registration_accuracy import real_shapes
+
+        hip = BonePhantom(real_shapes()["hip bone"], STANDARD_PROBES["linear"], seed=78)
         real = volume_of(open_sweep(folder / "fibula/sweep.igs.mha"), read_config(folder / "fibula/config.xml"))
         sacrum = read_mesh(folder / "ct/sacrum.stl")
         pelvis = read_volume(folder / "ct/pelvis_ct.nii.gz")
         cases += [
             ("Real fibula, to its mesh", real, read_mesh(folder / "fibula/Fibula.stl")),
             ("A simulated rough cloud, to a real sacrum", rough_cloud(sacrum, rng), sacrum),
-            ("A simulated hip sweep, to a real unsegmented pelvis", swept(hip_bone(pelvis), 78), pelvis),
+            ("A simulated hip sweep, to a real unsegmented pelvis", volume_of(hip, hip.config), pelvis),
         ]
     heading("Registration from any pose", "API, s", "Loading the CT, s", "Command, s", "Command's peak MB")
     for name, *shapes in cases:

@@ -89,6 +89,13 @@ def memory_mb(pid, field="VmRSS"):
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 // 10**6
 
 
+def volume_of(frames, config):
+    pipeline = Pipeline(config)
+    for frame in frames:
+        pipeline.process(frame)
+    return pipeline.volume.snapshot()
+
+
 def to_and_fro(frames, time_s=lambda n: n / 30):
     """The frames forwards and backwards for ever, with the nth stamped `time_s(n)`."""
     return (replace(frame, time_s=time_s(n)) for n, frame in enumerate(itertools.cycle(frames + frames[-2:0:-1])))
