@@ -90,6 +90,8 @@ def memory_mb(pid, field="VmRSS"):
 
 
 def volume_of(frames, config):
+    from sonostream import Pipeline
+
     pipeline = Pipeline(config)
     for frame in frames:
         pipeline.process(frame)
