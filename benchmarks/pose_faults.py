@@ -131,6 +131,9 @@ def faults():
             f"spikes of {size_mm} mm one way in {share:.0%}",
             partial(spikes, size_mm=size_mm, share=share, one_way=True),
         )
+    for every in (3, 5, 10):
+        yield f"none, thinned {every} times", lambda frames, every=every: frames[::every]
+        yield f"spikes, thinned {every} times", lambda frames, every=every: spikes(frames[::every], 25, 1 / 7)
     yield "spikes of 10 degrees in 5%", partial(spikes, size_mm=0, share=0.05, turn_deg=10)
     for size_mm in (20, 30):
         yield f"spikes of {size_mm} mm, interpolated", partial(spikes_between_frames, size_mm=size_mm)

@@ -99,7 +99,7 @@ class Screening:
         """Why the frames so far make no volume although some were accepted, or an empty string."""
         if not self._gates.all_alike:
             return ""
-        return f"The poses are all alike. {self.problems['repeated_pose']}"
+        return f"The poses are all alike. {self.problems.get('repeated_pose') or self._gates.warning}"
 
     def screen(self, frame: Frame, paused: bool = False) -> Screened:
         """Judge a frame. The caller then counts it, with `count`."""

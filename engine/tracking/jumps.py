@@ -1,8 +1,9 @@
 """Tells a tracker's stray pose from a real move of the probe. It uses no timestamps.
 
-A frame's fate is decided at once. A leap is believed straight away only if the image leapt with it, as it does after
-a break in the recording. Otherwise its frame is skipped, and if the next frames stay with it, or go on the same way,
-the move was real and they are used.
+A frame's fate is decided at once. An image that leaps shows that the probe moved, but not where to. So a leap is
+believed straight away only if the image leapt with it and it keeps to the sweep's course, as after a break in the
+recording. Otherwise its frame is skipped, and if the next frames stay with it, or go on the same way, the move was
+real and they are used.
 """
 
 import copy
@@ -13,14 +14,16 @@ import msgspec
 
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.errors import UnusableFrameError
-from sonostream.engine.tracking.readings import PointMm
+from sonostream.engine.tracking.course import Footprint, off_course_mm, turn_deg
 from sonostream.engine.tracking.thumbnails import changed_share
-
-Footprint = tuple[PointMm, ...]
-"""Three points of an image in the reference frame, in millimetres. A turn moves them as a shift does."""
 
 _LEAST_LEAP_MM = 8.0
 _LEAP_RATIO = 4.0  # A leap is this many times the usual step.
+_SWERVE_RATIO = 1.5  # So is a step that leaves the course by this many times the usual one.
+_ON_COURSE_SHARE = 0.33  # A leap keeps to the course if it leaves it by no more than this share of its length.
+_ON_COURSE_DEG = 15.0
+_LONGEST_BREAK_MM = 40.0  # No longer leap is taken on the word of the image.
+_WAYPOINT_MM = 3.0
 _ALWAYS_A_LEAP_MM = 100.0
 _FAR_LEAP_MM = 500.0
 _FAR_CONFIRMATIONS = 5
@@ -48,6 +51,7 @@ class JumpState(msgspec.Struct):
     last, before_last: the latest frames that were accepted. missed: how many have since passed the gate by.
     suspect: the latest that was refused. suspects, agreeing: how many in a row were refused, and how many agreed.
     trail: the cubes of a coarse lattice in which frames have been accepted.
+    waypoint, behind: the latest two of a line of accepted frames, far enough apart to give a heading despite jitter.
     """
 
     last: Sighting | None = None
@@ -58,6 +62,8 @@ class JumpState(msgspec.Struct):
     suspects: int = 0
     agreeing: int = 0
     trail: tuple[tuple[int, ...], ...] = ()
+    waypoint: Footprint = ()
+    behind: Footprint = ()
 
 
 class JumpGate:
@@ -90,7 +96,12 @@ class JumpGate:
 
     def _is_leap(self, seen: Sighting, last: Sighting, distance_mm: float) -> bool:
         now = self._now
-        if distance_mm <= _LEAST_LEAP_MM or distance_mm <= self._reach_mm(now.missed + now.suspects):
+        if distance_mm <= _LEAST_LEAP_MM:
+            return False
+        unseen_frames = now.missed + now.suspects
+        swerve_mm = off_course_mm(seen.footprint, last.footprint, now.behind)
+        in_reach = distance_mm <= self._reach_mm(unseen_frames)
+        if in_reach and swerve_mm <= self._reach_mm(unseen_frames, _SWERVE_RATIO):
             return False
         change = changed_share(seen.image, last.image)
         if change < _NEW_VIEW_SHARE:
@@ -101,17 +112,21 @@ class JumpGate:
             return True
         if now.before_last is None:
             return False
+        if in_reach or distance_mm > _LONGEST_BREAK_MM:
+            return True
+        if swerve_mm > _ON_COURSE_SHARE * distance_mm or turn_deg(seen.footprint, last.footprint) > _ON_COURSE_DEG:
+            return True
         usual_change = changed_share(last.image, now.before_last.image)
         if usual_change >= _NEW_VIEW_SHARE:
             # Every image is a new view, so only the pace can tell, once it is known.
             return len(now.steps_mm) >= _ENOUGH_STEPS
         return now.missed > 0 or change < max(_IMAGE_LEAP_SHARE, _IMAGE_LEAP_RATIO * usual_change)
 
-    def _reach_mm(self, unseen_frames: int) -> float:
+    def _reach_mm(self, unseen_frames: int, ratio: float = _LEAP_RATIO) -> float:
         """How far the probe may go at its usual pace without it being a leap."""
         steps_mm = sorted(self._now.steps_mm)
         usual_mm = steps_mm[(len(steps_mm) - 1) // 2] if steps_mm else 0.0
-        reach_mm = max(_LEAST_LEAP_MM, _LEAP_RATIO * usual_mm) + unseen_frames * usual_mm
+        reach_mm = max(_LEAST_LEAP_MM, ratio * usual_mm) + unseen_frames * usual_mm
         return min(reach_mm, _ALWAYS_A_LEAP_MM)
 
     def _require_confirmation(self, footprint: Footprint, last: Footprint, distance_mm: float) -> None:
@@ -136,7 +151,7 @@ class JumpGate:
         leap_mm = _distance_mm(suspect, last)
         if leap_mm > _ALWAYS_A_LEAP_MM:
             return step_mm <= _ALWAYS_A_LEAP_MM
-        if step_mm <= self._reach_mm(0):
+        if step_mm <= self._reach_mm(0, _SWERVE_RATIO):
             return True
         onward = tuple(
             tuple(2 * end - start for start, end in zip(before, after, strict=True))
@@ -167,6 +182,9 @@ class JumpGate:
         now.suspect = ()
         now.suspects = 0
         now.agreeing = 0
+        if not now.waypoint or _distance_mm(seen.footprint, now.waypoint) > _WAYPOINT_MM:
+            now.behind = now.waypoint
+            now.waypoint = seen.footprint
         cell = _cell(seen.footprint)
         if cell not in self._trail:
             if len(now.trail) == _MOST_TRAIL_CELLS:

@@ -135,7 +135,7 @@ class PoseHistory:
                 sample = stream.at(time_s)
                 # Images with a positive lag are stamped late, which puts the poses no further ahead of them.
                 lead_s = stream.compare_clock(max(time_s, frame.time_s))
-                if lead_s > streams.MAX_LEAD_S and sample.status != streams.NO_POSE:
+                if lead_s > streams.MAX_LEAD_S:
                     sample = sample._replace(status=_CLOCKS_DISAGREE)
                 if sample.status != "OK":
                     faults[name] = _explain(name, sample, stream.newest.time_s - time_s)

@@ -67,6 +67,22 @@ def test_single_spikes_are_skipped_and_cost_no_other_frame(spike):
     assert screened(sweep(probes))[1] == dict.fromkeys(spiked, "pose_jump")
 
 
+@pytest.mark.parametrize("spike", [at(0, 20), at(12, -15), at(-25)], ids=["sideways", "slanting", "backwards"])
+@pytest.mark.parametrize("step_mm", [4, 7])
+def test_a_spike_in_a_fast_sweep_is_told_by_its_direction(spike, step_mm):
+    spiked = [2, 9, 15]
+    probes = [at(step_mm * number) @ (spike if number in spiked else EYE) for number in range(20)]
+    assert screened(sweep(probes))[1] == dict.fromkeys(spiked, "pose_jump")
+
+
+@pytest.mark.parametrize("spike", [at(0, 25), at(-55), at(0, degrees=60)], ids=["sideways", "backwards", "turned"])
+def test_a_leap_of_the_image_does_not_vouch_for_a_pose_off_the_course(spike):
+    probes = [at(number + (30 if number >= 10 else 0)) @ (spike if number == 10 else EYE) for number in range(14)]
+    frames = sweep(probes, still=True)
+    frames[10:] = [replace(frame, pixels=noisy(plate_image(12, 5), n)) for n, frame in enumerate(frames[10:])]
+    assert screened(frames)[1][10] == "pose_jump"
+
+
 def test_two_spikes_in_a_row_do_not_confirm_each_other():
     probes = [at(0.7 * number, {10: 25, 11: -25}.get(number, 0)) for number in range(20)]
     assert list(screened(sweep(probes))[1]) == [10, 11]
@@ -163,6 +179,33 @@ def test_exact_and_still_poses_raise_no_alarm(frames):
     assert not screening.verdict()
 
 
+@pytest.mark.parametrize("patient_stops", [True, False])
+def test_an_exact_reference_may_come_to_rest_if_the_probe_does_so_with_it(patient_stops):
+    references = [at(800, 0.2 * min(number, 20)) for number in range(40)]
+    patient = references if patient_stops else [at(800, 0.2 * number) for number in range(40)]
+    skipped = screened(sweep([pose @ at(100 + number / 2) for number, pose in enumerate(patient)], references))[1]
+    assert skipped == ({} if patient_stops else dict.fromkeys(range(22, 40), "repeated_pose"))
+
+
+@pytest.mark.parametrize(("step_mm", "noise_mm"), [(0.25, 0.06), (0.1, 0.025), (0.1, 0.035)])
+def test_a_still_reference_whose_pose_is_rounded_is_not_stuck(step_mm, noise_mm):
+    shifts = step_mm * np.round(np.random.default_rng(0).normal(0, noise_mm, (150, 3)) / step_mm)
+    references = [rigid((0, 0, 0), shift) @ at(800) for shift in shifts]
+    assert not screened(sweep([jittered(at(900 + number / 2), number) for number in range(150)], references))[1]
+
+
+def test_a_rounded_reference_that_sticks_after_turning_back_is_stuck():
+    references = [at(800, x_mm / 4) for x_mm in [*range(12), 10, 9, *[8] * 10]]
+    skipped = screened(sweep([jittered(at(900 + number / 2), number) for number in range(24)], references))[1]
+    assert skipped == dict.fromkeys(range(16, 24), "repeated_pose")
+
+
+def test_a_marker_that_falls_back_on_an_older_pose_is_stuck():
+    references = [jittered(at(800), 100 + (number if number < 15 else 11)) for number in range(30)]
+    skipped = screened(sweep([jittered(at(900 + number / 2), number) for number in range(30)], references))[1]
+    assert skipped == dict.fromkeys(range(17, 30), "repeated_pose")
+
+
 def test_a_tracker_that_often_misses_an_update_is_not_stuck():
     updated = np.random.default_rng(0).random(300) < 0.7
     latest = np.maximum.accumulate(np.where(updated, np.arange(300), 0))
@@ -175,7 +218,7 @@ def test_poses_that_are_all_alike_spoil_the_sweep_until_the_probe_moves(model):
     for frame in frames[:5]:
         pipeline.process(frame)
     assert "repeats one pose" in pipeline.warning
-    assert not pipeline.verdict()
+    assert "all alike" in pipeline.verdict()
     for frame in frames[5:-1]:
         pipeline.process(frame)
     assert pipeline.skipped == {"repeated_pose": 13}
@@ -226,6 +269,11 @@ def test_clocks_that_disagree_are_named_and_nothing_is_kept(image_clock_s):
     assert any(f"{abs(image_clock_s):.1f} s" in text and "clocks" in text for text in screening.problems.values())
 
 
+def test_images_stamped_before_the_first_pose_are_put_down_to_the_clocks():
+    screening, _ = screened(apart(sweep([at(z / 2) for z in range(40)]), -4))
+    assert screening.skipped == {"invalid_pose": 1, "clocks_disagree": 39}  # It takes two frames to tell.
+
+
 def test_a_slight_lead_is_warned_of():
     screening, _ = screened(apart(sweep([at(z / 2) for z in range(40)]), -0.5))
     assert "stamped 0.5 s after" in screening.warning
@@ -261,6 +309,7 @@ def test_an_inspection_gives_the_pipelines_fates_and_words(model):
     ("probes", "cause"),
     [
         ([at(40)] * 12, "repeats one pose"),
+        ([at(40)] * 4, "repeats one pose"),
         ([at(0.5 + z / 1000) for z in range(12)], "in metres"),
         ([np.diag([1, 1, -1, 1]) @ at(z) for z in range(12)], "left-handed"),
     ],
