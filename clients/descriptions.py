@@ -40,13 +40,23 @@ def unmappable(problem: UnusableFrameError) -> SonostreamError:
     return problem
 
 
+def frames(count: int) -> str:
+    """A count of frames, in words."""
+    return "1 frame" if count == 1 else f"{count} frames"
+
+
 def fates(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str]) -> str:
     """How many frames were compounded, then a line for each reason that others were skipped.
 
     skipped: the count for each reason.
     problems: the latest message for each reason.
     """
-    lines = [f"{compounded} frames compounded, {sum(skipped.values())} skipped."]
+    return f"{frames(compounded)} compounded, {skips(skipped, problems)}"
+
+
+def skips(skipped: Mapping[str, int], problems: Mapping[str, str]) -> str:
+    """How many frames were skipped, then a line for each reason. The arguments are those of `fates`."""
+    lines = [f"{sum(skipped.values())} skipped."]
     for reason, count in skipped.items():
         lines.append(f"  {count} {reason}: {printable(problems.get(reason, ''))}")
     return "\n".join(lines)

@@ -226,7 +226,7 @@ class Reconstruct(Job):
         received = pipeline.compounded + skipped.total()
         notes = [source.warning, *self._recording_notes(source, model), pipeline.warning]
         if skipped:
-            notes.append(descriptions.fates(pipeline.compounded, skipped, pipeline.problems))
+            notes.append(descriptions.skips(skipped, pipeline.problems))
         columns = {
             "frames": received,
             "compounded": pipeline.compounded,
@@ -235,7 +235,7 @@ class Reconstruct(Job):
         }
         return Outcome(
             result=Counts(received=received, compounded=pipeline.compounded, waiting=0, skipped=dict(skipped)),
-            text=f"{pipeline.compounded} frames compounded.\n{saved}",
+            text=f"{descriptions.frames(pipeline.compounded)} compounded.\n{saved}",
             columns=columns | _model_columns(model),
             note=_joined(notes),
             whole=received >= len(source.sweep),

@@ -7,6 +7,10 @@ from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Scan
 from sonostream.engine.tracking.transforms import FramePoses
 
+CALIBRATION_RULE = (
+    "A 3-D image's calibration must be in millimetres, and its third column must be the step between slices."
+)
+
 _SAME_SIZE = 0.05
 _VOXEL_MM = (0.02, 5.0)
 _LEAST_SQUARENESS = 0.5
@@ -35,9 +39,7 @@ def scan_placement(scan: Scan, poses: FramePoses) -> Matrix:
     voxel_mm = np.linalg.norm(chain[:3, :3], axis=0)
     if not (voxel_mm.min() >= _VOXEL_MM[0] and voxel_mm.max() <= _VOXEL_MM[1]):
         raise UnusableFrameError(
-            "implausible_scale",
-            f"The calibration makes voxels of {_sizes(voxel_mm)} mm. "
-            "For a 3-D image it must be in millimetres, and its third column must be the step between slices.",
+            "implausible_scale", f"The calibration makes voxels of {_sizes(voxel_mm)} mm. {CALIBRATION_RULE}"
         )
     if abs(np.linalg.det(chain[:3, :3])) < _LEAST_SQUARENESS * voxel_mm.prod():
         raise UnusableFrameError("invalid_pose", "The scan's axes are far from perpendicular.")

@@ -16,7 +16,7 @@ from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.picture.pixels import check_layout, read_only
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.engine.picture.thumbnail import summarise
-from sonostream.engine.scans.placement import scan_placement
+from sonostream.engine.scans.placement import CALIBRATION_RULE, scan_placement
 from sonostream.engine.scans.planes import CutterState, Plane, PlaneCutter
 from sonostream.engine.tracking.transforms import FramePoses
 
@@ -93,7 +93,13 @@ class ScanScreening:
         x_mm, y_mm, z_mm = (float(f"{size:.3g}") for size in np.linalg.norm(voxel_to_reference[:3, :3], axis=0))
         old = self._cutter
         if old is None or old.shape != shape or not np.allclose(old.voxel_mm, (x_mm, y_mm, z_mm), rtol=0.02):
-            old = self._cutter = PlaneCutter((slices, rows, columns), (x_mm, y_mm, z_mm))
+            try:
+                old = self._cutter = PlaneCutter((slices, rows, columns), (x_mm, y_mm, z_mm))
+            except UnusableFrameError as problem:
+                if problem.reason != "implausible_scale":
+                    raise
+                size = f"{columns * x_mm:.3g} x {rows * y_mm:.3g} x {slices * z_mm:.3g} mm"
+                raise UnusableFrameError(problem.reason, f"The scan would be {size}. {CALIBRATION_RULE}") from None
         return old
 
     def _doubt(self, middle: Array, centre_mm: Point) -> UnusableFrameError | None:

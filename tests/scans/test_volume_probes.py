@@ -103,6 +103,7 @@ def test_a_calibration_without_a_voxel_size_takes_the_scans_own(model):
     ("calibration", "own", "cause"),
     [
         (np.diag([0.2, 0.2, 0, 1]), np.eye(4), "third column"),
+        (np.diag([0.2, 0.2, 0.03, 1]), np.eye(4), "third column"),
         (np.diag([0.2, 0.2, 0.2, 1]), VOXELS, "calibration of a 2-D image"),
         (np.diag([2e-4, 2e-4, 5e-4, 1]), np.eye(4), "millimetres"),
         (np.eye(4), np.eye(4), "gives a voxel size"),

@@ -88,6 +88,13 @@ def test_a_cut_video_gives_its_whole_frames_and_says_so(tmp_path, name, codec, p
     assert depths(frame.pixels for frame in frames) == pytest.approx(depths(IMAGES[: len(frames)]), abs=1)
 
 
+def test_a_cut_matroska_file_is_told_by_its_duration(tmp_path):
+    path = write_video(tmp_path / "a.mkv", IMAGES, "ffv1", "gray", fps=20)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    frames = list(sweep := open_sweep(path))
+    assert f"cut off: its last {(12 - len(frames)) / 20:.2f} s are missing" in sweep.warning
+
+
 def test_a_videos_title_need_not_be_utf_8(tmp_path):
     content = write_video(tmp_path / "a.avi", IMAGES, "ffv1", "gray").read_bytes()
     assert b"Lavf" in content

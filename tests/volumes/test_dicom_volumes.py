@@ -102,6 +102,13 @@ def test_of_several_series_one_is_chosen_by_any_of_its_files(tmp_path):
     assert_holds_the_ball(read_volume(tmp_path / "IM13"))
 
 
+def test_slices_that_are_each_a_series_are_refused_with_the_cause(tmp_path):
+    for number in range(6):
+        write_series(tmp_path, along_z([number]), prefix=f"slice{number}-", SeriesInstanceUID=f"1.2.{number}")
+    with pytest.raises(SonostreamError, match="Each of its 6 slices is a series of its own"):
+        read_ct(tmp_path)
+
+
 def test_repeated_passes_are_several_volumes(tmp_path):
     write_series(tmp_path, EVEN, AcquisitionNumber=2, RescaleIntercept=-1000)
     write_series(tmp_path, EVEN, prefix="later name", AcquisitionNumber=1)

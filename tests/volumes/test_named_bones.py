@@ -174,3 +174,13 @@ def test_a_damaged_segmentation_is_read_or_refused(layered, damage):
         bones = read_bones(path)
         assert len({bone.name for bone in bones}) == len(bones)
         assert all(bone.shape.inside.any() for bone in bones)
+
+
+def test_a_name_that_is_another_bones_number_is_not_guessed_at(tmp_path):
+    segments = [{"Name": "femur", "Layer": 0, "LabelValue": 1}, {"Name": "1", "Layer": 0, "LabelValue": 2}]
+    path = write_segmentation(tmp_path / "a.seg.nrrd", [ball(FEMUR, 10) + 2 * ball(TIBIA, 8)], segments)
+    with pytest.raises(SonostreamError, match="the name of one bone and the number of another"):
+        read_ct(path, labels=[1])
+    assert_is_ball(read_ct(path, labels=["number=1"]), FEMUR, 10)
+    for label in ("1", "name=1", 2):
+        assert_is_ball(read_ct(path, labels=[label]), TIBIA, 8)

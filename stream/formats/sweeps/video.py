@@ -1,6 +1,7 @@
 """A video, as a sweep without poses. Its clock starts at its first frame."""
 
 import math
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -84,11 +85,13 @@ class VideoFile(Sweep):
         stamps = array("d")
         packets = 0
         undecodable = 0
+        end = 0
         with self._opened() as (container, stream):
             for packet in container.demux(stream):
                 if not packet.size or packet.is_corrupt:
                     continue
                 packets += 1
+                end = max(end, (packet.pts or 0) + (packet.duration or 0))
                 if not self._is_before_start(packet):
                     stamps.append(np.nan if packet.pts is None else packet.pts)
                 elif not packet.is_discard:
@@ -103,6 +106,7 @@ class VideoFile(Sweep):
             check_frame_count(len(stamps) + lost, lambda _: len(stamps))
             step_s = 1 / float(stream.average_rate or USUAL_FPS)
             times_s = np.sort(stamps) * float(stream.time_base or 0)
+            missing_s = _declared_end_s(container, stream) - end * float(stream.time_base or 0)
 
         if np.isfinite(times_s).all():
             times_s -= times_s[0]
@@ -111,6 +115,8 @@ class VideoFile(Sweep):
         self._whole = len(stamps)
         self._times_s = np.append(times_s, times_s[-1] + np.arange(1, lost + 1) * step_s)
         self.warning = cut_off_warning(self._path, self._whole, len(self))
+        if not lost and missing_s > 1.5 * np.diff(times_s).max(initial=step_s):
+            self.warning = f"{self._path} is cut off: its last {missing_s:.2f} s are missing."
         if undecodable:
             start = (
                 f"{self._path} begins with {undecodable} frames that cannot be decoded; its clock starts after them."
@@ -162,6 +168,17 @@ def _first_picture(container: InputContainer, stream: VideoStream) -> Any:
         if pictures:
             return pictures[0]
     raise SonostreamError("It holds no whole frame.")
+
+
+def _declared_end_s(container: InputContainer, stream: VideoStream) -> float:
+    """When a Matroska file says that its video ends, or 0. It gives no count of frames."""
+    if "matroska" not in container.format.name:
+        return 0.0
+    if tag := re.fullmatch(r"(\d{1,4}):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    if len(container.streams) > 1:
+        return 0.0  # The sound may go on for longer.
+    return (container.duration or 0) / av.time_base
 
 
 def _is_avi(container: InputContainer) -> bool:

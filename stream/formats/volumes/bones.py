@@ -207,11 +207,24 @@ def _chosen(candidates: list[_Candidate], labels: Sequence[Label]) -> list[_Cand
 
 
 def _match(candidates: list[_Candidate], label: Label) -> _Candidate:
-    """The bone with this label's number, in the first layer that has it, or else with this name."""
-    matches = [candidate for candidate in candidates if str(candidate.label) == str(label)]
-    matches += [candidate for candidate in candidates if candidate.name == str(label)]
-    matches += [candidate for candidate in candidates if _is_named(candidate.name, label)]
-    if matches:
+    """The bone with this name, or else with this label's number, in the first layer that has it.
+
+    A number that is another bone's name is refused. `name=1` and `number=1` say which is meant.
+    """
+    text = str(label)
+    number = text.removeprefix("number=")
+    name = text.removeprefix("name=")
+    numbered = [candidate for candidate in candidates if str(candidate.label) == number]
+    named = [candidate for candidate in candidates if candidate.name in (text, name)]
+    named += [candidate for candidate in candidates if _is_named(candidate.name, name)]
+    if numbered and named and not isinstance(label, str):
+        if str(named[0].label) != number:
+            raise SonostreamError(
+                f"{label} is the name of one bone and the number of another. Give name={label} for label "
+                f"{_in_words(named[0])}, or number={label} for label {_in_words(numbered[0])}."
+            )
+        return numbered[0]
+    if matches := named + numbered:
         return matches[0]
     listed = ", ".join(map(_in_words, candidates[:_MOST_LISTED]))
     if len(candidates) > _MOST_LISTED:

@@ -86,6 +86,11 @@ def _only_stack(slices: list[Slice], folder: Path) -> list[Slice]:
         return stacks[0]
     if all(stack[0].file is stacks[0][0].file for stack in stacks):
         raise SonostreamError(f"It holds {len(stacks)} stacks of slices, at different angles. Export one of them.")
+    if all(len(stack) == 1 for stack in stacks):
+        raise SonostreamError(
+            f"Each of its {len(stacks)} slices is a series of its own, as some anonymisers leave them. "
+            "Export it again, with one SeriesInstanceUID for all."
+        )
     lines = [f"It holds {len(stacks)} DICOM series. Give one file of the series that you mean:"]
     for stack in stacks[:_MOST_LISTED]:
         first = stack[0]
