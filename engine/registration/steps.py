@@ -51,8 +51,18 @@ def has_break(frames: FrameSurfaces, first: int) -> bool:
     around = frames.where(slice(start, first + _BREAK_MARGIN))
     if len(around) < 8 or not len(around.points_px) or not around.has_own_times():
         return True
-    longest_s = max(_LONGEST_GAP_S, 5 * frame_interval_s(frames))
-    return bool(np.abs(np.diff(around.times_s)).max() >= longest_s or _motion(around)[2].any())
+    return bool(np.abs(np.diff(around.times_s)).max() >= _shortest_pause_s(frames) or _motion(around)[2].any())
+
+
+def after_pauses(frames: FrameSurfaces) -> Array:
+    """The index of each frame that follows a gap in time."""
+    if not frames.has_own_times():
+        return np.array([], int)
+    return np.flatnonzero(np.abs(np.diff(frames.times_s)) >= _shortest_pause_s(frames)) + 1
+
+
+def _shortest_pause_s(frames: FrameSurfaces) -> float:
+    return max(_LONGEST_GAP_S, 5 * frame_interval_s(frames))
 
 
 def _motion(frames: FrameSurfaces) -> tuple[Array, Array, Array]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sonostream import FrameSurfaces, SonostreamError, register
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.judgement import Judgement
+from sonostream.engine.registration.leftovers import second_fit
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.result import Checks
 from sonostream.engine.registration.study import study, study_since_bump
@@ -91,6 +92,18 @@ def test_a_bump_is_found_with_its_frame_and_size(lumbar, one_piece, size_mm, fir
     assert result.checks.moved_at_frame == pytest.approx(first, abs=12)
     if not (paused and size_mm == 40):  # That one is much like a smaller bump and one level.
         assert result.checks.moved_mm == pytest.approx(size_mm, rel=0.25)
+
+
+@pytest.mark.parametrize("size_mm", [0, 3.5])
+def test_frames_since_a_pause_that_lie_loosely_on_the_ct_get_a_pose_of_their_own(lumbar, one_piece, size_mm):
+    first = int(0.85 * len(lumbar.frames))
+    frames = lumbar.frames.moved_from(first, translation(size_mm * np.array([0.6, 0.48, 0.64])))
+    found = study(after_a_pause(frames, first), one_piece)
+    second = second_fit(one_piece, found.fit.cloud, found.fit.left_out, found.fit.best, found.correction)
+    if size_mm:
+        assert (second.frame, second.apart_mm) == (first, pytest.approx(size_mm, abs=0.5))
+    else:
+        assert second is None
 
 
 def test_the_frames_since_a_bump_give_the_new_pose(lumbar, one_piece):
