@@ -1,7 +1,7 @@
 """Results and errors in words."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
@@ -73,6 +73,11 @@ def fields(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
+def matrix(rows: Iterable[Iterable[float]], width: int = 13, decimals: int = 6) -> str:
+    """A matrix as lines of aligned numbers."""
+    return "\n".join("".join(f"{value:{width}.{decimals}f}" for value in row) for row in rows)
+
+
 def registration(result: "Registration") -> str:
     """A registration's verdict with its expected error, then its doubts, its notes and its matrix."""
     if not result.trusted:
@@ -99,7 +104,7 @@ def registration(result: "Registration") -> str:
         f"Weakest direction {weakest.direction}, to about {weakest.uncertainty_mm:.1f} mm.",
         f"Weakest turn about {weakest.rotation_axis}, to about {weakest.uncertainty_deg:.1f} degrees.",
         "ct_to_reference, in RAS millimetres:",
-        *("".join(f"{value:12.4f}" for value in row) for row in result.ct_to_reference),
+        matrix(result.ct_to_reference, width=12, decimals=4),
     ]
     return "\n".join(lines)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
 from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import ConfigOption, JsonOption, SweepArgument
@@ -14,6 +15,7 @@ from sonostream.engine.tracking.names import TransformName
 
 if TYPE_CHECKING:
     from sonostream.engine.arrays import Matrix
+    from sonostream.engine.calibration.phantom import CalibrationPhantom
     from sonostream.engine.calibration.probe import WireView
     from sonostream.engine.calibration.result import Calibration
     from sonostream.engine.config import Config
@@ -142,11 +144,12 @@ def calibrate_probe(
         raise SonostreamError("PLUS's XML holds one depth only. With --depth-mm, write a .toml file.")
     if validate and validate.resolve() == sweep.resolve():
         raise SonostreamError("--validate needs another sweep than the one that is fitted.")
-    patterns = read_phantom(config).patterns
+    phantom = read_phantom(config)
     old = options.load_config(source, poses.options.lag_s)
-    views = _wire_views(sweep, config, tool, poses)
-    validation = _wire_views(validate, config, tool, poses._replace(path=None)) if validate else None
-    result = probe.calibrate_probe(views, patterns, validation)
+    known = options.load_config(config, poses.options.lag_s) if add_to else old
+    views = _wire_views(sweep, phantom, known, tool, poses)
+    validation = _wire_views(validate, phantom, known, tool, poses._replace(path=None)) if validate else None
+    result = probe.calibrate_probe(views, phantom.patterns, validation)
     name = TransformName(old.image_frame, tool)
     if output:
         new = with_probe_calibration(old, name, result, depth_mm)
@@ -160,17 +163,17 @@ def calibrate_probe(
         _print_figures(result, "tracked frames")
 
 
-def _wire_views(path: Path, config: Path, tool: str, poses: Poses) -> "list[WireView]":
+def _wire_views(
+    path: Path, phantom: "CalibrationPhantom", known: "Config", tool: str, poses: Poses
+) -> "list[WireView]":
     from sonostream.clients.calibration import wire_views
-    from sonostream.stream.formats.configurations.plus_phantom import read_phantom
     from sonostream.stream.formats.poses.posed_sweep import PosedSweep
     from sonostream.stream.formats.sweeps.opening import open_sweep
 
-    known = options.load_config(config, poses.options.lag_s)
     sweep = open_sweep(path, as_frames=poses.path is not None)
     if poses.path:
         sweep = PosedSweep(sweep, poses.path, known, poses.options)
-    views = wire_views(terminal.tracked(sweep, "Finding the wires", len(sweep)), tool, read_phantom(config), known)
+    views = wire_views(terminal.tracked(sweep, "Finding the wires", len(sweep)), tool, phantom, known)
     terminal.note(sweep.warning)
     return views
 
@@ -219,8 +222,7 @@ def _print_figures(result: "Calibration", samples: str) -> None:
 
 def _print_matrix(name: TransformName, matrix: "Matrix") -> None:
     print(name)
-    for row in matrix:
-        print("".join(f"{value:13.6f}" for value in row))
+    print(descriptions.matrix(matrix))
 
 
 def _millimetres(point: list[float]) -> str:

@@ -139,7 +139,7 @@ class CaseReport:
         if not transforms:
             page.paragraph("The poses came with the calibration already applied.")
         for name, rows in transforms.items():
-            page.preformatted("\n".join([name, *("".join(f"{value:13.6f}" for value in row) for row in rows)]))
+            page.preformatted(f"{name}\n{descriptions.matrix(rows)}")
 
     def _add_registration(self, name: str, live: LiveRegistration) -> None:
         page = self._page

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.calibration.pivot import LEAST_SWIVEL_DEG
+from sonostream.engine.calibration.pivot import LEAST_SWIVEL_DEG, tip_positions
 from sonostream.engine.calibration.result import Calibration
 from sonostream.engine.errors import SonostreamError
 
@@ -40,7 +40,7 @@ def calibrate_phantom(poses: Array, times_s: Array, tip_mm: Array, landmarks: Ar
         raise SonostreamError(f"The phantom needs at least {_LEAST_LANDMARKS} landmarks, not all on one line.")
     swivelled_mm = _swivelled_tip(poses, times_s, tip_mm)
     rests = _rests(poses, times_s, swivelled_mm)
-    places = np.array([_tips(rest, swivelled_mm).mean(axis=0) for rest in rests])
+    places = np.array([tip_positions(rest, swivelled_mm).mean(axis=0) for rest in rests])
     touches = [rests[index] for index in _matching(places, landmarks)]
     means = np.array([touch.mean(axis=0) for touch in touches])
 
@@ -50,17 +50,13 @@ def calibrate_phantom(poses: Array, times_s: Array, tip_mm: Array, landmarks: Ar
     if np.linalg.norm(fitted_mm - tip_mm) > _WRONG_TIP_MM and refitted_errors_mm.mean() < errors_mm.mean() / 2:
         tip_mm = fitted_mm
         errors_mm = refitted_errors_mm
-    points = _tips(means, tip_mm)
+    points = tip_positions(means, tip_mm)
     if errors_mm.mean() > LARGEST_ERROR_MM:
         raise SonostreamError(_explain(points, landmarks, errors_mm))
     centred = landmarks - landmarks.mean(axis=0)
     coverage = centred @ np.linalg.svd(centred)[2][:2].T
     count = len(landmarks)
     return PhantomCalibration(Calibration(_rigid_fit(landmarks, points), errors_mm, coverage, count, count), tip_mm)
-
-
-def _tips(poses: Array, tip_mm: Array) -> Array:
-    return poses[:, :3, :3] @ tip_mm + poses[:, :3, 3]
 
 
 def _spreads_mm(points: Array) -> Array:
@@ -90,7 +86,7 @@ def _swivelled_tip(poses: Array, times_s: Array, tip_mm: Array) -> Array:
 
 def _rests(poses: Array, times_s: Array, tip_mm: Array) -> list[Array]:
     """The poses of each stay of the tip. Of two stays in a row at one place, the longer is kept."""
-    tips = _tips(poses, tip_mm)
+    tips = tip_positions(poses, tip_mm)
     stays: list[slice] = []
     start = 0
     total = tips[0].copy()
@@ -148,7 +144,7 @@ def _fitting_tip(means: Array, landmarks: Array, start_mm: Array) -> Array:
     damping = 0.05 * np.eye(3)
     tip_mm = start_mm
     for _ in range(30):
-        points = _tips(means, tip_mm)
+        points = tip_positions(means, tip_mm)
         misses = (transform_points(_rigid_fit(landmarks, points), landmarks) - points).ravel()
         wanted = np.concatenate([misses, damping @ (start_mm - tip_mm)])
         tip_mm = tip_mm + np.linalg.lstsq(np.vstack([design, damping]), wanted)[0]
@@ -160,7 +156,7 @@ def _left_out_errors(means: Array, landmarks: Array, tip_mm: Array, refit: bool)
     errors_mm = []
     for index in range(len(landmarks)):
         others = np.arange(len(landmarks)) != index
-        points = _tips(means, _fitting_tip(means[others], landmarks[others], tip_mm) if refit else tip_mm)
+        points = tip_positions(means, _fitting_tip(means[others], landmarks[others], tip_mm) if refit else tip_mm)
         expected = transform_points(_rigid_fit(landmarks[others], points[others]), landmarks)
         errors_mm.append(np.linalg.norm(expected[index] - points[index]))
     return np.array(errors_mm)

@@ -56,6 +56,11 @@ def tip_frame(tip_mm: Array) -> Matrix:
     return matrix
 
 
+def tip_positions(poses: Array, tip_mm: Array) -> Array:
+    """Where each of the marker's (n, 4, 4) poses puts the tip."""
+    return poses[:, :3, :3] @ tip_mm + poses[:, :3, 3]
+
+
 def swivel_deg(poses: Array) -> float:
     """The root-mean-square angle by which the marker's steadiest direction turns."""
     rotations = poses[:, :3, :3]
@@ -104,8 +109,7 @@ def _solve(poses: Array) -> Array:
 
 
 def _misses_mm(poses: Array, tip_and_pivot: Array) -> Array:
-    tips = poses[:, :3, :3] @ tip_and_pivot[:3] + poses[:, :3, 3]
-    return np.linalg.norm(tips - tip_and_pivot[3:], axis=1)
+    return np.linalg.norm(tip_positions(poses, tip_and_pivot[:3]) - tip_and_pivot[3:], axis=1)
 
 
 def _tilts_deg(poses: Array, tip_mm: Array) -> Array:
