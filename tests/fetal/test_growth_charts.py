@@ -2,7 +2,7 @@
 
 import pytest
 
-from sonostream.engine.fetal.growth import CHARTS
+from sonostream.engine.fetal.growth import CHARTS, z_score
 
 TABLES = [
     ("cerebellum", 20, (18.83, 20.47, 22.11)),
@@ -39,3 +39,15 @@ def test_there_is_no_centile_outside_a_charts_weeks(key):
 def test_age_inverts_the_head_chart_within_its_weeks():
     assert CHARTS["head"].age_weeks(260.4) == pytest.approx(28, abs=0.01)
     assert CHARTS["head"].age_weeks(60) is None
+
+
+@pytest.mark.parametrize(("key", "weeks", "published_mm"), TABLES)
+def test_the_published_centiles_have_their_z_scores(key, weeks, published_mm):
+    assert [z_score(key, weeks, mm) for mm in published_mm] == pytest.approx(Z_SCORES, abs=0.04)
+
+
+def test_there_is_no_z_score_without_an_age_or_a_chart_that_covers_it():
+    assert z_score("head", None, 200) is None
+    assert z_score("cavum", 22, 5) is None
+    assert z_score("lateral_ventricles", 36, 6) is not None
+    assert z_score("lateral_ventricles", 36 + 1 / 7, 6) is None
