@@ -11,6 +11,7 @@ from sonostream.clients.cli import (
     checks,
     demo,
     fetal,
+    fetal_models,
     files,
     live,
     monitor,
@@ -62,12 +63,12 @@ for command in (
 
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 training.command("bone")(bone_models.train)
-training.command("fetal")(fetal.train)
+training.command("fetal")(fetal_models.train)
 app.add_typer(training, name="train")
 
 evaluation = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
 evaluation.command("bone")(bone_models.evaluate)
-evaluation.command("fetal")(fetal.evaluate)
+evaluation.command("fetal")(fetal_models.evaluate)
 app.add_typer(evaluation, name="evaluate")
 
 
