@@ -11,7 +11,8 @@ import zmq
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.account import find_token
 from sonostream.stream.keys import ClientKey, read_keys
-from sonostream.stream.protocol import DEFAULT_PORT, Part, ToClient, decode_reply
+from sonostream.stream.parts import Part
+from sonostream.stream.protocol import DEFAULT_PORT, ToClient, decode_reply
 
 LOOPBACK = "127.0.0.1"
 

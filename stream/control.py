@@ -6,19 +6,23 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.navigation.ct_picture import ct_picture
+from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, Screw
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
 from sonostream.stream import protocol, results
 from sonostream.stream.connection import Connection, Where
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part, array_from
 from sonostream.stream.results import Update
 
 if TYPE_CHECKING:
@@ -174,6 +178,71 @@ class Control:
         """As `reset`, but registration goes on from the frames since the reference marker was bumped."""
         return self._order(protocol.GiveCommand("reset", since_bump=True, probe=probe)).saved
 
+    def load_ct_image(self, ct: Volume, bone: str | None = None) -> None:
+        """Gives a loaded CT its picture, for monitors and the report. It goes when that CT is replaced.
+
+        ct: in Hounsfield units. Only its voxels around the bone are sent, as `ct_image` returns them.
+        bone: by default, the CT that was loaded last.
+        """
+        case = self._own_case()
+        loaded, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
+        rows = results.surface_from_wire(parts[0])
+        picture = ct_picture(ct, bone_mm=rows[: len(rows) - loaded.plan.rest_count, :3])
+        request = protocol.LoadCtImage(results.ct_image_header(picture), loaded.bone, case=case)
+        done, _ = self.request(request, protocol.Done, picture.voxels, patience_s=_ORDER_PATIENCE_S)
+        _warn(done.problem)
+
+    def ct_image(self, bone: str | None = None) -> Volume:
+        """The picture of a bone's CT, or of the one loaded last: uint8 greys, whose x, y and z run to R, A and S."""
+        request = protocol.GetCtImage(bone)
+        header, parts = self.request(request, protocol.CtImageHeader, patience_s=_TRANSFER_PATIENCE_S)
+        return results.ct_image_from_wire(header.image, parts[0])
+
+    def load_plan(self, screws: Iterable[Screw]) -> None:
+        """Gives the case its screws, in place of any earlier ones. Each must lie at a bone of a loaded CT."""
+        self._order(protocol.LoadPlan(list(screws)), self._own_case())
+
+    def choose_screw(self, name: str | None) -> None:
+        """Guides every tool to this screw or, with None, each to the nearest."""
+        self._order(protocol.ChooseScrew(name))
+
+    def load_landmarks(self, landmarks: Iterable[Landmark], tolerance_mm: float = TOLERANCE_MM) -> None:
+        """Gives the case its landmarks, in place of any earlier ones. A failed check still stands."""
+        self._order(protocol.LoadLandmarks(list(landmarks), tolerance_mm), self._own_case())
+
+    def check_landmark(
+        self, landmark: str | None = None, tool: str | None = None, probe: str | None = None
+    ) -> protocol.Checked:
+        """Records the error of the landmark on which the tip has rested for the last half second.
+
+        A check that fails withdraws trust. One that cannot be made, as with a moving tip, raises SonostreamError.
+
+        landmark: its name, unless there is only one.
+        tool: by default the stylus, or else the only calibrated tool.
+        """
+        request = protocol.CheckLandmark(landmark, tool, probe=probe, case=self._case_for_an_order())
+        checked, _ = self.request(request, protocol.Checked, patience_s=_ORDER_PATIENCE_S)
+        _warn(checked.problem)
+        return checked
+
+    def navigation(self, probe: str | None = None) -> protocol.Navigation:
+        """The tools as they are now. By default, those of the probe whose tools were tracked last."""
+        navigation, _ = self.request(protocol.GetNavigation(probe=probe), protocol.Navigation)
+        return navigation
+
+    def config(self, probe: str | None = None) -> Config:
+        """The configuration that a probe has now."""
+        reply, _ = self.request(protocol.GetConfig(probe=probe), protocol.ConfigReply)
+        return reply.config
+
+    def calibrate(self, config: Config, probe: str | None = None) -> list[str]:
+        """Has a probe go on with this configuration, in this case and the next. Its senders stay.
+
+        If it changes how frames are placed, the volume is saved and emptied, and the files are returned.
+        A tool's new tip leaves the volume and its registration as they are.
+        """
+        return self._order(protocol.Calibrate(msgspec.to_builtins(config), probe=probe)).saved
+
     def send_volume(self, volume: Volume) -> int:
         """Adds a 3-D scan to the case, and returns its number."""
         header = replace(results.volume_header(volume), case=self._own_case())
@@ -188,11 +257,21 @@ class Control:
         return results.volume_from_wire(header.volume, parts[0])
 
     def detect(
-        self, keywords: Iterable[str] = (), weeks: float | None = None, volume: int | None = None
+        self,
+        keywords: Iterable[str] = (),
+        weeks: float | None = None,
+        volume: int | None = None,
+        *,
+        follow: bool = False,
+        plane: protocol.ChosenPlane | None = None,
     ) -> tuple[int, Detection]:
-        """Queries a 3-D scan of the case, by default the latest. Returns its number and the answer."""
+        """Queries a 3-D scan of the case, by default the latest. Returns its number and the answer.
+
+        follow: start from the case's last answer.
+        plane: measure on exactly this plane, without searching.
+        """
         keys = keys_for([keywords] if isinstance(keywords, str) else keywords)
-        query = protocol.Detect(keys, weeks, volume, case=self._case_for_an_order())
+        query = protocol.Detect(keys, weeks, volume, follow, plane, case=self._case_for_an_order())
         header, parts = self.request(query, protocol.FindingsHeader, patience_s=_ORDER_PATIENCE_S)
         return header.volume, results.detection_from_wire(header, parts)
 
@@ -208,8 +287,8 @@ class Control:
             header, parts = self.request(request, protocol.BricksHeader)
             if pull is None or header.epoch != pull.header.epoch:
                 pull = Pull(header, empty=[], filled=[])
-            positions = protocol.array_from(parts[0], (header.count, 3), "int32")
-            values = protocol.array_from(parts[1], (header.filled, BRICK, BRICK, BRICK), "float32")
+            positions = array_from(parts[0], (header.count, 3), "int32")
+            values = array_from(parts[1], (header.filled, BRICK, BRICK, BRICK), "float32")
             pull.filled.append(Bricks(positions[: header.filled], values))
             pull.empty.append(Bricks(positions[header.filled :], values[:0]))
             if header.next_start is None:
@@ -259,8 +338,8 @@ class Control:
             self._see(welcome.case)
         return self._seen_case or welcome.case
 
-    def _order(self, request: protocol.Change) -> protocol.Done:
-        request = replace(request, case=self._case_for_an_order())
+    def _order(self, request: protocol.Change, case: str | None = None) -> protocol.Done:
+        request = replace(request, case=case or self._case_for_an_order())
         done, _ = self.request(request, protocol.Done, patience_s=_ORDER_PATIENCE_S)
         _warn(done.problem)
         return done

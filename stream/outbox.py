@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 
 MAX_BYTES = 128 << 20
 MAX_MESSAGES = 20_000

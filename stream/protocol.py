@@ -1,27 +1,29 @@
 """The wire format, without sockets: parts in, frozen messages out. docs/protocol.md specifies it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgpack
 import msgspec
-import numpy as np
 from msgspec import Meta
 
-from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.config import MAX_TRANSFORMS
-from sonostream.engine.errors import SonostreamError
+from sonostream.engine.arrays import Array
+from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.events import Action
 from sonostream.engine.fetal.findings import Findings
+from sonostream.engine.navigation.figures import TOLERANCE_MM, Label, Landmark, LandmarkCheck, Screw, Tool
 from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.volume.dense import Channel
+from sonostream.stream.parts import Part as Part
+from sonostream.stream.parts import ProtocolError as ProtocolError
+from sonostream.stream.parts import array_bytes as array_bytes
 from sonostream.stream.status import (
     CaseStatus,
     Counts,
     Details,
     HeldVolume,
     LiveRegistration,
+    NavigationStatus,
     Origin,
     Scanner,
     ServiceStatus,
@@ -29,25 +31,32 @@ from sonostream.stream.status import (
 
 VERSION = 1
 DEFAULT_PORT = 18950
+MAX_MARKUPS = 64
 MAX_HEADER_BYTES = 64 << 10
 MAX_PART_BYTES = 256 << 20  # Above any frame that is refused by name, since ZeroMQ itself gives no reply.
 
-Part = bytes | memoryview
 Name = Annotated[str, Meta(pattern=r"^[^/\x00-\x1f\x7f]{1,64}\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Seq = Annotated[int, Meta(ge=1, le=2**62)]
+Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Numbers = Annotated[list[float], Meta(min_length=16, max_length=16)]
 Transforms = Annotated[dict[Name, Numbers], Meta(max_length=MAX_TRANSFORMS)]
 Statuses = dict[Name, Annotated[str, Meta(max_length=64)]]
 VoxelType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64"]
 
 
-class ProtocolError(SonostreamError):
-    """A message for which the peer is at fault. `fields` is as much of its header as could be read."""
+class CtImage(msgspec.Struct, frozen=True):
+    """How a CT's picture lies. Its voxels are uint8, and its x, y and z run to the patient's R, A and S.
 
-    def __init__(self, message: str, fields: dict[Any, Any] | None = None) -> None:
-        super().__init__(message)
-        self.fields = fields or {}
+    shape: z, y, x.
+    origin_mm: the centre of the first voxel.
+    window_hu: the values that 0 and 255 stand for.
+    """
+
+    shape: tuple[Count, Count, Count]
+    origin_mm: tuple[Finite, Finite, Finite]
+    spacing_mm: tuple[Finite, Finite, Finite]
+    window_hu: tuple[Finite, Finite]
 
 
 class Message(msgspec.Struct, frozen=True, tag_field="type"):
@@ -191,6 +200,20 @@ class GetFindings(Request, frozen=True, tag="get_findings"):
     """A request for the case's latest fetal findings."""
 
 
+class GetCtImage(Request, frozen=True, tag="get_ct_image"):
+    """A request for the voxels of a bone's CT, by default the one loaded last."""
+
+    bone: str | None = None
+
+
+class GetNavigation(Request, frozen=True, tag="get_navigation"):
+    """A request for a probe's tools as they are now."""
+
+
+class GetConfig(Request, frozen=True, tag="get_config"):
+    """A request for the configuration that a probe has now."""
+
+
 class Change(Request, frozen=True):
     """A request that changes the case."""
 
@@ -227,6 +250,45 @@ class LoadCt(Change, frozen=True, tag="load_ct"):
     plan: CtPlan = CtPlan()
 
 
+class LoadCtImage(Change, frozen=True, tag="load_ct_image"):
+    """The picture of a bone's CT, by default the one loaded last. Its part is the voxels."""
+
+    image: CtImage
+    bone: str | None = None
+
+
+class LoadPlan(Change, frozen=True, tag="load_plan"):
+    """The screws to guide, in place of any earlier ones."""
+
+    screws: Annotated[list[Screw], Meta(max_length=MAX_MARKUPS)]
+
+
+class ChooseScrew(Change, frozen=True, tag="choose_screw"):
+    """The screw to guide. With None, each tool is guided to the nearest."""
+
+    screw: Label | None = None
+
+
+class LoadLandmarks(Change, frozen=True, tag="load_landmarks"):
+    """The landmarks to check, in place of any earlier ones. tolerance_mm: the largest error that passes."""
+
+    landmarks: Annotated[list[Landmark], Meta(max_length=MAX_MARKUPS)]
+    tolerance_mm: Annotated[float, Meta(ge=0.5, le=5)] = TOLERANCE_MM
+
+
+class CheckLandmark(Change, frozen=True, tag="check_landmark"):
+    """The word that a tool's tip rests on this landmark now. Either may be left out where there is only one."""
+
+    landmark: Label | None = None
+    tool: Name | None = None
+
+
+class Calibrate(Change, frozen=True, tag="calibrate"):
+    """A probe's new configuration."""
+
+    config: dict[str, Any]
+
+
 class LockRegistration(Change, frozen=True, tag="lock_registration"):
     """An order to keep the registrations in use as they are, or to let them follow the volume again."""
 
@@ -241,12 +303,25 @@ class PutVolume(Change, frozen=True, tag="put_volume"):
     voxel_to_reference: Numbers
 
 
+class ChosenPlane(msgspec.Struct, frozen=True):
+    """A plane in a 3-D scan. axes: row by row, the measuring direction, the other one in the plane, and the normal."""
+
+    center_mm: tuple[Finite, Finite, Finite]
+    axes: Annotated[tuple[Finite, ...], Meta(min_length=9, max_length=9)]
+
+
 class Detect(Change, frozen=True, tag="detect"):
-    """A fetal query on a 3-D scan, by default the latest."""
+    """A fetal query on a 3-D scan, by default the latest.
+
+    follow: start from the last answer in this case.
+    plane: measure on exactly this plane, without searching.
+    """
 
     keywords: Annotated[list[Name], Meta(max_length=32)] = []
     weeks: Annotated[float, Meta(ge=8, le=44)] | None = None
     volume: Count | None = None
+    follow: bool = False
+    plane: ChosenPlane | None = None
 
 
 # Replies and publications.
@@ -332,6 +407,49 @@ class CtHeader(Reply, frozen=True, tag="ct"):
     plan: CtPlan = CtPlan()
 
 
+class CtImageHeader(Reply, frozen=True, tag="ct_image"):
+    """A CT's picture. Its part is the voxels. ct: the id of the CT that it belongs to."""
+
+    image: CtImage
+    ct: str
+
+
+class ConfigReply(Reply, frozen=True, tag="config"):
+    """A probe's configuration."""
+
+    probe: str
+    config: Config
+
+
+class Checked(Reply, frozen=True, tag="checked"):
+    """A landmark's error.
+
+    doubt: why trust is withdrawn, if this check or an earlier one has failed.
+    problem: why the check is not on the disk, if it is not.
+    """
+
+    check: LandmarkCheck
+    doubt: str = ""
+    problem: str = ""
+
+
+class Navigation(Reply, frozen=True, tag="navigation"):
+    """The tools of one probe's tracker, by name. time_s: the sender's, of the newest pose."""
+
+    probe: str
+    case: str
+    time_s: float
+    tools: dict[str, Tool]
+
+
+class RawHeader(Reply, frozen=True, tag="raw"):
+    """A frame or a pose as its sender sent it. A frame's part is its pixels."""
+
+    probe: str
+    case: str
+    event: FrameHeader | PoseHeader
+
+
 class SurfacesHeader(Reply, frozen=True, tag="surfaces"):
     """Frames' bone points, up to `version` of the volume. Its parts are the frames' numbers and their arrays.
 
@@ -374,6 +492,7 @@ class Status(Reply, frozen=True, tag="status"):
     scanners: list[Scanner] = []
     registrations: dict[str, LiveRegistration] = {}
     services: dict[str, ServiceStatus] = {}
+    navigation: NavigationStatus = NavigationStatus()
 
 
 class BricksHeader(Reply, frozen=True, tag="bricks"):
@@ -412,11 +531,14 @@ class ResultHeader(Reply, frozen=True, tag="result"):
 _FromSender = Hello | FrameHeader | ScanHeader | PoseHeader | Dropped | Sync | Bye
 _Question = Greet | GetStatus | GetLatest | GetBricks | GetSurfaces | GetCt | GetVolume | GetFindings
 _Order = GiveCommand | NewCase | SetRecording | LoadCt | LockRegistration | PutVolume | Detect
-ToServer = _FromSender | _Question | _Order
+_NavigationQuestion = GetCtImage | GetNavigation | GetConfig
+_NavigationOrder = LoadCtImage | LoadPlan | ChooseScrew | LoadLandmarks | CheckLandmark | Calibrate
+ToServer = _FromSender | _Question | _Order | _NavigationQuestion | _NavigationOrder
 
 _ToSender = Welcome | Received | Fate | Released | Failure
 _Answer = Done | Stored | CtHeader | HeldScan | FindingsHeader | Status | BricksHeader | SurfacesHeader | ResultHeader
-ToClient = _ToSender | _Answer
+_NavigationAnswer = CtImageHeader | ConfigReply | Checked | Navigation | RawHeader
+ToClient = _ToSender | _Answer | _NavigationAnswer
 
 _Message = TypeVar("_Message", bound=Message)
 
@@ -460,36 +582,3 @@ def _decode(parts: Sequence[Part], kinds: Mapping[str, type[_Message]]) -> _Mess
         return msgspec.convert(fields, kinds[tag])
     except msgspec.ValidationError as error:
         raise ProtocolError(f"A {tag} header is wrong: {error}.", fields) from error
-
-
-def array_bytes(array: Array) -> bytes:
-    """An array as a part: little-endian and row-major."""
-    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-
-
-def array_from(part: Part, shape: tuple[int, ...], dtype: str) -> Array:
-    """The array that a part holds. It is a view, not a copy."""
-    element = np.dtype(dtype).newbyteorder("<")
-    needed = math.prod(shape) * element.itemsize
-    if len(part) != needed:
-        sides = " x ".join(map(str, shape))
-        raise ProtocolError(f"The array has {len(part):,} bytes; {sides} {dtype} needs {needed:,}.")
-    return np.frombuffer(part, element).reshape(shape)
-
-
-def rows_from(part: Part, columns: int) -> Array:
-    """The (n, columns) float32 array that a part holds, such as a list of points."""
-    return array_from(part, (len(part) // (4 * columns), columns), "float32")
-
-
-def flattened(transforms: Mapping[str, Matrix]) -> dict[str, list[float]]:
-    """Matrices as the wire has them: 16 numbers, row by row."""
-    for name, matrix in transforms.items():
-        if np.shape(matrix) != (4, 4):
-            raise SonostreamError(f"{name} has shape {np.shape(matrix)}, not (4, 4).")
-    return {name: np.asarray(matrix, np.float64).ravel().tolist() for name, matrix in transforms.items()}
-
-
-def matrices(transforms: Mapping[str, list[float]]) -> dict[str, Matrix]:
-    """The inverse of `flattened`."""
-    return {name: np.array(numbers).reshape(4, 4) for name, numbers in transforms.items()}

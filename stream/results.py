@@ -7,16 +7,18 @@ from typing import Self, cast, get_args
 
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.arrays import Array, Matrix, affine
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.voxel_size import check_voxel_size
+from sonostream.engine.navigation.ct_picture import MAX_VOXELS, WINDOW_HU
+from sonostream.engine.navigation.figures import as_point
 from sonostream.engine.picture.pixels import check_layout
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream import protocol
-from sonostream.stream.protocol import Part, array_bytes, array_from, matrices
+from sonostream.stream.parts import Part, array_bytes, array_from, matrices, rows_from
 
 # Each frame's share of these arrays, and their types, in the order of their parts.
 _FRAME_ARRAYS: dict[str, tuple[tuple[int, ...], str]] = {
@@ -74,7 +76,7 @@ class Update:
             map=array_from(parts[0], header.map_shape, "uint8"),
             map_origin_px=header.map_origin_px,
             map_step_px=header.map_step_px,
-            surface_px=protocol.rows_from(parts[1], columns=2),
+            surface_px=rows_from(parts[1], columns=2),
             grey=array_from(parts[2], header.frame_shape, "uint8") if len(parts) > 2 else None,
             outline_px=np.reshape(header.outline_px, (-1, 2)),
             cues=header.cues,
@@ -142,7 +144,23 @@ def volume_header(volume: Volume) -> protocol.PutVolume:
 
 def surface_from_wire(part: Part) -> Array:
     """A CT's surface as (n, 6) float32: each point, then its normal. It is what `Surface.rows` gave."""
-    return protocol.rows_from(part, columns=6)
+    return rows_from(part, columns=6)
+
+
+def ct_image_header(picture: Volume) -> protocol.CtImage:
+    """The header of a picture that `ct_picture` made."""
+    origin_mm = as_point(picture.voxel_to_reference[:3, 3])
+    return protocol.CtImage(picture.voxels.shape, origin_mm, as_point(picture.spacing_mm), WINDOW_HU)
+
+
+def ct_image_from_wire(image: protocol.CtImage, part: Part) -> Volume:
+    """A CT's picture, whose voxels are a view of the part, if its size is believable."""
+    if not 0 < math.prod(image.shape) <= MAX_VOXELS:
+        raise SonostreamError(f"A CT's picture has 1 to {MAX_VOXELS:,} voxels.")
+    if not all(0.01 <= spacing_mm <= 50 for spacing_mm in image.spacing_mm):
+        raise SonostreamError("A CT's voxels are 0.01 to 50 mm long.")
+    voxel_to_ct = affine(np.diag(image.spacing_mm), np.array(image.origin_mm))
+    return Volume(array_from(part, image.shape, "uint8"), voxel_to_ct)
 
 
 def surfaces_to_wire(numbers: Array, frames: FrameSurfaces) -> list[Part]:
@@ -159,7 +177,7 @@ def surfaces_from_wire(header: protocol.SurfacesHeader, parts: Sequence[Part]) -
     for (name, (shape, dtype)), part in zip(_FRAME_ARRAYS.items(), parts[1:-1], strict=True):
         arrays[name] = array_from(part, (header.count, *shape), dtype)
     numbers = array_from(parts[0], (header.count,), "int64")
-    return numbers, FrameSurfaces(**arrays, points_px=protocol.rows_from(parts[-1], columns=2))
+    return numbers, FrameSurfaces(**arrays, points_px=rows_from(parts[-1], columns=2))
 
 
 def detection_from_wire(header: protocol.FindingsHeader, parts: Sequence[Part]) -> Detection:

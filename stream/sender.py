@@ -21,6 +21,7 @@ from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream import protocol
 from sonostream.stream.connection import Connection, NoServerError, Where
 from sonostream.stream.outbox import MAX_BYTES, MAX_MESSAGES, Kept, Outbox
+from sonostream.stream.parts import Part, flattened
 from sonostream.stream.protocol import encode
 from sonostream.stream.results import map_to_wire, volume_header
 from sonostream.stream.status import Origin
@@ -167,14 +168,14 @@ class Sender:
             if seq <= self._outbox.released_seq:
                 self._keep(pose)
 
-    def _encoded(self, event: Frame | Scan | Pose | Drop, seq: int) -> list[protocol.Part]:
+    def _encoded(self, event: Frame | Scan | Pose | Drop, seq: int) -> list[Part]:
         if isinstance(event, Drop):
             return encode(protocol.Dropped(self._id, seq, reason=cast(Any, event.reason), message=event.message))
         common: dict[str, Any] = {
             "sender": self._id,
             "seq": seq,
             "time_s": float(event.time_s),
-            "transforms": protocol.flattened(event.transforms),
+            "transforms": flattened(event.transforms),
             "statuses": dict(event.statuses),
         }
         if isinstance(event, Pose):

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, LandmarkCheck, Screw
 from sonostream.engine.registration.result import Registration
 
 Origin = Literal["live", "replay"]
@@ -47,6 +48,7 @@ class LiveRegistration(msgspec.Struct, frozen=True):
     ct: an id that changes with the CT.
     age_s: the time since the result was found.
     locked: whether later results leave it as it is.
+    image: an id that changes with the CT's picture, or "" if it has none.
     """
 
     probe: str | None
@@ -57,6 +59,25 @@ class LiveRegistration(msgspec.Struct, frozen=True):
     bone: str = ""
     age_s: float | None = None
     locked: bool = False
+    image: str = ""
+
+
+class NavigationStatus(msgspec.Struct, frozen=True):
+    """A case's plan and landmarks.
+
+    chosen_screw: the one that is guided. With None, each tool is guided to the nearest.
+    next_landmark: the one to touch next: one that has failed, or else the one that was checked longest ago.
+    checks: the latest check of each landmark, in the order that they were made.
+    doubt: why trust is withdrawn, while a failed check stands.
+    """
+
+    screws: list[Screw] = []
+    chosen_screw: str | None = None
+    landmarks: list[Landmark] = []
+    tolerance_mm: float = TOLERANCE_MM
+    next_landmark: str | None = None
+    checks: list[LandmarkCheck] = []
+    doubt: str = ""
 
 
 class HeldVolume(msgspec.Struct, frozen=True):

@@ -1,42 +1,36 @@
-"""Receives each frame's result as the server publishes it."""
+"""Receives what the server publishes: each frame's result, the tools, or the senders' own events."""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import zmq
 
+from sonostream.engine.events import Frame, Pose
 from sonostream.engine.fetal.findings import Detection
 from sonostream.stream import protocol
 from sonostream.stream.connection import NoServerError, Where, receive_parts
 from sonostream.stream.control import Control
-from sonostream.stream.results import Update, detection_from_wire
+from sonostream.stream.parts import Part
+from sonostream.stream.results import Update, detection_from_wire, frame_from_wire, pose_from_wire
 
 _SILENCE_S = 2.0
 _POLL_S = 0.25
+_FRESH_S = 0.75  # The server publishes the tools at least four times a second.
+_RAW_BACKLOG = 512
 
 
-class Subscriber:
-    """A listener to the server's results. Use it from one thread, in a `with` block.
+class _Subscription:
+    """A socket on some topics and the heartbeat. It finds a restarted server by itself."""
 
-    It finds a restarted server by itself. One that reads too slowly misses results; it never slows the server.
-
-    frames: whether each update also carries the image.
-    patience_s: how long to wait for the server's greeting.
-    """
-
-    def __init__(
-        self, server: Where = None, probe: str | None = None, frames: bool = False, patience_s: float = 1.0
-    ) -> None:
+    def __init__(self, server: Where, topics: Sequence[str], patience_s: float, backlog: int = 16) -> None:
         self.status: protocol.Status | None = None
         """The latest heartbeat, or None while the server is silent."""
-        self.detection: tuple[int, Detection] | None = None
-        """The latest answer to any client's fetal query in this case, with its scan's number."""
         self.case = ""
-        """The id of the case that the latest message came from. `receive` updates all three."""
-        results = "frame/" if frames else "result/"
-        self._topics = [f"{results}{probe}/" if probe else results, "status", "findings"]
+        """The id of the case that the latest message came from."""
+        self._topics = [*topics, "status"]
+        self._backlog = backlog
         self._control = Control(server, timeout_s=patience_s)
         self._socket: zmq.Socket | None = None
         self._server_id = ""
@@ -46,25 +40,6 @@ class Subscriber:
         except BaseException:
             self.close()
             raise
-
-    def receive(self, timeout_s: float | None = None) -> Update | None:
-        """The next result, or None if none comes in time."""
-        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
-        while self._socket is not None:
-            wait_s = min(max(deadline - time.monotonic(), 0), _POLL_S)
-            if self._socket.poll(int(1000 * wait_s)):
-                if update := self._take(receive_parts(self._socket)[1:]):
-                    return update
-                continue
-            if time.monotonic() - self._heard_at > _SILENCE_S:
-                self._look_for_server()
-            if time.monotonic() >= deadline:
-                break
-        return None
-
-    def __iter__(self) -> Iterator[Update]:
-        while update := self.receive():
-            yield update
 
     def close(self) -> None:
         if self._socket is not None:
@@ -78,25 +53,32 @@ class Subscriber:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take(self, parts: list[protocol.Part]) -> Update | None:
-        self._heard_at = time.monotonic()
-        message = protocol.decode_reply(parts)
-        if isinstance(message, protocol.ResultHeader):
-            self._follow_case(message.case)
-            return Update.from_wire(message, parts[1:])
-        if isinstance(message, protocol.FindingsHeader):
-            self._follow_case(message.case)
-            self.detection = message.volume, detection_from_wire(message, parts[1:])
-        elif isinstance(message, protocol.Status):
-            self._follow_case(message.case.id)
-            self.status = message
-        return None
+    def _messages(self, timeout_s: float | None) -> Iterator[tuple[protocol.ToClient, list[Part]]]:
+        """Each message and its arrays, until the time is up and none waits."""
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while self._socket is not None:
+            wait_s = min(max(deadline - time.monotonic(), 0), _POLL_S)
+            if self._socket.poll(int(1000 * wait_s)):
+                _, header, *arrays = receive_parts(self._socket)
+                yield self._noted(protocol.decode_reply([header])), arrays
+                continue
+            if time.monotonic() - self._heard_at > _SILENCE_S:
+                self._look_for_server()
+            if time.monotonic() >= deadline:
+                return
 
-    def _follow_case(self, case: str) -> None:
+    def _noted(self, message: protocol.ToClient) -> protocol.ToClient:
+        self._heard_at = time.monotonic()
+        case = message.case.id if isinstance(message, protocol.Status) else getattr(message, "case", "")
         if case and case != self.case:
             self.case = case
-            self.status = None
-            self.detection = None
+            self._forget_case()
+        if isinstance(message, protocol.Status):
+            self.status = message
+        return message
+
+    def _forget_case(self) -> None:
+        self.status = None
 
     def _look_for_server(self) -> None:
         self.status = None
@@ -113,7 +95,7 @@ class Subscriber:
             if self._socket is not None:
                 self._socket.close()
             self._socket = self._control.connection.subscriber_socket()
-            self._socket.set(zmq.RCVHWM, 16)
+            self._socket.set(zmq.RCVHWM, self._backlog)
             self._socket.set(zmq.LINGER, 0)
             for topic in self._topics:
                 self._socket.subscribe(topic)
@@ -121,3 +103,101 @@ class Subscriber:
             self._server_id = welcome.server
         self._heard_at = time.monotonic()
         return self._socket
+
+
+class Subscriber(_Subscription):
+    """A listener to the server's results. Use it from one thread, in a `with` block.
+
+    It finds a restarted server by itself. One that reads too slowly misses results; it never slows the server.
+
+    frames: whether each update also carries the image.
+    patience_s: how long to wait for the server's greeting.
+    """
+
+    def __init__(
+        self, server: Where = None, probe: str | None = None, frames: bool = False, patience_s: float = 1.0
+    ) -> None:
+        self.detection: tuple[int, Detection] | None = None
+        """The latest answer to any client's fetal query in this case, with its scan's number. `receive` updates it."""
+        super().__init__(server, [_topic("frame" if frames else "result", probe), "findings"], patience_s)
+
+    def receive(self, timeout_s: float | None = None) -> Update | None:
+        """The next result, or None if none comes in time."""
+        for message, arrays in self._messages(timeout_s):
+            if isinstance(message, protocol.ResultHeader):
+                return Update.from_wire(message, arrays)
+            if isinstance(message, protocol.FindingsHeader):
+                self.detection = message.volume, detection_from_wire(message, arrays)
+        return None
+
+    def __iter__(self) -> Iterator[Update]:
+        while update := self.receive():
+            yield update
+
+    def _forget_case(self) -> None:
+        super()._forget_case()
+        self.detection = None
+
+
+class ToolSubscriber(_Subscription):
+    """A listener to the tools and their guidance. Use it from one thread, in a `with` block.
+
+    Old guidance is worse than none, so a reader that falls behind is given only the newest.
+    """
+
+    def __init__(self, server: Where = None, probe: str | None = None, patience_s: float = 1.0) -> None:
+        super().__init__(server, [_topic("navigation", probe)], patience_s)
+        self._unread: dict[str, protocol.Navigation] = {}
+        self._read_at = time.monotonic()
+
+    def receive(self, timeout_s: float = _FRESH_S) -> protocol.Navigation | None:
+        """The next word on one probe's tools. None means that nothing is known, so show no guidance."""
+        was_away = time.monotonic() - self._read_at > _FRESH_S
+        for message, _ in self._messages(0):
+            self._keep(message)
+        if was_away:  # Full buffers keep the oldest messages, so not even the last of them need be fresh.
+            self._unread.clear()
+        if not self._unread:
+            for message, _ in self._messages(timeout_s):
+                self._keep(message)
+                if self._unread:
+                    break
+        self._read_at = time.monotonic()
+        return self._unread.pop(next(iter(self._unread))) if self._unread else None
+
+    def __iter__(self) -> Iterator[protocol.Navigation | None]:
+        while self._socket is not None:
+            yield self.receive()
+
+    def _keep(self, message: protocol.ToClient) -> None:
+        if isinstance(message, protocol.Navigation):
+            self._unread[message.probe] = message
+
+    def _forget_case(self) -> None:
+        super()._forget_case()
+        self._unread.clear()
+
+
+class RawSubscriber(_Subscription):
+    """A listener to frames and poses as their senders sent them, whatever becomes of them. It needs no calibration.
+
+    probe: after `receive`, the one that the event came from.
+    """
+
+    def __init__(self, server: Where = None, probe: str | None = None, patience_s: float = 1.0) -> None:
+        self.probe = probe
+        super().__init__(server, [_topic("raw", probe)], patience_s, _RAW_BACKLOG)
+
+    def receive(self, timeout_s: float | None = None) -> Frame | Pose | None:
+        """The next event, or None if none comes in time."""
+        for message, arrays in self._messages(timeout_s):
+            if isinstance(message, protocol.RawHeader):
+                self.probe = message.probe
+                if isinstance(message.event, protocol.PoseHeader):
+                    return pose_from_wire(message.event)
+                return frame_from_wire(message.event, arrays[0])
+        return None
+
+
+def _topic(kind: str, probe: str | None) -> str:
+    return f"{kind}/{probe}/" if probe else f"{kind}/"

@@ -8,7 +8,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.state import pack_state
 from sonostream.stream.cases.case import Case, Phase
 from sonostream.stream.cases.scans import scan_file
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.saved_case import RecordingPlace

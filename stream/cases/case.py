@@ -26,7 +26,8 @@ from sonostream.stream.cases.registrations import Registrations, surface_file
 from sonostream.stream.cases.roster import Roster
 from sonostream.stream.cases.scans import Scans, answer_file, scan_file
 from sonostream.stream.cases.sessions import Queued, Session, fate_of
-from sonostream.stream.protocol import Fate, Part
+from sonostream.stream.parts import Part, flattened
+from sonostream.stream.protocol import Fate
 from sonostream.stream.recording.records import Record, ScanStored
 from sonostream.stream.results import volume_header
 from sonostream.stream.status import CaseStatus
@@ -204,7 +205,7 @@ class Case:
         for name, probe in self.roster.probes.items():
             pipeline = probe.pipeline
             self.recorder.write(Record(probe=name, owner=probe.owner, source=probe.origin, config=pipeline.config))
-            if calibrations := protocol.flattened(pipeline.calibrations()):
+            if calibrations := flattened(pipeline.calibrations()):
                 pose = protocol.PoseHeader(sender="server", seq=1, time_s=0.0, transforms=calibrations)
                 self.recorder.write(Record(probe=name, pose=pose))
             if pipeline.paused:
@@ -306,7 +307,7 @@ class Case:
             dtype=header.dtype,
             voxel_to_reference=header.voxel_to_reference,
             time_s=scan.time_s,
-            transforms=protocol.flattened(transforms),
+            transforms=flattened(transforms),
             statuses=statuses,
             image_valid=scan.image_valid,
             carried=list(scan.transforms),

@@ -10,7 +10,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.pages import PageCopy
 from sonostream.engine.volume.sparse import SparseVolume
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import FORMAT, About, Record, ScanStored
 from sonostream.stream.recording.writer import Recorder

@@ -13,7 +13,7 @@ from sonostream.engine.registration.result import Registration
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.roster import OPERATOR, Roster
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.records import CtLoaded, Registered, TrustWithdrawn
 from sonostream.stream.results import surface_from_wire
 from sonostream.stream.status import LiveRegistration

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.records import QueryAnswered, ScanStored
 from sonostream.stream.status import HeldVolume
 from sonostream.stream.storage.state import ScansState

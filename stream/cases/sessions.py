@@ -9,7 +9,8 @@ from typing import Self
 from sonostream.engine.events import Command, Drop, Frame, Pose, Scan
 from sonostream.engine.pipeline import Result
 from sonostream.stream import protocol
-from sonostream.stream.protocol import Fate, Part
+from sonostream.stream.parts import Part
+from sonostream.stream.protocol import Fate
 from sonostream.stream.recording.writer import Recorder
 from sonostream.stream.storage.state import SenderState
 

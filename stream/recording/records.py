@@ -16,7 +16,7 @@ from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream import protocol, results
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part, array_from, matrices
 from sonostream.stream.status import Origin
 
 FORMAT = "2"
@@ -100,10 +100,8 @@ class ScanStored(msgspec.Struct, frozen=True):
 
     def as_it_came(self, voxels: Part) -> Scan:
         """The event that it was made from."""
-        volume = Volume(
-            protocol.array_from(voxels, self.shape, self.dtype), np.reshape(self.voxel_to_reference, (4, 4))
-        )
-        transforms = protocol.matrices({name: self.transforms[name] for name in self.carried})
+        volume = Volume(array_from(voxels, self.shape, self.dtype), np.reshape(self.voxel_to_reference, (4, 4)))
+        transforms = matrices({name: self.transforms[name] for name in self.carried})
         statuses = {name: self.statuses[name] for name in self.carried if name in self.statuses}
         return Scan(volume, transforms, self.time_s, statuses, self.image_valid)
 

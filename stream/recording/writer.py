@@ -23,7 +23,7 @@ from mcap.writer import MCAP0_MAGIC
 
 from sonostream.engine.state import pack_state
 from sonostream.engine.volume.page_batch import PageBatch
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.records import TOPIC, About, Record, pack
 from sonostream.stream.storage import disk
 

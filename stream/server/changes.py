@@ -10,7 +10,7 @@ from sonostream.stream.cases.case import Case
 from sonostream.stream.cases.handover import EVERY_PROBE
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.sessions import Answer, Queued
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.recording.records import Record, ScanStored
 from sonostream.stream.results import volume_from_wire
 from sonostream.stream.server.intake import MAX_UNSAVED_BYTES

@@ -18,7 +18,8 @@ from sonostream.stream.cases.opening import Opener
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.roster import OPERATOR
 from sonostream.stream.cases.sessions import Answer, Queued
-from sonostream.stream.protocol import Part, ProtocolError, array_bytes, encode
+from sonostream.stream.parts import Part, ProtocolError, array_bytes
+from sonostream.stream.protocol import encode
 from sonostream.stream.server import changes, intake, readout
 from sonostream.stream.server.access import Access, Caller
 from sonostream.stream.server.outlet import Outlet

@@ -11,7 +11,8 @@ from sonostream.stream.cases.case import Case, Phase
 from sonostream.stream.cases.handover import FROZEN_FROM_BEFORE, scan_image
 from sonostream.stream.cases.probes import CREDIT, ProbeQueue
 from sonostream.stream.cases.sessions import Queued, Session
-from sonostream.stream.protocol import Part, ProtocolError, encode
+from sonostream.stream.parts import Part, ProtocolError
+from sonostream.stream.protocol import encode
 from sonostream.stream.server.access import Caller
 from sonostream.stream.server.outlet import Outlet
 

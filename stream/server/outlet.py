@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 
 
 class Outlet(Protocol):

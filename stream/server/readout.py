@@ -13,7 +13,7 @@ from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case
 from sonostream.stream.cases.scans import answer_file, scan_file, split_pictures
 from sonostream.stream.cases.sessions import Answer, Queued
-from sonostream.stream.protocol import Part, array_bytes
+from sonostream.stream.parts import Part, array_bytes
 from sonostream.stream.recording.records import QueryAnswered, ScanStored
 from sonostream.stream.results import surfaces_to_wire
 

@@ -15,7 +15,8 @@ from sonostream.stream.account import issue_token
 from sonostream.stream.connection import LOOPBACK, Endpoint, receive_parts
 from sonostream.stream.igtl.listener import bind
 from sonostream.stream.keys import ServerKeys
-from sonostream.stream.protocol import DEFAULT_PORT, MAX_PART_BYTES, Part, Status
+from sonostream.stream.parts import Part
+from sonostream.stream.protocol import DEFAULT_PORT, MAX_PART_BYTES, Status
 from sonostream.stream.server import doorkeeper
 from sonostream.stream.server.access import Access
 from sonostream.stream.server.hub import Hub

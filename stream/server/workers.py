@@ -61,7 +61,7 @@ class CaseWorkers:
         if len(self._asked) >= _MOST_QUERIES:
             raise SonostreamError(f"{_MOST_QUERIES} queries are already waiting. Try again shortly.")
         self._supervisor.add(_FETAL, self._fetal, now)
-        self._fetal.send(FetalQuery(volume, keys, request.weeks))
+        self._fetal.send(FetalQuery(volume, keys, request.weeks, request.follow, request.plane))
         self._asked.append(_Asked(volume, answer, self._supervisor.starts(_FETAL)))
 
     def step(self, now: float) -> None:

@@ -4,6 +4,7 @@ import msgspec
 
 from sonostream.engine.fetal.findings import Findings
 from sonostream.engine.registration.result import Registration
+from sonostream.stream.protocol import ChosenPlane
 
 
 class RegistrationReport(msgspec.Struct, frozen=True):
@@ -32,6 +33,8 @@ class FetalQuery(msgspec.Struct, frozen=True):
     volume: int
     keys: list[str]
     weeks: float | None
+    follow: bool = False
+    plane: ChosenPlane | None = None
 
 
 class FetalReport(msgspec.Struct, frozen=True):

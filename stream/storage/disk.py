@@ -10,7 +10,7 @@ from pathlib import Path
 from zlib_ng.zlib_ng import crc32
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 
 _MAGIC = b"SONOSTRM"
 _FILE_HEADER = struct.Struct("<8sI")  # The magic, and the count of blocks.

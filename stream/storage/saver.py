@@ -19,7 +19,7 @@ from sonostream.engine.state import pack_state
 from sonostream.engine.volume.page_batch import PageBatch
 from sonostream.engine.volume.pages import PageCopy
 from sonostream.engine.volume.sparse import SparseVolume
-from sonostream.stream.protocol import Part
+from sonostream.stream.parts import Part
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.page_files import PageTable, PageWriter
 from sonostream.stream.storage.saved_case import STATE_FILES, LatestSave, RecordingPlace, SavedCase
