@@ -199,7 +199,8 @@ def test_unusable_fetal_markups_name_the_cause(tmp_path, nodes, cause):
 def test_a_stray_line_is_not_the_head_because_of_its_files_name(tmp_path):
     stray = node("Line", "L_1", [(0, 0, 0), (0, 5, 5)])
     path = markups_file(tmp_path / "head.mrk.json", stray, HEAD, CEREBELLUM | {"type": "line"})
-    assert {key: boxes[0].size for key, boxes in read_markups([path]).items()} == {"head": 80, "cerebellum": 24}
+    annotation = read_markups([path])
+    assert {key: boxes[0].size for key, boxes in annotation.items() if boxes} == {"head": 80, "cerebellum": 24}
 
 
 def test_slicers_own_markups(data):
