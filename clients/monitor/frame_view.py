@@ -52,7 +52,7 @@ class FrameView(QWidget):
         controls.addWidget(self._threshold)
 
         self._image = pg.ImageItem(axisOrder="row-major")
-        self._region = pg.PlotCurveItem(pen=pg.mkPen(theme.LINE))
+        self._region = pg.PlotCurveItem(pen=pg.mkPen(theme.PROBE))
         self._surface = pg.PlotCurveItem(pen=pg.mkPen("white"))
         self.stamp = pg.TextItem("NOT LIVE", "black", anchor=(0.5, 0), fill=theme.WARNING)
         self.stamp.setFont(QFont(self.font().family(), 18))

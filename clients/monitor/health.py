@@ -113,7 +113,7 @@ class _HistoryPlot(pg.PlotWidget):
             return
         times_s = [rates.time_s - history[-1].time_s for rates in history]
         self.plot(times_s, [rates.frames_hz for rates in history], pen=theme.GOOD, name="frames / s")
-        self.plot(times_s, [rates.latency_ms for rates in history], pen=theme.LINE, name="ms")
+        self.plot(times_s, [rates.latency_ms for rates in history], pen=theme.PROBE, name="ms")
         reasons = dict.fromkeys(reason for rates in history for reason, hz in rates.skipped_hz.items() if hz)
         for reason, colour in zip(reasons, _SKIP_COLOURS, strict=False):
             skipped_hz = [rates.skipped_hz.get(reason, 0) for rates in history]

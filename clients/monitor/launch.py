@@ -16,6 +16,7 @@ from sonostream.stream.formats.files.private import private_outputs
 
 if TYPE_CHECKING:
     from PySide6.QtCore import QCoreApplication
+    from PySide6.QtWidgets import QWidget
 
     from sonostream.clients.monitor.window import MonitorWindow
 
@@ -41,7 +42,7 @@ def display_problem() -> str:
 
 def show(server: str | None, probe: str | None, on_tick: "Callable[[MonitorWindow], None] | None" = None) -> None:
     """Open the monitor's window, and return when it is closed. on_tick: is called each time that it is redrawn."""
-    application = _application()
+    qt = application()
     from PySide6.QtCore import Qt, QTimer
 
     from sonostream.clients.monitor.window import MonitorWindow
@@ -57,8 +58,8 @@ def show(server: str | None, probe: str | None, on_tick: "Callable[[MonitorWindo
         window.resize(window.size().boundedTo(window.screen().availableSize()))
         window.show()
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop_signal, lambda *_: application.quit())
-        application.exec()
+            signal.signal(stop_signal, lambda *_: qt.quit())
+        qt.exec()
         window.finish()
 
 
@@ -74,23 +75,29 @@ def save_screenshot(server: str | None, probe: str | None, path: Path) -> None:
 
 
 def _as_png(feed: Feed) -> bytes:
-    if sys.platform == "linux":
-        os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    application = _application()
-    from PySide6.QtCore import QBuffer
-
+    application(offscreen=True)
     from sonostream.clients.monitor.window import MonitorWindow
 
     window = MonitorWindow(feed)
     window.tick()
+    return as_png(window)
+
+
+def as_png(window: "QWidget") -> bytes:
+    """A picture of a window, which need not be on show."""
+    from PySide6.QtCore import QBuffer
+
     window.grab()  # This lays the window out, which the views need before they can fit their pictures.
-    application.processEvents()
+    application().processEvents()
     png = QBuffer()
     window.grab().save(png, "PNG")
     return bytes(png.data().data())
 
 
-def _application() -> "QCoreApplication":
+def application(offscreen: bool = False) -> "QCoreApplication":
+    """Qt's application, which must exist before any widget. offscreen: use no display."""
+    if offscreen and sys.platform == "linux":
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
     try:
         from PySide6.QtWidgets import QApplication
     except ImportError as error:

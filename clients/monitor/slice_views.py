@@ -20,7 +20,7 @@ class _SliceView(pg.ViewBox):
     def __init__(self) -> None:
         super().__init__(lockAspect=True, enableMenu=False, enableMouse=False, border=theme.PANEL)
         self._image = pg.ImageItem(axisOrder="row-major")
-        self._cursor = pg.ScatterPlotItem(symbol="+", size=14, pen=None, brush=theme.LINE)
+        self._cursor = pg.ScatterPlotItem(symbol="+", size=14, pen=None, brush=theme.PROBE)
         self.addItem(self._image)
         self.addItem(self._cursor)
 

@@ -17,7 +17,7 @@ FLOWING_S = 2.0
 """A probe that sent a frame this recently still counts as sending."""
 _BAND_MM = 1.3  # About how thick the layer of likely bone voxels is.
 
-Severity = Literal["good", "warning", "bad"]
+Severity = Literal["good", "idle", "warning", "bad"]
 
 
 def no_points() -> Array:
@@ -31,10 +31,11 @@ def in_words(reason: str) -> str:
 
 
 class Notice(NamedTuple):
-    """Something to tell the operator, and how serious it is."""
+    """Something to tell the operator, and how serious it is. detail: the cause, or what to do."""
 
     text: str
     severity: Severity
+    detail: str = ""
 
 
 class SlicePicture(NamedTuple):

@@ -70,9 +70,9 @@ class Tasks:
 
         self._submit(description, work_in_case, when_done, None if outlives_case else case_id)
 
-    def start_here(self, description: str, work: Callable[[], str]) -> None:
-        """Start a task that needs no server, and returns its own message."""
-        self._submit(description, work, str, self._case_on_show)
+    def start_here(self, description: str, work: Callable[[], Any], when_done: WhenDone = str) -> None:
+        """Start a task that needs no server."""
+        self._submit(description, work, when_done, self._case_on_show)
 
     def report_failure(self, text: str) -> None:
         """Show an error. It stays through a new case, since the user must not miss it."""

@@ -112,7 +112,7 @@ class VolumeView(QWidget):
         painter.drawPolyline(polygon(state.trail_mm))
         if state.live and state.update and state.update.image_to_reference is not None:
             outline_px = np.pad(state.update.outline_px, ((0, 0), (0, 1)))
-            painter.setPen(QPen(QColor(theme.LINE), 2))
+            painter.setPen(QPen(QColor(theme.PROBE), 2))
             painter.setBrush(_PLANE_COLOUR)
             painter.drawPolygon(polygon(transform_points(state.update.image_to_reference, outline_px)))
         if state.stylus_mm is not None:

@@ -18,7 +18,7 @@ _COLOURS = {"good": theme.GOOD, "warning": theme.WARNING, "bad": theme.BAD}
 _MAX_ALARMS = 3
 
 
-class MonitorWindow(QWidget):
+class MonitorWindow(theme.ScaledWindow):
     """Shows a feed's state. Call `tick` about 30 times a second, and `finish` at the end."""
 
     def __init__(self, feed: Feed) -> None:
@@ -27,8 +27,6 @@ class MonitorWindow(QWidget):
         self.tasks = Tasks(feed.server)
         self._state = MonitorState()
         self.setWindowTitle(f"Sonostream - {feed.address}")
-        self.setStyleSheet(theme.STYLE)
-        self.resize(1366, 768)
 
         self.headline = theme.TextLabel(points=24, style="font-weight: bold; padding: 0 10px")
         self.case = theme.TextLabel(points=16)

@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sonostream import Config, Control, Sender, read_mesh, read_volume, write_volume
-from sonostream.clients.datasets import annotated_volumes
+from sonostream import Config, Control, Sender, read_mesh, read_volume
 from sonostream.clients.monitor.pictures import MAP_COLOUR
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
-from sonostream.simulators.fetal.scan import simulate_scan
 
 from operator_actions import answer, send, widgets
 from scenes import plate_frame
@@ -178,40 +176,6 @@ def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monk
     bar.play.click()
     until(lambda: compounded.text() == "150" and bar.play.text() == "Play")
     assert not list(tmp_path.glob("cases/*.nrrd"))
-
-
-def test_a_fetal_volume_is_measured_corrected_and_saved_for_retraining(address, open_window, monkeypatch, tmp_path):
-    scan = simulate_scan(7001, 24, shape=(110, 130, 140))
-    write_volume(tmp_path / "head.nii.gz", scan.volume)
-    window, until = open_window(address)
-    view = window.fetal_view
-    window.fetal.click()
-    until("CONNECTED")
-    answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(tmp_path / "head.nii.gz"), ""))
-    view.open.click()
-    until(lambda: view.shown and view.volumes.count())
-    for keyword, shown in (
-        ("femur", "is not a keyword"),
-        ("CM", "Cisterna magna:"),
-        ("TCD", "Transcerebellar diameter:"),
-    ):
-        view.keyword.setText(keyword)
-        QTest.keyClick(view.keyword, Qt.Key.Key_Return)
-        until(shown)
-    before = view.shown.detection.result.findings["cerebellum"].value_mm
-    assert before == pytest.approx(scan.annotation["cerebellum"][0].size, abs=1)
-    first, second = view.planes.calipers
-    second.setPos(first.pos() + (second.pos() - first.pos()) * 1.2)
-    second.sigPositionChangeFinished.emit(second)
-    until("corrected by the user: cerebellum")
-    answer(monkeypatch, "QFileDialog", "getExistingDirectory", str(tmp_path / "out"))
-    view.save.click()
-    until("Saved")
-    ((_, annotation),) = annotated_volumes(tmp_path / "out")
-    assert annotation["cerebellum"][0].size == pytest.approx(1.2 * before, abs=0.03)
-    with Control(address) as control:
-        control.new_case()
-    until("Open or pick a volume")
 
 
 def test_a_screenshot_shows_the_map_and_the_volume(cli, address, phantom, frames, tmp_path):

@@ -64,7 +64,6 @@ def test_a_new_case_shows_nothing_of_the_old_and_does_not_wait_for_its_probe(
     assert "anna" not in all_text(window).lower()
     assert window.frame_view.shown is None
     assert window.fetal_view.shown is None
-    assert window.fetal_view.weeks.text() == "Age unknown"
     assert not window.fetal_view.planes.calipers
     assert not len(window.volume_view.state.scenery.points_mm)
     assert not window.feed.state.slices

@@ -1,0 +1,130 @@
+"""What the monitor's own widgets paint with: text that fits its box, outlined lines, and arrays as images."""
+
+from typing import Self
+
+import numpy as np
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPainter, QPen, QPolygonF
+from PySide6.QtWidgets import QWidget
+
+from sonostream.clients.descriptions import printable
+from sonostream.clients.monitor import colours, theme
+from sonostream.engine.arrays import Array
+
+LEFT = Qt.AlignmentFlag.AlignLeft
+RIGHT = Qt.AlignmentFlag.AlignRight
+CENTRE = Qt.AlignmentFlag.AlignHCenter
+
+
+class Painter(QPainter):
+    """A painter for one widget, in whose units a window is 1366 x 768 or, in one direction, more.
+
+    box: the whole widget, in those units.
+    """
+
+    def __init__(self, widget: QWidget) -> None:
+        super().__init__(widget)
+        factor = theme.scale(widget)
+        self.box = QRectF(0, 0, widget.width() / factor, widget.height() / factor)
+        self.scale(factor, factor)
+        self.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def text(
+        self,
+        box: QRectF,
+        text: str,
+        size: int,
+        colour: str = colours.TEXT,
+        align: Qt.AlignmentFlag = LEFT,
+        bold: bool = False,
+    ) -> float:
+        """Write one line of plain text, cut short if it does not fit. Returns its width."""
+        metrics = self._use_font(size, bold)
+        fitted = metrics.elidedText(printable(text), Qt.TextElideMode.ElideRight, box.width())
+        self.setPen(QColor(colour))
+        self.drawText(box, align | Qt.AlignmentFlag.AlignVCenter, fitted)
+        return metrics.horizontalAdvance(fitted)
+
+    def text_width(self, text: str, size: int, bold: bool = False) -> float:
+        return self._use_font(size, bold).horizontalAdvance(printable(text))
+
+    def paragraph(
+        self, box: QRectF, text: str, size: int, colour: str = colours.TEXT, align: Qt.AlignmentFlag = LEFT
+    ) -> None:
+        """Write plain text on as many lines as the box has room for, centred from top to bottom."""
+        metrics = self._use_font(size, bold=False)
+        most_lines = max(int(box.height() // metrics.height()), 1)
+        lines = [""]
+        for word in printable(text).split():
+            longer = f"{lines[-1]} {word}".lstrip()
+            if lines[-1] and len(lines) < most_lines and metrics.horizontalAdvance(longer) > box.width():
+                lines.append(word)
+            else:
+                lines[-1] = longer
+        top = box.center().y() - len(lines) * metrics.height() / 2
+        for number, line in enumerate(lines):
+            row = QRectF(box.left(), top + number * metrics.height(), box.width(), metrics.height())
+            self.text(row, line, size, colour, align)
+
+    def plate(self, box: QRectF, colour: str) -> None:
+        """Fill a box with rounded corners."""
+        self.setPen(Qt.PenStyle.NoPen)
+        self.setBrush(QColor(colour))
+        self.drawRoundedRect(box, 6, 6)
+
+    def stroke(self, colour: str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> None:
+        """Draw the next shapes with this line, and unfilled."""
+        self.setPen(QPen(QColor(colour), width, style, Qt.PenCapStyle.FlatCap))
+        self.setBrush(Qt.BrushStyle.NoBrush)
+
+    def segments(self, ends: Array, colour: str, width: float) -> None:
+        """Draw separate lines. ends: (n, 2, 2), both ends of each."""
+        self.stroke(colour, width)
+        self.drawLines([QLineF(*line) for line in ends.reshape(-1, 4).tolist()])
+
+    def edged_line(self, ends: Array, colour: str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> None:
+        """Draw a line with a black edge, which shows on white bone too. ends: (2, 2)."""
+        line = QLineF(*ends.ravel().tolist())
+        self.stroke(colours.PICTURE_BACKGROUND, width + 2)
+        self.drawLine(line)
+        self.stroke(colour, width, style)
+        self.drawLine(line)
+
+    def ring(self, centre: Array, radius: float, colour: str, width: float) -> None:
+        """Draw a circle with a black edge."""
+        for ink, thickness in ((colours.PICTURE_BACKGROUND, width + 2), (colour, width)):
+            self.stroke(ink, thickness)
+            self.drawEllipse(QPointF(*centre.tolist()), radius, radius)
+
+    def _use_font(self, size: int, bold: bool) -> QFontMetricsF:
+        font = QFont(self.font())
+        font.setPixelSize(size)
+        font.setBold(bold)
+        font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # Hinted widths do not scale.
+        self.setFont(font)
+        return QFontMetricsF(font)
+
+
+def polygon(points: Array) -> QPolygonF:
+    """The polygon through (n, 2) points."""
+    return QPolygonF([QPointF(x, y) for x, y in points.tolist()])
+
+
+def as_image(pixels: Array) -> QImage:
+    """A copy of (rows, columns) grey or (rows, columns, 3) RGB uint8, in the format that Qt draws fastest."""
+    pixels = np.ascontiguousarray(pixels)
+    rows, columns = pixels.shape[:2]
+    kind = QImage.Format.Format_Grayscale8 if pixels.ndim == 2 else QImage.Format.Format_RGB888
+    return QImage(pixels.data, columns, rows, pixels[0].nbytes, kind).convertToFormat(QImage.Format.Format_RGB32)
+
+
+def tinted(opacity: Array, colour: str) -> QImage:
+    """An image of one colour, from (rows, columns) uint8 in which 255 is opaque."""
+    levels = np.arange(256, dtype=np.uint32)
+    red, green, blue = (levels * part // 255 for part in colours.rgb(colour))
+    pixels = (levels << 24 | red << 16 | green << 8 | blue).take(opacity)
+    rows, columns = pixels.shape
+    return QImage(pixels.data, columns, rows, 4 * columns, QImage.Format.Format_ARGB32_Premultiplied).copy()
