@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
+from sonostream.clients.read_ahead import read_ahead
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Configure, Drop, Event, Frame, Scan
 from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.formats.poses.options import PoseOptions
-from sonostream.stream.formats.poses.posed_sweep import PosedSweep
 from sonostream.stream.formats.sweeps import pixel_size
 from sonostream.stream.formats.sweeps.opening import find_recording, holds_volumes, open_sweep
 from sonostream.stream.formats.sweeps.sweep import Sweep
@@ -64,6 +64,8 @@ class OpenedSweep:
         if self.contradiction and strict:
             raise SonostreamError(f"Cannot use {path}. {self.contradiction}")
         if reading.poses:
+            from sonostream.stream.formats.poses.posed_sweep import PosedSweep
+
             self.sweep = PosedSweep(self.sweep, reading.poses, self.config, reading.pose_options)
 
     @property
@@ -88,7 +90,9 @@ class OpenedSweep:
 
     def images(self) -> Iterator[Frame | Scan | Drop]:
         """The frames, or the scans of a sweep of 3-D images."""
-        return self.sweep.scans() if self.sweep.holds_scans else iter(self.sweep)
+        if self.sweep.holds_scans:
+            return self.sweep.scans()  # They are too large to read ahead.
+        return read_ahead(iter(self.sweep))
 
     def _compare_pixel_sizes(self, stated: Config) -> None:
         self.config = pixel_size.with_nearest_depth(self.config, stated.pixel_mm)

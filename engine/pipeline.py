@@ -40,6 +40,10 @@ class Result:
     planes: tuple["Result", ...] = ()
 
 
+Announce = Callable[[Result], None]
+"""Is given a frame's result as soon as its fate is certain, which is usually before it is compounded."""
+
+
 class PipelineState(msgspec.Struct, frozen=True):
     """All of a pipeline but its model and its volume's voxels."""
 
@@ -131,11 +135,33 @@ class Pipeline:
         self.epoch = state.epoch
         self._screening.restore(state.screening)
 
-    def handle(self, event: Event) -> Result | None:
-        """Consume an event. Frames, tracked scans and drops give a result; other events give none."""
+    def handle(self, event: Event, announce: Announce | None = None) -> Result | None:
+        """Consume an event. Frames, tracked scans and drops give a result; other events give none.
+
+        announce: is called once with any result, at the earliest moment.
+        """
+        if isinstance(event, Frame):
+            return self.process(event, announce)
+        result = self._handle_other(event)
+        if result and announce:
+            announce(result)
+        return result
+
+    def process(self, frame: Frame, announce: Announce | None = None) -> Result:
+        """Map a frame, and compound it unless a check refuses it."""
+        result = self._mapped(frame)
+        is_due = result.fate == "compounded"
+        if announce and is_due and result.map and self.volume.surely_has_room(result.map.grid):
+            announce(result)
+            return self._compounded(result)
+        if is_due:
+            result = self._compounded(result)
+        if announce:
+            announce(result)
+        return result
+
+    def _handle_other(self, event: Event) -> Result | None:
         match event:
-            case Frame():
-                return self.process(event)
             case Scan() if self.tracks(event):
                 return self._process_scan(event)
             case Drop(reason, message):
@@ -155,12 +181,13 @@ class Pipeline:
                 self.paused = action == "pause"
         return None
 
-    def process(self, frame: Frame) -> Result:
-        """Map a frame, and compound it unless a check refuses it."""
+    def _mapped(self, frame: Frame) -> Result:
+        """A frame's result. If it passed every check, it has yet to be compounded and counted."""
         located, problem, starts_again = self._screening.screen(frame, self.paused)
         if starts_again:
             self._empty_volume()
         if located is None:
+            assert problem is not None
             return self._counted(problem)
         pose = None if isinstance(located.pose, UnusableFrameError) else located.pose
         prior = self._prior(located.grid, pose) if self._prior and pose is not None else None
@@ -171,12 +198,18 @@ class Pipeline:
                 bone = self._model.map_from_picture(located.grey, located.grid, frame.bone_map, prior)
         except UnusableFrameError as error:
             return self._counted(error.detached())
-        if problem is None and pose is not None:
-            try:
-                self.volume.insert(located.grey, bone, pose)
-            except UnusableFrameError as error:
-                problem = error.detached()
-        return self._counted(problem, located.grey, bone, pose)
+        if problem is not None:
+            return self._counted(problem, located.grey, bone, pose)
+        return Result("compounded", grey=located.grey, map=bone, image_to_reference=pose)
+
+    def _compounded(self, mapped: Result) -> Result:
+        assert mapped.grey is not None and mapped.map and mapped.image_to_reference is not None
+        try:
+            self.volume.insert(mapped.grey, mapped.map, mapped.image_to_reference)
+        except UnusableFrameError as error:
+            return self._counted(error.detached(), mapped.grey, mapped.map, mapped.image_to_reference)
+        self._screening.count(None)
+        return mapped
 
     def _process_scan(self, scan: Scan) -> Result:
         """Map a tracked scan's planes, and compound them unless a check refuses it. It counts as one frame."""
@@ -196,14 +229,12 @@ class Pipeline:
 
     def _counted(
         self,
-        problem: UnusableFrameError | None,
+        problem: UnusableFrameError,
         grey: Array | None = None,
         bone: BoneMap | None = None,
         pose: Matrix | None = None,
     ) -> Result:
         self._screening.count(problem)
-        if problem is None:
-            return Result("compounded", "", grey, bone, pose)
         return Result(problem.reason, str(problem), grey, bone, pose)
 
     def _configure(self, config: Config) -> None:

@@ -1,5 +1,7 @@
 """The `sonostream` command. Only this layer prints errors and exits."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -77,6 +79,9 @@ def main() -> None:
     terminal.protect_streams()
     # A frame's matrices are too small to gain from BLAS threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A full collection walks everything that was imported. It would hold up a frame, or the exit, for 50 ms.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="sonostream")
     except (SonostreamError, OSError, MemoryError) as error:

@@ -32,13 +32,15 @@ if TYPE_CHECKING:
 _EARLIEST_TIME_S = 0.001
 
 
-def warm_model(name: str | Path, bar: Bar, cancelled: Callable[[], bool] = lambda: False) -> "BoneModel":
-    """Load a bone model and compile the kernels that it needs."""
+def warm_model(
+    name: str | Path, bar: Bar, cancelled: Callable[[], bool] = lambda: False, live: bool = True
+) -> "BoneModel":
+    """Load a bone model and compile the kernels that it needs. live: as for `warm_up_steps`."""
     from sonostream.engine.bone.models import load_model
     from sonostream.engine.warmup import warm_up_steps
 
     model = load_model(name)
-    steps = warm_up_steps(model)
+    steps = warm_up_steps(model, live)
     with bar("Preparing kernels (slow only the first time)", len(steps)) as advance:
         for step in steps:
             if not cancelled():
@@ -75,7 +77,7 @@ class MapBone(Job):
                 scan_writer = stack.enter_context(SequenceWriter(self.output, orientation=source.sweep.orientation))
             else:
                 files = _MapFiles(self.output, source.sweep, self.reads(), stack)
-            model = warm_model(model_spec(self.model, bool(self.model_only)), bar)
+            model = warm_model(model_spec(self.model, bool(self.model_only)), bar, live=False)
             mapper = _Mapper(Locator(source.config), model, self.cues)
             advance = stack.enter_context(bar("Mapping", len(source.sweep)))
             read = 0
@@ -217,7 +219,7 @@ class Reconstruct(Job):
             region_mm=self.region_mm,
             fill_holes=source.config.fill_holes if self.fill_holes is None else self.fill_holes,
         )
-        model = warm_model(model_spec(self.model or source.model, bool(self.model_only)), bar)
+        model = warm_model(model_spec(self.model or source.model, bool(self.model_only)), bar, live=False)
         prior = self._prior(first_pass=lambda: self._compound(source, model, None, bar))
         pipeline = self._compound(source, model, prior, bar)
         saved = outputs.save(pipeline.volume.channel)

@@ -90,6 +90,11 @@ class Pages:
     def size_bytes(self) -> int:
         return len(self) * _PAGE_BYTES
 
+    @property
+    def room(self) -> int:
+        """How many more pages may be made."""
+        return self._capacity - len(self)
+
     def claim(self, keys: Array) -> Array:
         """The number of each distinct key's page, which the caller may then change. All are made, or none is."""
         numbers = self._pages.find(keys)

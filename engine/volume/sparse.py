@@ -57,6 +57,14 @@ class SparseVolume:
     def page_count(self) -> int:
         return len(self._pages)
 
+    def surely_has_room(self, grid: ScanGrid) -> bool:
+        """Whether a frame on this grid fits, wherever it lies. Close to the limit, only `insert` can tell."""
+        brick_mm = BRICK * self.spacing_mm
+        diagonal_mm = math.hypot(*grid.frame_shape) * max(grid.pixel_mm)
+        side = diagonal_mm / brick_mm + 4
+        thickness = 4 * self._bone_falloff.reach_mm / brick_mm + 4
+        return 2 * side * side * thickness < self._pages.room
+
     def insert(self, grey: Array, bone: BoneMap, image_to_reference: Matrix) -> None:
         """Compounds one frame.
 

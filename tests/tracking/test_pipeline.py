@@ -6,14 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from sonostream import Config, Frame, Pipeline, Pose, ridge_surface
-from sonostream.engine.events import Command
+from sonostream.engine.events import Command, Drop
+from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import STANDARD_PROBES
 
-from scenes import SCALE, plate_frame, plate_image
+from scenes import SCALE, drawn_map, plate_frame, plate_image
 
 
 def run(model, events, config=None):
@@ -98,3 +102,35 @@ def test_a_frame_without_a_pose_is_freed_without_the_garbage_collector(phantom, 
         assert held() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("max_bytes", [3_000_000, 1 << 30])
+def test_an_announced_fate_is_final_and_comes_before_compounding_where_there_is_room(model, max_bytes):
+    pipeline = Pipeline(model=model)
+    pipeline.volume = SparseVolume(0.5, max_bytes=max_bytes)
+    announced = []
+    versions = []
+
+    def announce(result):
+        announced.append(result.fate)
+        versions.append(pipeline.volume.version)
+
+    events = [*sweep(range(30)), Drop("overload", "Too fast.")]
+    fates = [pipeline.handle(event, announce).fate for event in events]
+    assert announced == fates
+    assert pipeline.compounded == fates.count("compounded") == pipeline.volume.version
+    is_roomy = max_bytes > 3_000_000
+    assert ("volume_full" in fates) != is_roomy
+    assert versions[0] == (0 if is_roomy else 1)
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from([0.25, 0.5, 2.0]))
+@settings(max_examples=15)
+def test_a_frame_fits_in_the_least_room_that_is_called_sure(seed, spacing_mm):
+    bone = drawn_map(depth_mm=20)
+    rooms = (SparseVolume(spacing_mm, max_bytes=round(2 ** (power / 4))) for power in range(70, 130))
+    volume = next(room for room in rooms if room.surely_has_room(bone.grid))
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.random(random_state=seed).as_matrix() * [*bone.grid.pixel_mm, 1]
+    volume.insert(plate_image(), bone, pose)
+    assert volume.page_count

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from zlib_ng import zlib_ng
+from isal import isal_zlib
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
@@ -27,7 +27,7 @@ from sonostream.stream.formats.sweeps.sweep import (
 MAX_SCAN_BYTES = 256 << 20
 MAX_INTERLEAVED_BYTES = 4 << 30
 _READ_BYTES = 1 << 16
-_ZLIB_OR_GZIP = 32 + zlib_ng.MAX_WBITS
+_ZLIB_OR_GZIP = 32 + isal_zlib.MAX_WBITS
 _TIME_FIELDS = ("Timestamp", "UnfilteredTimestamp")
 
 
@@ -178,14 +178,14 @@ class SequenceFile(Sweep):
 
     def _inflated(self, file: BinaryIO, size: int) -> Iterator[bytes]:
         """Blocks of `size` bytes; the last may be short. Reading to the stream's end checks its checksum."""
-        stream = zlib_ng.decompressobj(_ZLIB_OR_GZIP)
+        stream = isal_zlib.decompressobj(_ZLIB_OR_GZIP)
         pieces: list[bytes] = []
         missing = size
         while not stream.eof:
             packed = stream.unconsumed_tail or file.read(_READ_BYTES)
             try:
                 piece = stream.decompress(packed, missing)
-            except zlib_ng.error as error:  # type: ignore[misc]
+            except isal_zlib.error as error:  # type: ignore[misc]
                 raise SonostreamError(f"The compressed pixels of {self.path} are damaged ({error}).") from error
             if not (packed or piece):
                 break
