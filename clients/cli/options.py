@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -87,6 +88,19 @@ def voxel_size(text: str | None) -> tuple[float, ...] | None:
     if len(sizes) not in (1, 3) or not all(0 < size < 100 for size in sizes):
         raise SonostreamError(f"--voxel-mm is {text}; give one size such as 0.5, or three such as 0.5,0.4,0.8.")
     return tuple(sizes)
+
+
+def speed_multiple(text: str) -> float | None:
+    """The multiple that `--speed` gives, or None for no waiting."""
+    if text.lower() == "max":
+        return None
+    try:
+        multiple = float(text.lower().removesuffix("x"))
+    except ValueError:
+        multiple = math.nan
+    if not multiple >= 0.001:
+        raise SonostreamError(f"--speed is {text}; give a number from 0.001 up, such as 2, or max.")
+    return multiple
 
 
 def require_training_packages() -> None:

@@ -9,10 +9,11 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from sonostream import Frame, read_config
+from sonostream import read_config
 from sonostream.engine.arrays import transform_points
-from sonostream.simulators.calibration import PHANTOM, CalibrationBench
-from sonostream.stream.formats.sequences.writer import SequenceWriter
+from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
+from sonostream.simulators.lab.equipment import Equipment
+from sonostream.simulators.lab.files import write_recording
 
 CORNERS = np.array([(0, 0, 0), (419, 0, 0), (0, 359, 0), (419, 359, 0)], float)
 
@@ -39,25 +40,18 @@ def write_phantom(path, transforms=None):
     )
 
 
-def write_sequence(path, events):
-    with SequenceWriter(path) as writer:
-        for event in events:
-            pixels = event.pixels if isinstance(event, Frame) else np.zeros((16, 16), np.uint8)
-            writer.write(Frame(pixels, event.transforms, event.time_s))
-
-
 def assert_places_the_image(rows, bench):
     assert transform_points(np.array(rows), CORNERS) == pytest.approx(
-        transform_points(bench.image_to_probe, CORNERS), abs=0.4
+        transform_points(bench.equipment.image_to_probe, CORNERS), abs=0.4
     )
 
 
 def test_a_bare_probe_is_calibrated_in_three_steps(cli, tmp_path):
-    bench = CalibrationBench(seed=4)
+    bench = CalibrationBench(Equipment(seed=4, noise_mm=0.08))
     write_phantom(tmp_path / "bench.xml")
-    write_sequence(tmp_path / "pivot.mha", bench.pivoting())
-    write_sequence(tmp_path / "touches.mha", bench.touching())
-    write_sequence(tmp_path / "wires.mha", bench.scanning())
+    write_recording(tmp_path / "pivot.mha", bench.pivoting())
+    write_recording(tmp_path / "touches.mha", bench.touching())
+    write_recording(tmp_path / "wires.mha", bench.scanning(60))
     assert "Run calibrate-pivot first" in cli("calibrate-phantom", "touches.mha", "--config", "bench.xml", fails=True)
     assert "from Probe to Phantom" in cli("calibrate-probe", "wires.mha", "--config", "bench.xml", fails=True)
 
@@ -74,12 +68,12 @@ def test_a_bare_probe_is_calibrated_in_three_steps(cli, tmp_path):
 
 
 def test_a_new_calibration_replaces_an_old_chain_and_depths_add_up(cli, tmp_path):
-    bench = CalibrationBench(seed=5)
+    bench = CalibrationBench(Equipment(seed=5, noise_mm=0.08))
     phantom = {("Phantom", "Reference"): bench.phantom_to_reference}
     old_chain = {("Image", "Transducer"): np.diag([0.3, 0.3, 0.3, 1]), ("Transducer", "Probe"): np.eye(4)}
     write_phantom(tmp_path / "new.xml", phantom)
     write_phantom(tmp_path / "old.xml", phantom | old_chain)
-    write_sequence(tmp_path / "wires.mha", bench.scanning(40))
+    write_recording(tmp_path / "wires.mha", bench.scanning(40))
     command = ("calibrate-probe", "wires.mha", "--config")
 
     cli(*command, "old.xml", "-o", "copy.xml")
@@ -98,11 +92,13 @@ def test_a_new_calibration_replaces_an_old_chain_and_depths_add_up(cli, tmp_path
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 0, 1, 2)], ids=["xyzw", "wxyz"])
 def test_a_table_without_a_header_is_read_in_the_order_that_swivels(cli, tmp_path, order):
-    bench = CalibrationBench(seed=6)
+    bench = CalibrationBench(Equipment(seed=6, noise_mm=0.08))
     poses = np.array([pose.transforms["StylusToTracker"] for pose in bench.pivoting()])
     quaternions = Rotation.from_matrix(poses[:, :3, :3]).as_quat()[:, order]
     np.savetxt(tmp_path / "poses.txt", np.hstack([poses[:, :3, 3], quaternions]))
-    assert json.loads(cli("calibrate-pivot", "poses.txt", "--json"))["tip_mm"] == pytest.approx(bench.tip_mm, abs=0.3)
+    assert json.loads(cli("calibrate-pivot", "poses.txt", "--json"))["tip_mm"] == pytest.approx(
+        bench.equipment.tip_mm, abs=0.3
+    )
 
 
 @pytest.mark.parametrize(("name", "within_mm"), [("pivot.txt", 0.01), ("pivot-outliers.txt", 0.4)])

@@ -14,9 +14,16 @@ from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.pivot import calibrate_pivot
 from sonostream.engine.calibration.probe import calibrate_probe, view_of
 from sonostream.simulators.bone.phantom import rigid
-from sonostream.simulators.calibration import PHANTOM, CalibrationBench
+from sonostream.simulators.bone.probes import SimulatedProbe
+from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
+from sonostream.simulators.lab.equipment import Equipment
 
-CORNERS = np.array([(0, 0, 0), (419, 0, 0), (0, 359, 0), (419, 359, 0)], float)
+CORNERS = np.array([(0, 0, 0), (209, 0, 0), (0, 179, 0), (209, 179, 0)], float)
+
+
+def small_bench(seed=0, phantom=PHANTOM, shape=(180, 210), pixel_mm=0.24):
+    probe = SimulatedProbe.linear(shape[1] * pixel_mm, shape[0] * pixel_mm, shape)
+    return CalibrationBench(Equipment(seed, probe, noise_mm=0.08), phantom)
 
 
 def in_reference(event, tool):
@@ -30,7 +37,9 @@ def stylus_poses(events):
 def touched(bench, tip_mm=None, landmarks=PHANTOM.landmarks, events=None):
     events = events or list(bench.touching())
     times_s = np.array([event.time_s for event in events])
-    return calibrate_phantom(stylus_poses(events), times_s, bench.tip_mm if tip_mm is None else tip_mm, landmarks)
+    return calibrate_phantom(
+        stylus_poses(events), times_s, bench.equipment.tip_mm if tip_mm is None else tip_mm, landmarks
+    )
 
 
 def views(bench, frames, patterns=None):
@@ -50,31 +59,31 @@ def worst_mm(one, other, points):
 
 @pytest.fixture(scope="module")
 def scanned():
-    bench = CalibrationBench(seed=1)
-    return bench, list(bench.scanning())
+    bench = small_bench(seed=1)
+    return bench, list(bench.scanning(80))
 
 
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 1000), slipped=st.floats(0, 0.45), slip_mm=st.floats(3, 50))
 def test_the_tip_is_found_in_spite_of_slips(seed, slipped, slip_mm):
-    bench = CalibrationBench(seed)
+    bench = small_bench(seed)
     poses = stylus_poses(bench.pivoting())
     poses[: round(slipped * len(poses)), 0, 3] += slip_mm
     result = calibrate_pivot(poses)
-    assert np.linalg.norm(result.matrix[:3, 3] - bench.tip_mm) < 0.3
+    assert np.linalg.norm(result.matrix[:3, 3] - bench.equipment.tip_mm) < 0.3
     assert 0.1 < result.error_mm < 0.4
 
 
 def test_a_stylus_that_mostly_lies_on_the_table_is_still_calibrated():
-    bench = CalibrationBench()
+    bench = small_bench()
     poses = stylus_poses(bench.pivoting())
     lying = np.repeat([rigid((40, 0, 0), (300, 0, 0))], 2000, axis=0)
     result = calibrate_pivot(np.concatenate([lying, poses]))
-    assert np.linalg.norm(result.matrix[:3, 3] - bench.tip_mm) < 0.3
+    assert np.linalg.norm(result.matrix[:3, 3] - bench.equipment.tip_mm) < 0.3
 
 
 def test_a_pivot_is_refused_with_its_cause():
-    bench = CalibrationBench()
+    bench = small_bench()
     with pytest.raises(SonostreamError, match="needs at least 20"):
         calibrate_pivot(stylus_poses(bench.pivoting(10)))
     with pytest.raises(SonostreamError, match="too little motion"):
@@ -90,18 +99,18 @@ def test_a_pivot_is_refused_with_its_cause():
 
 @pytest.mark.parametrize("tip_error_mm", [0, 3])
 def test_the_phantom_is_found_and_a_wrong_tip_corrected(tip_error_mm):
-    bench = CalibrationBench(seed=2)
-    found = touched(bench, bench.tip_mm + np.array([tip_error_mm, 0, 0]))
+    bench = small_bench(seed=2)
+    found = touched(bench, bench.equipment.tip_mm + np.array([tip_error_mm, 0, 0]))
     assert worst_mm(found.calibration.matrix, bench.phantom_to_reference, PHANTOM.landmarks) < 0.3
-    assert np.linalg.norm(found.tip_mm - bench.tip_mm) < 0.3
+    assert np.linalg.norm(found.tip_mm - bench.equipment.tip_mm) < 0.3
 
 
 def test_touches_are_refused_with_their_cause():
-    bench = CalibrationBench(seed=2)
+    bench = small_bench(seed=2)
     with pytest.raises(SonostreamError, match="mirror image"):
         touched(bench, landmarks=PHANTOM.landmarks * [1, -1, 1])
     with pytest.raises(SonostreamError, match="rested at 5 places"):
-        touched(bench, events=list(bench.touching())[:290])
+        touched(bench, events=list(bench.touching())[:390])
     with pytest.raises(SonostreamError, match="No touch fits landmark"):
         touched(bench, landmarks=PHANTOM.landmarks * 2)
     with pytest.raises(SonostreamError, match="miss the landmarks by a mean"):
@@ -113,7 +122,7 @@ def test_touches_are_refused_with_their_cause():
 def test_the_probe_is_calibrated_among_bubbles_and_over_a_floor(scanned):
     bench, frames = scanned
     result = calibrate_probe(views(bench, frames), PHANTOM.patterns)
-    assert worst_mm(result.matrix, bench.image_to_probe, CORNERS) < 0.3
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.3
     assert result.used >= 50 and 0.1 < result.error_mm < 0.45
 
 
@@ -121,9 +130,9 @@ def test_the_probe_is_calibrated_among_bubbles_and_over_a_floor(scanned):
 def test_a_flipped_image_gets_the_calibration_of_that_image(scanned, axes):
     bench, frames = scanned
     flipped = [replace(frame, pixels=np.flip(frame.pixels, axes)) for frame in frames]
-    corners = np.abs(CORNERS - (419 * (1 in axes), 359 * (0 in axes), 0))
+    corners = np.abs(CORNERS - (209 * (1 in axes), 179 * (0 in axes), 0))
     found = transform_points(calibrate_probe(views(bench, flipped), PHANTOM.patterns).matrix, corners)
-    assert found == pytest.approx(transform_points(bench.image_to_probe, CORNERS), abs=0.3)
+    assert found == pytest.approx(transform_points(bench.equipment.image_to_probe, CORNERS), abs=0.3)
 
 
 def test_the_order_in_which_wires_are_listed_does_not_matter(scanned):
@@ -131,7 +140,7 @@ def test_the_order_in_which_wires_are_listed_does_not_matter(scanned):
     top, middle, bottom = PHANTOM.patterns
     listed = (NWire(middle.ends[::-1]), NWire(bottom.ends[:, ::-1]), top)
     result = calibrate_probe(views(bench, frames, listed), listed)
-    assert worst_mm(result.matrix, bench.image_to_probe, CORNERS) < 0.3
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -139,10 +148,10 @@ def test_the_order_in_which_wires_are_listed_does_not_matter(scanned):
 )
 def test_other_phantoms_and_depths_need_no_settings(count, shape, pixel_mm):
     phantom = replace(PHANTOM, patterns=PHANTOM.patterns[:count])
-    bench = CalibrationBench(seed=3, phantom=phantom, shape=shape, pixel_mm=pixel_mm)
+    bench = small_bench(seed=3, phantom=phantom, shape=shape, pixel_mm=pixel_mm)
     result = calibrate_probe(views(bench, bench.scanning(40)), phantom.patterns)
     middle = np.array([(0.3, 0.3, 0), (0.7, 0.3, 0), (0.5, 0.7, 0)]) * (shape[1], shape[0], 0)
-    assert worst_mm(result.matrix, bench.image_to_probe, middle) < 0.4
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, middle) < 0.4
 
 
 def test_a_sweep_of_the_wires_is_refused_with_its_cause(scanned):

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from sonostream.engine.arrays import Matrix
+from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.calibration.phantom import CalibrationPhantom, NWire
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.names import TransformName
@@ -34,6 +34,21 @@ def read_phantom(path: Path) -> CalibrationPhantom:
         return CalibrationPhantom(tuple(map(_n_wire, patterns)), np.array(landmarks).reshape(-1, 3))
 
 
+def phantom_content(phantom: CalibrationPhantom) -> bytes:
+    """The content of a device-set file that defines this phantom, and nothing else."""
+    root = Element("PlusConfiguration", version="2.1")
+    geometry = ElementTree.SubElement(ElementTree.SubElement(root, "PhantomDefinition"), "Geometry")
+    for number, pattern in enumerate(phantom.patterns):
+        wires = ElementTree.SubElement(geometry, "Pattern", Type="NWire")
+        for place, (front, back) in enumerate(pattern.ends, 3 * number + 1):
+            ElementTree.SubElement(wires, "Wire", Name=str(place), EndPointFront=_text(front), EndPointBack=_text(back))
+    landmarks = ElementTree.SubElement(geometry, "Landmarks")
+    for number, point in enumerate(phantom.landmarks, 1):
+        ElementTree.SubElement(landmarks, "Landmark", Name=f"#{number}", Position=_text(point))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8") + b"\n"
+
+
 def calibrated_copy(
     path: Path, transforms: Mapping[TransformName, tuple[Matrix, float]], outdated: Collection[str]
 ) -> bytes:
@@ -47,11 +62,15 @@ def calibrated_copy(
         if transform_name(element) in replaced:
             definitions.remove(element)
     for name, (matrix, error_mm) in transforms.items():
-        numbers = "  ".join(" ".join(f"{value:.9g}" for value in row) for row in matrix)
+        numbers = "  ".join(map(_text, matrix))
         fields = {"From": name.start, "To": name.end, "Matrix": numbers, "Error": f"{error_mm:.3f}"}
         ElementTree.SubElement(definitions, "Transform", fields)
     ElementTree.indent(definitions, level=1)
     return ElementTree.tostring(root, encoding="utf-8") + b"\n"
+
+
+def _text(numbers: Array) -> str:
+    return " ".join(f"{value:.9g}" for value in numbers)
 
 
 def _n_wire(pattern: Element) -> NWire:
