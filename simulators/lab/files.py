@@ -70,7 +70,7 @@ def _landmarks(patient: Patient) -> Markup:
 
 def _segmentation(labels: Volume, names: Sequence[str]) -> bytes:
     """A label map as 3D Slicer's .seg.nrrd. The labels count from 1."""
-    header = {
+    header: dict[str, object] = {
         "space": "right-anterior-superior",
         "space directions": labels.voxel_to_reference[:3, :3].T,
         "space origin": labels.voxel_to_reference[:3, 3],

@@ -112,13 +112,13 @@ class Patient:
         """The tool comes in askew, lines up on a screw's entry, goes on to its target, and stays there."""
         bone, entry_mm, target_mm = self.screws[_known(name, list(self.screws), "screw")]
         direction = unit(target_mm - entry_mm)
-        askew = unit(direction + (0.25, 0, 0.15))
+        askew = unit(direction + np.array([0.25, 0, 0.15]))
         stops = [(entry_mm - _START_MM * askew + (6, 0, 4), askew), (entry_mm, direction), (target_mm, direction)]
         return self._moving(self.ct_to_reference[bone], stops, hold_s)
 
     def _moving(self, ct_to_reference: Matrix, stops: list[tuple[Array, Array]], hold_s: float) -> Iterator[Pose]:
         """stops: the tip's place and direction in the CT. It goes smoothly from each to the next."""
-        course = np.array(stops).reshape(len(stops), 6)
+        course: Array = np.array(stops).reshape(len(stops), 6)
         stop_times_s = _MOVE_S * np.arange(len(stops))
         for index in range(round((stop_times_s[-1] + hold_s) * RATE_HZ) + 1):
             time_s = index / RATE_HZ
