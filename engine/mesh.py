@@ -29,6 +29,16 @@ class Mesh:
         indices = corners[:, ::-1].astype(np.float64) - 1
         return cls(indices, faces.astype(np.int64)).moved(voxel_to_reference)
 
+    def _repr_png_(self) -> bytes | None:
+        from sonostream.engine.previews import points_preview
+
+        if not len(self.vertices):
+            return None
+        if not len(self.faces):
+            return points_preview(self.vertices)
+        points, _ = self.sampled(300_000, np.random.default_rng(0))
+        return points_preview(points)
+
     def moved(self, matrix: Matrix) -> "Mesh":
         """The mesh under an affine matrix. Its faces stay wound outwards, even if the matrix mirrors."""
         faces = self.faces

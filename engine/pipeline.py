@@ -39,6 +39,13 @@ class Result:
     image_to_reference: Matrix | None = None
     planes: tuple["Result", ...] = ()
 
+    def _repr_png_(self) -> bytes | None:
+        from sonostream.engine.previews import frame_preview
+
+        if self.grey is None or self.map is None:
+            return None
+        return frame_preview(self.grey, self.map.on_pixels(), caption=self.fate)
+
 
 Announce = Callable[[Result], None]
 """Is given a frame's result as soon as its fate is certain, which is usually before it is compounded."""

@@ -39,6 +39,11 @@ class BoneMap:
             return as_bytes(self.on_pixels())
         return as_bytes(self.grid.on_pixels(cells))
 
+    def _repr_png_(self) -> bytes:
+        from sonostream.engine.previews import frame_preview
+
+        return frame_preview(self.as_picture(self.probability))
+
     def surface_px(self) -> Array:
         """(n, 2) pixel x and y of the best point on each scan line where bone is likelier than not."""
         lines = np.flatnonzero(self.probability.max(axis=0) > 0.5)

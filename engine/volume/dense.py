@@ -31,6 +31,11 @@ class Volume:
         """The voxel size along x, y and z."""
         return np.asarray(np.linalg.norm(self.voxel_to_reference[:3, :3], axis=0))
 
+    def _repr_png_(self) -> bytes:
+        from sonostream.engine.previews import volume_preview
+
+        return volume_preview(self.voxels, self.spacing_mm)
+
     def around(self, mask: Array, margin_mm: float) -> "Volume":
         """A view of the box that holds the mask's voxels, which must be some, and a margin."""
         margins = np.ceil(margin_mm / self.spacing_mm[::-1]).astype(int)

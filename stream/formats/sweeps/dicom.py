@@ -67,16 +67,24 @@ class DicomCine(Sweep):
         return self._times_s
 
     def __iter__(self) -> Iterator[Frame]:
+        frames = self._frames()
+        while True:
+            with parsing("DICOM file", self._path):  # It silences NumPy, so it must not span a yield.
+                frame = next(frames, None)
+            if frame is None:
+                return
+            yield frame
+
+    def _frames(self) -> Iterator[Frame]:
         index = 0
-        with parsing("DICOM file", self._path):
-            for image in self._images():
-                if index == self._count:
-                    raise SonostreamError(f"It holds more than the {self._count} frames that its header gives.")
-                time_s = index / USUAL_FPS if self._times_s is None else float(self._times_s[index])
-                yield Frame(self._as_shown(image), time_s=time_s)
-                index += 1
-            if index == 0:
-                raise SonostreamError("It is cut off before the end of its first frame.")
+        for image in self._images():
+            if index == self._count:
+                raise SonostreamError(f"It holds more than the {self._count} frames that its header gives.")
+            time_s = index / USUAL_FPS if self._times_s is None else float(self._times_s[index])
+            yield Frame(self._as_shown(image), time_s=time_s)
+            index += 1
+        if index == 0:
+            raise SonostreamError("It is cut off before the end of its first frame.")
         self.warning = cut_off_warning(self._path, index, self._count)
 
     def _as_shown(self, image: Array) -> Array:

@@ -1,8 +1,12 @@
 """What every reader of recorded frames offers."""
 
+import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import SupportsIndex, overload
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
@@ -16,7 +20,10 @@ _MOST_DECLARED_PER_HELD = 100
 
 
 class Sweep(ABC):
-    """Recorded frames, read one at a time. A sweep can be iterated again."""
+    """Recorded frames, read one at a time. A sweep can be iterated again, and indexed or sliced like a list.
+
+    Indexing reads on from the last frame that it gave. Going back reads the file again from its start.
+    """
 
     kind: str
     """The format's name, for people."""
@@ -35,11 +42,55 @@ class Sweep(ABC):
     warning = ""
     """What the user should be told, such as that the file was cut off. It is complete after iterating."""
 
+    _bookmark: tuple[int, Iterator[Frame]] | None = None
+    """The index of the frame after the last one that indexing gave, and the frames from there."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Frame: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Frame]: ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Frame | list[Frame]:
+        if isinstance(index, slice):
+            return self._slice(index)
+        number = operator.index(index)
+        return self._frame(number + self._readable_count if number < 0 else number)
+
+    @cached_property
+    def _readable_count(self) -> int:
+        """It is less than the length if the file was cut off, or if the server dropped some of its frames."""
+        return sum(1 for _ in self)
+
+    def _slice(self, part: slice) -> list[Frame]:
+        if all(bound is None or bound >= 0 for bound in (part.start, part.stop, part.step)):
+            return list(itertools.islice(self, part.start, part.stop, part.step))
+        numbers = range(self._readable_count)[part]
+        frames = {number: self._frame(number) for number in sorted(numbers)}
+        return [frames[number] for number in numbers]
+
+    def _frame(self, number: int) -> Frame:
+        if not 0 <= number < len(self):
+            raise IndexError(f"The sweep has {len(self)} frames.")
+        position, frames = self._bookmark or (0, iter(self))
+        if number < position:
+            position = 0
+            frames = iter(self)
+        self._bookmark = None
+        frame = next(itertools.islice(frames, number - position, None), None)
+        if frame is None:
+            raise IndexError(f"The sweep has no frame {number}. {self.warning}".strip())
+        self._bookmark = (number + 1, frames)
+        return frame
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of {len(self)} {'3-D images' if self.holds_scans else 'frames'}>"
 
     def scans(self) -> Iterator[Scan | Drop]:
         """The 3-D images, whose Image frame is their voxel indices. One that was marked invalid is a Drop."""
