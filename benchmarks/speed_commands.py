@@ -12,7 +12,7 @@ from sonostream import SequenceWriter
 from sonostream.stream.formats.configurations.config_file import write_config
 
 from exports import cine, pose_rows, write_pictures, write_table, write_video
-from timing import heading, memory_mb, row, serving, simulated, timed, to_and_fro
+from timing import heading, memory_mb, real_or_simulated, row, serving, timed, to_and_fro
 
 ONE_CORE = ("taskset", "--cpu-list", "0")
 
@@ -56,10 +56,11 @@ def saved_as(kind, frames, path):
 
 def report_frames(home, frames):
     """The cost of a frame from each kind of file, from the difference between a short sweep and a long one."""
-    heading("On one core", "100 frames, s", "Many frames", "Seconds", "Each further frame, ms", "Peak MB: 100, many")
+    further = ("Each further frame, ms", "The same on every core")
+    heading("Real frames, on one core", "100 frames, s", "Many frames", *further, "Peak MB: 100, many")
     with serving() as (_, address):
         for kind, count, commands in (
-            ("uncompressed", 10_000, ("reconstruct", "bone", "replay")),
+            ("uncompressed", 4000, ("reconstruct", "bone", "replay")),
             *((kind, 2000, ["reconstruct"]) for kind in ("compressed", "PNG", "DICOM", "MP4")),
         ):
             with TemporaryDirectory(dir=home) as folder:
@@ -69,12 +70,12 @@ def report_frames(home, frames):
                 ]
                 for command in commands:
                     ending = ("--speed", "max", "--server", address) if command == "replay" else ("-o", "out.mha")
-                    (few_s, few_mb), (many_s, many_mb) = (
-                        timed(folder, command, *sweep, "--config", home / "c.toml", *ending, before=ONE_CORE)
-                        for sweep in sweeps
-                    )
-                    each_ms = 1000 * (many_s - few_s) / (count - 100)
-                    row(f"`{command}`, {kind}", few_s, f"{count:,}", many_s, each_ms, f"{few_mb}, {many_mb}")
+                    few, many = ((command, *sweep, "--config", home / "c.toml", *ending) for sweep in sweeps)
+                    few_s, few_mb = min(timed(folder, *few, before=ONE_CORE) for _ in range(3))
+                    many_s, many_mb = timed(folder, *many, before=ONE_CORE)
+                    unbound_s, _ = timed(folder, *many)
+                    each_ms = [1000 * (seconds - few_s) / (count - 100) for seconds in (many_s, unbound_s)]
+                    row(f"`{command}`, {kind}", few_s, f"{count:,}", *each_ms, f"{few_mb}, {many_mb}")
 
 
 def report_batch(home, frames):
@@ -101,10 +102,10 @@ def report_batch(home, frames):
 
 
 def main():
-    phantom, frames = simulated()
+    phantom, frames = real_or_simulated()
     with TemporaryDirectory() as folder:
         home = Path(folder)
         write_config(home / "c.toml", phantom.config)
         report_start(home)
         report_frames(home, frames)
-        report_batch(home, frames)
+        report_batch(home, frames[:240])

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sonostream import Config, Pipeline, open_sweep, read_config
-from sonostream.clients.datasets import data_folder
+from sonostream import Config, Pipeline, Scan, Volume
 from sonostream.engine.bone.models import load_model
 from sonostream.simulators.bone.phantom import rigid
 
-from timing import each_ms, heading, row, simulated, yardstick_ms
+from timing import each_ms, heading, real_or_simulated, row, simulated, yardstick_ms
 
 ROUNDS = 5
 # Measured on a 2.8 GHz Xeon, where the yardstick took 5.75 ms.
@@ -33,7 +32,9 @@ def report(name, config, frames, model="default", spacing_mm=0.5):
     assert pipeline.compounded == len(frames), pipeline.problems
     yardsticks = np.median(frame_ms) / np.median(blur_ms)
     size_mb = pipeline.volume.size_bytes // 10**6
-    row(name, np.median(frame_ms), np.mean(frame_ms), np.percentile(frame_ms, 99), yardsticks, size_mb)
+    round_means = np.reshape(frame_ms, (ROUNDS, -1)).mean(axis=1)
+    spread = f"{round_means.min():.2f} to {round_means.max():.2f}"
+    row(name, np.median(frame_ms), spread, np.percentile(frame_ms, 99), yardsticks, size_mb)
     return yardsticks
 
 
@@ -61,6 +62,21 @@ def report_growth(config, frames):
         f"\nThe 10,000th frame costs {times[1] / times[0]:.2f} times the 100th, in a volume that has grown to "
         f"{pipeline.volume.size_bytes // 10**6} MB. The yardstick changed by {yardsticks[1] / yardsticks[0]:.2f}."
     )
+
+
+def report_scans():
+    """Tracked volumes of 200 x 200 x 200 voxels of 0.3 mm, stacked from a simulated sweep's frames."""
+    _, frames = simulated((200, 200))
+    pipeline = Pipeline()
+    scans = []
+    for number in range(20):
+        voxels = np.array([frame.pixels for frame in frames[number : number + 200]])
+        pose = rigid((35, 25, 15), (0, 0, 0)) @ rigid((0, 0, 0), (0, 0, 2.0 * number)) @ np.diag([0.3, 0.3, 0.3, 1])
+        scans.append(Scan(Volume(voxels, np.eye(4)), {"ImageToReference": pose}, time_s=number / 10))
+    times = each_ms(pipeline.handle, scans)[3:]
+    assert pipeline.compounded == len(scans), pipeline.problems
+    yardsticks = np.median(times) / np.median(yardstick_ms())
+    row("A 3-D probe's 200 x 200 x 200, 60 mm", np.median(times), "", max(times), yardsticks, "")
 
 
 def vtk_compounding(config):
@@ -123,8 +139,10 @@ def report_peers(config, frames, ours):
 def main():
     phantom, frames = simulated()
     config = phantom.config
-    heading("Map and compounding", "Median ms", "Mean ms", "99th percentile ms", "Yardsticks", "Volume MB")
-    ours = report("640 x 480, 0.1 mm pixels, 0.5 mm voxels, freehand", config, frames)
+    heading("Map and compounding", "Median ms", "Mean ms, by round", "99th percentile ms", "Yardsticks", "Volume MB")
+    real, real_frames = real_or_simulated()
+    ours = report("Real, 640 x 480", real.config, real_frames)
+    report("Simulated, 640 x 480, 0.1 mm pixels, 0.5 mm voxels, freehand", config, frames)
     report("The same, axis-aligned", config, straight(frames, (0, 0, 0)))
     report("The same, oblique", config, straight(frames, (35, 25, 15)))
     for spacing_mm in (1, 0.25):
@@ -137,8 +155,6 @@ def main():
         ("640 x 480, curvilinear, 90 mm deep", simulated(fan=True)),
     ):
         report(name, other.config, own)
-    if folder := data_folder():
-        real = list(open_sweep(folder / "fibula/sweep.igs.mha"))
-        report("Real fibula, 475 x 405", read_config(folder / "fibula/config.xml"), real)
+    report_scans()
     report_growth(config, frames)
     report_peers(config, frames, ours)

@@ -13,7 +13,7 @@ import numpy as np
 from sonostream import Control, Sender, Subscriber
 from sonostream.simulators.plus_server import PlusServer
 
-from timing import free_port, heading, memory_mb, row, serving, simulated, to_and_fro
+from timing import free_port, heading, memory_mb, real_or_simulated, row, serving, simulated, to_and_fro
 
 FRAMES = 1200
 
@@ -147,17 +147,19 @@ def throughput(name, phantom, frames, count, *options):
             sender.send(frame)
         sender.flush()
         row(name, round(count / (time.perf_counter() - start)), memory_mb(server.pid, "VmHWM"))
-        assert sender.fates["compounded"] == count
+        assert sender.fates["compounded"] >= 0.99 * count  # The real sweep has gaps, which are leaps when reversed.
 
 
 def main():
-    standard, large, recording = simulated(), simulated((1080, 1920)), ("--record", "cases")
+    standard = real_or_simulated()
+    large = simulated((1080, 1920))
+    recording = ("--record", "cases")
     heading(
         "Sender to subscriber at 60 Hz", "Median ms", "99th percentile ms", "Arrived and compounded", "Server's peak MB"
     )
-    over_zeromq("640 x 480", *standard)
+    over_zeromq("Real, 640 x 480", *standard)
     over_zeromq("Recording, while detecting", *standard, 1, recording, detecting)
-    over_zeromq("Recording, while registering", *standard, 1, recording, registering)
+    over_zeromq("Simulated, recording, while registering", *simulated(), 1, recording, registering)
     over_zeromq("Four probes at once", *standard, 4)
     over_zeromq("1920 x 1080", *large)
     over_openigtlink(*standard)

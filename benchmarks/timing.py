@@ -1,6 +1,7 @@
 """What the benchmarks share: clocks, the yardstick, commands in processes of their own, and sweeps."""
 
 import itertools
+import os
 import socket
 import subprocess
 import sys
@@ -10,10 +11,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
 COMMAND = [sys.executable, "-m", "sonostream"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
 
 def each_ms(work, items):
@@ -101,6 +104,33 @@ def volume_of(frames, config):
 def to_and_fro(frames, time_s=lambda n: n / 30):
     """The frames forwards and backwards for ever, with the nth stamped `time_s(n)`."""
     return (replace(frame, time_s=time_s(n)) for n, frame in enumerate(itertools.cycle(frames + frames[-2:0:-1])))
+
+
+class RealSweep(NamedTuple):
+    """What stands in for a phantom, where the frames are real."""
+
+    config: object
+
+
+@cache
+def real_or_simulated():
+    """The real fibula's 500 frames, resampled to 640 x 480, or without the public data `simulated()`."""
+    from PIL import Image
+
+    from sonostream import Config, open_sweep, read_config
+    from sonostream.clients.datasets import data_folder
+
+    folder = data_folder()
+    if folder is None:
+        print("\nSONOSTREAM_DATA is not set, so the rows that say real are simulated.")
+        return simulated()
+    frames = list(open_sweep(folder / "fibula/sweep.igs.mha"))
+    scales = np.array(frames[0].pixels.shape[::-1]) / (640, 480)
+    to_stored_px = np.diag([*scales, 1, 1])
+    to_stored_px[:2, 3] = scales / 2 - 0.5
+    calibration = read_config(folder / "fibula/config.xml").transforms["ImageToProbe"] @ to_stored_px
+    resized = [replace(frame, pixels=np.array(Image.fromarray(frame.pixels).resize((640, 480)))) for frame in frames]
+    return RealSweep(Config({"ImageToProbe": calibration.tolist()})), resized
 
 
 @cache
