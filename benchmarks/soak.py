@@ -1,61 +1,105 @@
-"""A long run on loopback: injected faults, a stalled monitor, reconnecting senders, and kills at random moments.
+"""A four-hour case as fast as the server can take it, and then kills at random moments.
 
 Usage: soak.py [FRAMES [KILLS]]. It reads memory from /proc, so it runs on Linux. It fails if a frame is lost.
 """
 
 import itertools
+import os
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from sonostream import Control, Frame, Sender, Subscriber, open_sweep
+from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import BonePhantom
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.faults import FAULTS, with_faults
 
-from timing import free_port, memory_mb, serve, to_and_fro
+from timing import COMMAND, free_port, heading, memory_mb, row, serve, to_and_fro
 
 FRAMES_PER_SENDER = 2500
+FOUR_HOURS = 4 * 3600 * 30
 
 
-def endure(folder, config, frames, total):
+def with_stylus(frames, tip_mm):
+    """The frames, each with the pose of a stylus that circles about a point."""
+    for frame in frames:
+        pose = np.eye(4)
+        pose[:3, 3] = tip_mm + 5 * np.array([np.sin(frame.time_s), np.cos(frame.time_s), 0])
+        yield replace(frame, transforms={**frame.transforms, "StylusTipToReference": pose})
+
+
+@contextmanager
+def monitoring(address):
+    """Yields the process of a monitor, which draws with no display."""
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    with subprocess.Popen([*COMMAND, "monitor", "--server", address], env=environment) as monitor:
+        try:
+            yield monitor
+        finally:
+            monitor.kill()
+
+
+def send_some(events, count, sender, control):
+    """Send this many frames, and the damaged messages among them."""
+    while count:
+        event = next(events)
+        if isinstance(event, Frame):
+            sender.send(event)
+            count -= 1
+        else:
+            control.connection.try_send(event)
+            control.connection.receive(5)
+
+
+def endure(folder, phantom, frames, total):
+    """One long case with faults, a CT, a stylus, a monitor and a subscriber that never reads."""
     server, address = serve(folder, "--port", 0)
-    events, sent, fates, memory = with_faults(to_and_fro(frames), FAULTS.keys() - {"lag"}), 0, Counter(), []
+    tracked = with_stylus(to_and_fro(frames), phantom.mesh.vertices.mean(axis=0))
+    events = iter(with_faults(tracked, FAULTS.keys() - {"lag"}))
+    fates = Counter()
+    memory = []
     try:
-        with Subscriber(address, frames=True), Control(address) as control:
-            while sent < total:
-                with Sender(config, address, source="replay") as sender:
-                    for event in events:
-                        if not isinstance(event, Frame):
-                            control.connection.try_send(event)
-                            control.connection.receive(5)
-                            continue
-                        sender.send(event)
-                        sent += 1
-                        if sent % FRAMES_PER_SENDER == 0 or sent == total:
-                            break
+        with Subscriber(address, frames=True), Control(address) as control, monitoring(address) as monitor:
+            for first in range(0, total, FRAMES_PER_SENDER):
+                with Sender(phantom.config, address, source="replay") as sender:
+                    send_some(events, min(FRAMES_PER_SENDER, total - first), sender, control)
+                if not first:
+                    control.load_ct(from_mesh(phantom.mesh))
                 fates += sender.fates
-                memory.append((memory_mb(server.pid), control.status().details["replay"].volume_bytes // 10**6))
+                workers_mb = sum(map(memory_mb, children(server.pid)))
+                memory.append((fates.total(), memory_mb(server.pid), workers_mb, memory_mb(monitor.pid)))
             status = control.status()
     finally:
         server.kill()
+    print(f"{total} frames from {len(memory)} senders: {dict(fates)}")
+    print(f"{status.rejected_messages} damaged messages were rejected. The registration: {status.registration}")
+    heading("Frames", "Server MB", "Its workers MB", "Monitor MB")
+    for reading in [*memory[:: max(len(memory) // 10, 1)], memory[-1]]:
+        row(*reading)
     counts = status.probes["replay"]
-    print(
-        f"{sent} frames from {len(memory)} senders: {dict(fates)}; {status.rejected_messages} damaged messages rejected"
-    )
-    print("The server's and its volume's MB, through the run:", *memory[:: max(len(memory) // 8, 1)], memory[-1])
-    assert counts.received == sent and Counter(counts.skipped, compounded=counts.compounded) == fates
+    assert counts.received == total
+    assert Counter(counts.skipped, compounded=counts.compounded) == fates
+
+
+def children(pid):
+    """The processes that any thread of this one has started."""
+    return [child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
 
 
 def survive(folder, config, frames, kills):
     options = ("--port", free_port(), "--record", "cases")
-    (server, address), rng, restarts_s = serve(folder, *options), np.random.default_rng(0), []
+    server, address = serve(folder, *options)
+    rng = np.random.default_rng(0)
+    restarts_s = []
 
     def kill_and_resume():
         nonlocal server
@@ -100,12 +144,13 @@ def replay_memory(folder, recording):
         print(f"Reconstructing {words[0]} recorded frames peaks at {int(words[-1]) * 1024 // 10**6} MB")
 
 
-def main(total=100_000, kills=20):
+def main(total=FOUR_HOURS, kills=20):
     phantom = BonePhantom(probe=SimulatedProbe.linear(60, 48, (240, 320)), frames=200, seed=9)
     frames = list(phantom)
     with TemporaryDirectory() as folder:
-        endure(folder, phantom.config, frames, total)
-        replay_memory(folder, survive(folder, phantom.config, frames, kills))
+        endure(folder, phantom, frames, total)
+        if kills:
+            replay_memory(folder, survive(folder, phantom.config, frames, kills))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Thumbnail(msgspec.Struct, frozen=True):
     ripples: np.ndarray
 
 
-class Lattice(NamedTuple):
+class CellPositions(NamedTuple):
     """Each row of cells' y in the frame, and each column's first x."""
 
     y_px: Array
@@ -44,12 +44,12 @@ class Lattice(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def lattice(frame_shape: tuple[int, ...]) -> Lattice:
+def lattice(frame_shape: tuple[int, ...]) -> CellPositions:
     """Where the cells of a frame of this size lie."""
     rows, columns = frame_shape
     y = (np.arange(SHAPE[0]) + 0.5) * rows / SHAPE[0]
     x = (np.arange(SHAPE[1]) + 0.5) * columns / SHAPE[1] - RUN / 2
-    return Lattice(y.astype(np.int64), np.clip(x.round(), 0, columns - RUN).astype(np.int64))
+    return CellPositions(y.astype(np.int64), np.clip(x.round(), 0, columns - RUN).astype(np.int64))
 
 
 def cells_inside(region: Region, frame_shape: tuple[int, ...]) -> Array:

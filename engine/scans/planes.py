@@ -24,7 +24,7 @@ _BLANK_LEVEL = 4
 _WHOLE_SHARE = 0.8
 
 
-class Plane(NamedTuple):
+class ScanPlane(NamedTuple):
     """One cut. grey: (rows, columns) uint8. plane_to_voxel: takes (column, row, 0) to the scan's x, y and z."""
 
     grey: Array
@@ -70,13 +70,13 @@ class PlaneCutter:
         side = self._side.state() if self._side else None
         return CutterState(self.shape, self.voxel_mm, self._scans, self.front.state(), side)
 
-    def cut(self, voxels: Array, learn: bool) -> list[Plane]:
+    def cut(self, voxels: Array, learn: bool) -> list[ScanPlane]:
         """The planes of (z, y, x) uint8 voxels that are not blank. learn: whether the scan may shape the region."""
         learning = learn and (self._scans < _EAGER_SCANS or self._scans % _LEARN_EVERY == 0)
         self._scans += learn
         if learning and self._side:
             self._side.learn(np.ascontiguousarray(voxels.max(axis=2).T))
-        planes = [Plane(_sampled(voxels, matrix), matrix) for matrix in self._placements()]
+        planes = [ScanPlane(_sampled(voxels, matrix), matrix) for matrix in self._placements()]
         planes = _without_partial_ends([plane for plane in planes if plane.grey.max() > _BLANK_LEVEL])
         if learning and planes:
             self.front.learn(np.max([plane.grey for plane in planes], axis=0))
@@ -98,7 +98,7 @@ class PlaneCutter:
         return [_tilted(angle, apex_z, apex_y, aspect=y_mm / z_mm) for angle in angles]
 
 
-def _without_partial_ends(planes: list[Plane]) -> list[Plane]:
+def _without_partial_ends(planes: list[ScanPlane]) -> list[ScanPlane]:
     """Drops the planes at each end that the scan fills only in part.
 
     Their tissue stops at voxels that were never scanned, which looks like a bone and its shadow.

@@ -17,7 +17,7 @@ from sonostream.engine.picture.pixels import check_layout, read_only
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.engine.picture.thumbnail import summarise
 from sonostream.engine.scans.placement import CALIBRATION_RULE, scan_placement
-from sonostream.engine.scans.planes import CutterState, Plane, PlaneCutter
+from sonostream.engine.scans.planes import CutterState, ScanPlane, PlaneCutter
 from sonostream.engine.tracking.transforms import FramePoses
 
 _LEAP_MM = 100.0
@@ -136,7 +136,7 @@ def _as_grey(voxels: Array) -> Array:
     return read_only(np.ascontiguousarray(voxels))
 
 
-def _placed(plane: Plane, voxel_to_reference: Matrix) -> tuple[Array, Matrix]:
+def _placed(plane: ScanPlane, voxel_to_reference: Matrix) -> tuple[Array, Matrix]:
     matrix = voxel_to_reference @ plane.plane_to_voxel
     normal = np.cross(matrix[:3, 0], matrix[:3, 1])
     matrix[:3, 2] = normal / np.linalg.norm(normal)

@@ -8,7 +8,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.jumps import JumpGate, JumpState, Sighting, footprint_of
 from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, flattened
-from sonostream.engine.tracking.repeats import RepeatGate, RepeatState
+from sonostream.engine.tracking.repeats import StuckPoseGate, RepeatState
 from sonostream.engine.tracking.thumbnails import thumbnail
 from sonostream.engine.tracking.transforms import FramePoses
 from sonostream.engine.tracking.units import MetresGate, MetresState
@@ -44,7 +44,7 @@ class PoseGates:
     def __init__(self, state: GatesState | None = None) -> None:
         state = state or GatesState(JumpState(), RepeatState(), MetresState(), 0, 0, "")
         self._jumps = JumpGate(state.jumps)
-        self._repeats = RepeatGate(state.repeats)
+        self._repeats = StuckPoseGate(state.repeats)
         self._metres = MetresGate(state.metres)
         self._passed = state.passed
         self._identity_frames = state.identity_frames  # How many of the first to pass had a link at the identity.

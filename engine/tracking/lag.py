@@ -20,7 +20,10 @@ _LEAST_STRIPS = 6
 
 
 class Lag(NamedTuple):
-    """lag_s: an image shows the pose of this long before its timestamp. correlation: of the two motions."""
+    """How late the images are.
+
+    lag_s: an image shows the pose of this long before its timestamp. correlation: of the two motions.
+    """
 
     lag_s: float
     correlation: float

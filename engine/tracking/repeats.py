@@ -54,7 +54,7 @@ class RepeatState(msgspec.Struct, frozen=True):
     track_mm: tuple[PointMm, ...] = ()
 
 
-class RepeatGate:
+class StuckPoseGate:
     """Refuses frames whose pose is a stale copy.
 
     warning: a doubt about the latest frame, which may have been let through.
@@ -76,7 +76,10 @@ class RepeatGate:
         return (self._stuck or bool(self.warning)) and not self._ever_moved
 
     def check(self, tracked: Mapping[str, FlatMatrix], image: bytes, centre_mm: PointMm) -> None:
-        """tracked: the chain's tracked links, the probe's own first. image: the frame's `thumbnail`."""
+        """Raise UnusableFrameError if a pose is stuck.
+
+        tracked: the chain's tracked links, the probe's own first. image: the frame's `thumbnail`.
+        """
         earlier_runs = self._runs
         self._runs = {}
         self.warning = ""

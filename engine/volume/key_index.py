@@ -9,7 +9,10 @@ from sonostream.engine.volume.memory import reserved
 
 
 class KeyIndex:
-    """keys: each number's key. The caller keeps the count within `capacity`."""
+    """A hash table from keys to numbers. The caller keeps the count within `capacity`.
+
+    keys: each number's key.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.count = 0

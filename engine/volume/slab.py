@@ -71,7 +71,7 @@ class Slab:
         )
 
     def add_to(self, pages: Pages, numbers: Array) -> None:
-        """numbers: the page of each of `keys`."""
+        """Add the image to the pages that it reaches. numbers: the page of each of `keys`."""
         for first, chunk in pages.chunks_of(numbers):
             _accumulate(
                 *chunk, numbers - first, self._corners, self._contents, self._to_cell, self._cells, *self._profile

@@ -21,7 +21,7 @@ _UNIT_IN_TITLE = re.compile(r"units?\b\W+(?:(?:are|is|in)\W+(?=\w))*(\w+)", re.I
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """A table's columns and rows.
 
     rows: gives each row of data, as wide as the header. It can be called again.
@@ -43,7 +43,7 @@ class _Start:
     width: int | None
 
 
-def find_layout(text: str, names: list[str] | None, suffix: str = "") -> Layout:
+def find_layout(text: str, names: list[str] | None, suffix: str = "") -> TableLayout:
     """Find the table in a file's text.
 
     names: in place of the table's own header. suffix: the file's, since a `.tum` file needs no header.
@@ -54,14 +54,14 @@ def find_layout(text: str, names: list[str] | None, suffix: str = "") -> Layout:
         start = _earliest_start(lines, _TUM_NAMES)
     if start:
         start = _with_units_row(lines, start)
-        return Layout(start.columns, lambda: _data_rows(lines, start), _title_units(lines[: start.line - 1]))
+        return TableLayout(start.columns, lambda: _data_rows(lines, start), _title_units(lines[: start.line - 1]))
     if names:
         raise SonostreamError(f"No row has numbers in the {len(names)} columns that --columns names.")
     if blocks := bare_matrices.read_blocks(lines):
         block_names, rows = blocks
         columns = find_columns(block_names)
         assert columns
-        return Layout(columns, lambda: iter(rows), _title_units(lines[: rows[0].line - 1]))
+        return TableLayout(columns, lambda: iter(rows), _title_units(lines[: rows[0].line - 1]))
     widest = max(lines[:10], key=len)[:200]
     raise SonostreamError(
         f"No row names a pose's columns, such as x, y, z, qw, qx, qy, qz, or m00 to m33. It has {widest!r}. "

@@ -195,7 +195,8 @@ def _find_tools(values: TableValues, order: Array | None) -> dict[str, _Tool]:
         }
     found = {}
     for number, tool in enumerate(columns.tools, 1):
-        first, last = min(tool.pose), max(tool.pose)
+        first = min(tool.pose)
+        last = max(tool.pose)
         place = f"columns {first + 1} to {last + 1}, {columns.names[first]} to {columns.names[last]}"
         name = f"{tool.name} {number}" if tool.name in found else tool.name
         found[name] = _Tool(tool, every_row, place)

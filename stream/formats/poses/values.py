@@ -13,7 +13,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.poses.cells import TableRow, find_decimal_mark, parse_number
 from sonostream.stream.formats.poses.columns import ToolColumns
-from sonostream.stream.formats.poses.layout import Layout
+from sonostream.stream.formats.poses.layout import TableLayout
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.units import UNITS, Quantity
 
@@ -33,7 +33,7 @@ _TIME_OF_DAY = re.compile(
 class TableValues:
     """Reads a table's columns. Each result has one entry for every row."""
 
-    def __init__(self, layout: Layout, options: PoseOptions) -> None:
+    def __init__(self, layout: TableLayout, options: PoseOptions) -> None:
         self.columns = layout.columns
         self._layout = layout
         self._options = options
