@@ -7,6 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.fetal.anatomy import ANATOMIES
+from sonostream.engine.fetal.findings import HeadPose
+from sonostream.engine.fetal.measurements import as_point
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Box:
     @property
     def calipers(self) -> Array:
         return self.centre + np.outer([-0.5, 0.5], self.axes[0] * self.size)
+
+    def as_pose(self) -> HeadPose:
+        """A head's box, as findings report it."""
+        front, left, top = (as_point(axis, 6) for axis in self.axes)
+        return HeadPose(as_point(self.centre), (front, left, top), round(self.size, 2))
 
     def local(self, points: Array) -> Array:
         return (points - self.centre) @ self.axes.T

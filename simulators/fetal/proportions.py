@@ -6,10 +6,15 @@ import numpy as np
 
 from sonostream.engine.fetal.growth import CHARTS
 
+_ABNORMAL_SHARE = 0.17
+_MOST_Z = 2.6
+
+Range = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Sizes:
-    """In millimetres. Each varies on its own, and about one in six is far into the abnormal."""
+    """A head's sizes in millimetres. Each varies on its own, and about one in six is far into the abnormal."""
 
     weeks: float
     length: float
@@ -20,32 +25,47 @@ class Sizes:
 
     @classmethod
     def random(cls, rng: np.random.Generator, weeks: float) -> "Sizes":
-        def drawn(key: str, spread: float, abnormal: tuple[float, float] | None = None) -> float:
-            chart = CHARTS[key]
-            if abnormal and rng.random() < 0.17:
-                return chart.value_mm(weeks) * rng.uniform(*abnormal)
-            return chart.value_mm(weeks, float(np.clip(rng.normal(0, spread), -2.6, 2.6)))
+        """Draw from the growth charts for this age."""
+
+        def drawn(chart: str, z_spread: float, abnormal_factors: Range | None = None) -> float:
+            if abnormal_factors and rng.random() < _ABNORMAL_SHARE:
+                return CHARTS[chart].value_mm(weeks) * rng.uniform(*abnormal_factors)
+            z = float(np.clip(rng.normal(0, z_spread), -_MOST_Z, _MOST_Z))
+            return CHARTS[chart].value_mm(weeks, z)
 
         length = drawn("ofd", 1.2)
         width = float(np.clip(drawn("bpd", 1.4), 0.68 * length, 0.9 * length))
-        atrium = float(np.clip(drawn("lateral_ventricles", 1.0, (1.3, 3.2)), 3.2, 0.29 * width))
-        other = min(atrium * np.exp(rng.normal(0, 0.08)), 0.29 * width)
-        cerebellum = min(drawn("cerebellum", 1.3, (0.65, 1.2)), 0.6 * width)
-        cistern = float(np.clip(drawn("cisterna_magna", 1.0, (0.35, 2.4)), 1.6, 0.17 * length))
-        return cls(weeks, length, width, cerebellum, cistern, (atrium, other))
+        widest_atrium = 0.29 * width
+        atrium = float(np.clip(drawn("lateral_ventricles", 1.0, (1.3, 3.2)), 3.2, widest_atrium))
+        other_atrium = min(atrium * np.exp(rng.normal(0, 0.08)), widest_atrium)
+        return cls(
+            weeks=weeks,
+            length=length,
+            width=width,
+            cerebellum=min(drawn("cerebellum", 1.3, (0.65, 1.2)), 0.6 * width),
+            cisterna_magna=float(np.clip(drawn("cisterna_magna", 1.0, (0.35, 2.4)), 1.6, 0.17 * length)),
+            atria=(atrium, other_atrium),
+        )
+
+    @property
+    def maturity(self) -> float:
+        """0 at 13 weeks and 1 at 35."""
+        return (self.weeks - 13) / 22
 
 
 class Variety:
-    """Draws from a lifelike range, or, if `wild`, from a wider one that leaves a detector nothing to lean on."""
+    """Draws from lifelike ranges or, if `wild`, from wider ones that leave a detector no single cue to rely on."""
 
     def __init__(self, rng: np.random.Generator, wild: bool) -> None:
-        self.rng, self.wild = rng, wild
+        self.rng = rng
+        self.wild = wild
 
-    def __call__(self, low: float, high: float, wild_low: float | None = None, wild_high: float | None = None) -> float:
-        if self.wild:
-            low, high = low if wild_low is None else wild_low, high if wild_high is None else wild_high
-        return max(self.rng.uniform(low, high), min(low, 0) if wild_low is None else 0)
+    def __call__(self, low: float, high: float, wild: Range | None = None) -> float:
+        """A uniform draw. A wild range that reaches below zero gives exactly zero that often."""
+        if self.wild and wild:
+            return max(self.rng.uniform(*wild), 0.0)
+        return self.rng.uniform(low, high)
 
     def odd(self, chance: float) -> bool:
-        """Sometimes true, and only if wild."""
+        """True with this chance, and only if wild."""
         return bool(self.rng.random() < chance and self.wild)

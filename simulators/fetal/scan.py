@@ -3,30 +3,65 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.fetal.boxes import Annotation
+from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.fetal.anatomy import HEAD
+from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.sampling import resample
-from sonostream.engine.jit import kernel
 from sonostream.engine.volume.dense import Volume
-from sonostream.simulators.fetal.canvas import coarse_noise, ellipsoid_distance
+from sonostream.simulators.fetal.canvas import coarse_noise
 from sonostream.simulators.fetal.head import Head
+from sonostream.simulators.fetal.imaging import displayed, specular, transmission
 from sonostream.simulators.fetal.proportions import Sizes, Variety
+from sonostream.simulators.fetal.surroundings import Field, surroundings
 
 _REVERSE = np.eye(4)[[2, 1, 0, 3]]  # Between (z, y, x) and (x, y, z) indices.
-_SEEN = 0.3  # An anatomy that gets less of the beam than this is left out of the truth.
+_LEAST_LIGHT = 0.3  # An anatomy that gets less of the beam than this is hidden.
+_MOST_VEILED = 0.72
+_FINEST_STEP = 1 / 125  # Of the head's canvas, in head lengths.
+_SIDE_ON_SHARE = 0.6
+_PAINTED = (
+    HEAD,
+    "cerebellum",
+    "cisterna_magna",
+    "lateral_ventricles",
+    "cavum",
+    "thalami",
+    "choroid_plexus",
+    "vermis",
+    "corpus_callosum",
+    "sylvian_fissure",
+)
 
 
 @dataclass(frozen=True)
 class FetalScan:
-    """annotation: the true boxes of what can be seen. It is empty if there is no head."""
+    """A simulated volume and its truth.
+
+    annotation: the true boxes, with none for an anatomy that is missing or hidden. It is empty if there is no head.
+    outlines: for each standard plane, (n, 3) points around the skull's outer edge.
+    """
 
     volume: Volume
     annotation: Annotation
     weeks: float
     circumference_mm: float
+    outlines: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class _Veil:
+    """Echoes that ring in the near bone, and hide the near side of the brain behind an even haze."""
+
+    strength: float
+    centre_depth_mm: float
+    head_mm: float
+
+    def share(self, depth_mm: Array) -> Array:
+        """How much of the tissue's echo the haze replaces at each depth."""
+        height = (self.centre_depth_mm - depth_mm) / self.head_mm
+        return np.asarray(self.strength * ((height - 0.03) / 0.15).clip(0, 1), np.float32)
 
 
 def simulate_scan(
@@ -36,161 +71,136 @@ def simulate_scan(
     wild: bool = False,
     with_head: bool = True,
     atrium_mm: float | None = None,
+    side_on: bool | None = None,
 ) -> FetalScan:
-    """shape: (z, y, x) voxels; with None, a smaller volume that just holds the head, for training.
+    """Simulate one 3-D scan.
 
+    shape: (z, y, x) voxels. None gives a smaller volume that just holds the head, for training.
     wild: vary the look far beyond life, and sometimes leave parts of the anatomy out.
+    side_on: whether the beam comes from about the head's side, as sonographers prefer. By default it often does.
     """
     rng = np.random.default_rng([seed, 35])
-    draw, weeks = Variety(rng, wild), weeks or rng.uniform(13, 35)
-    sizes = Sizes.random(rng, weeks)
-    sizes = replace(sizes, atria=(atrium_mm, atrium_mm)) if atrium_mm else sizes
-    length = sizes.length
-    if shape is None:
-        voxel_mm = max(length / rng.uniform(72, 92), rng.uniform(0.35, 0.8))
-        # Young heads often lie in much larger volumes, and a detector must not learn to lean on the edge.
-        room = rng.uniform(1.15, 1.55, 3) * (rng.uniform(1, 2.2) if rng.random() < 0.45 else 1)
-        nz, ny, nx = np.minimum(length * room / voxel_mm, 150).astype(int).tolist()
-        shape = (nz, ny, nx)
-    else:
-        voxel_mm = max(length * rng.uniform(1.2, 1.4) / min(shape), rng.uniform(0.35, 0.5))
-    size_mm = np.array(shape[::-1]) * voxel_mm
-    to_mm = np.diag([voxel_mm, voxel_mm, voxel_mm, 1.0])
-    to_mm[:3, 3] = -size_mm / 2
-    head_to_mm = _pose(rng, length, size_mm)
-    axes = [
-        np.float32(voxel_mm) * axis.astype(np.float32) + np.float32(to_mm[n, 3])
-        for n, axis in enumerate(np.ogrid[: shape[0], : shape[1], : shape[2]][::-1])
-    ]
+    draw = Variety(rng, wild)
+    sizes = Sizes.random(rng, weeks or rng.uniform(13, 35))
+    if atrium_mm:
+        sizes = replace(sizes, atria=(atrium_mm, atrium_mm))
+    head_mm = sizes.length
+    field = _field(rng, head_mm, shape)
+    if side_on is None:
+        side_on = rng.random() < _SIDE_ON_SHARE
+    head_to_mm = _pose(rng, head_mm, field, side_on)
+    apex_mm = max(draw(25, 60), 0.45 * head_mm)  # Above the volume's top face.
 
-    grey, bone = _surroundings(draw, axes, shape, voxel_mm, length, head_to_mm[:3, 3])
-    head = Head(sizes, draw, max(voxel_mm / length, 1 / 125)) if with_head else None
-    if head:
-        to_canvas = np.linalg.inv(head_to_mm @ head.canvas.index_to_head) @ to_mm @ _REVERSE
-        canvas = head.canvas
-        tissue, echo, skull, cover = (
-            resample(layer, to_canvas, *shape)
-            for layer in (canvas.grey * canvas.cover, canvas.echo, canvas.bone, canvas.cover)
-        )
-        gloss = 0.0 if draw.odd(0.4) else draw(0.35, 0.7, 0.1, 0.9)
-        haze = np.float32(draw(0.05, 0.25, -0.2, 0.3)) * ((head_to_mm[1, 3] - axes[1]) / np.float32(0.3 * length)).clip(
-            0, 1
-        )
-        inner = tissue + _facing(echo, max(round(length / 50 / voxel_mm), 1), gloss)
-        grey = grey * (1 - cover) + inner + haze * (cover * np.float32(0.7) - inner) * 2
-        uneven = np.exp(np.float32(draw(0.0, 0.12, 0, 0.4)) * coarse_noise(rng, shape, 0.35 * length / voxel_mm))
-        grey *= 1 + cover * (uneven - 1)
-        shine = draw(0.0, 0.4) if draw.odd(0.15) else draw(0.85, 1.15, 0.6, 1.15)
-        grey = np.maximum(grey, np.float32(shine) * _facing(skull, max(round(length / 18 / voxel_mm), 2), gloss * 0.6))
-        bone = np.maximum(bone * (1 - cover), skull)
-
-    apex_mm = size_mm[1] / 2 + max(draw(25, 60), 0.45 * length)
-    loss = 0.0 if draw.odd(0.4) else draw(1.8, 4.2, 0.5, 5.5) * voxel_mm / length
-    light = _transmission(bone, np.float32(loss), np.float32((apex_mm - size_mm[1] / 2) / voxel_mm))
-    light *= np.exp(np.float32(draw(-0.3, 0.35)) * axes[1] / np.float32(length)) * np.float32(
-        np.exp(loss * length / voxel_mm * 0.04)
+    grey, bone = surroundings(draw, field, head_mm, head_to_mm[:3, 3])
+    veil = _Veil(strength=draw(0.45, 0.9, wild=(-0.6, 0.85)), centre_depth_mm=head_to_mm[1, 3], head_mm=head_mm)
+    head = None
+    if with_head:
+        head = Head(sizes, draw, max(field.voxel_mm / head_mm, _FINEST_STEP))
+        grey, bone = _with_head(draw, field, head, head_to_mm, apex_mm, veil, grey=grey, bone=bone)
+    light = _light(draw, field, bone, head_mm, apex_mm)
+    fan = _fan(draw, field, head_mm, apex_mm)
+    volume = Volume(displayed(draw, grey * light, field.voxel_mm, head_mm) * fan, field.voxel_to_mm)
+    if head is None:
+        return FetalScan(volume, annotation={}, weeks=sizes.weeks, circumference_mm=0.0, outlines={})
+    return FetalScan(
+        volume,
+        annotation=_visible(head.annotation, head_to_mm, Volume(light * fan, field.voxel_to_mm), veil),
+        weeks=sizes.weeks,
+        circumference_mm=head.circumference * head_mm,
+        outlines={plane: transform_points(head_to_mm, points) for plane, points in head.outlines.items()},
     )
-    fan = np.ones(shape, bool) if draw.odd(0.4) else _fan(draw, axes, apex_mm, size_mm, length)
-    voxels = _speckled(draw, grey * light, voxel_mm, length) * fan
-
-    seen, annotation = Volume(light * fan, to_mm), Annotation()
-    for key, boxes in head.annotation.items() if head else ():
-        placed = [box.moved(head_to_mm) for box in boxes]
-        annotation[key] = [box for box in placed if key == "head" or seen.sample(box.calipers).min() > _SEEN]
-    return FetalScan(Volume(voxels, to_mm), annotation, weeks, head.outline.perimeter * length if head else 0.0)
 
 
-def _pose(rng: np.random.Generator, length: float, size_mm: Array) -> Matrix:
-    """Any pose, but more often from the side, as sonographers prefer."""
+def _field(rng: np.random.Generator, head_mm: float, shape: tuple[int, int, int] | None) -> Field:
+    if shape:
+        return Field(shape, max(head_mm * rng.uniform(1.2, 1.4) / min(shape), rng.uniform(0.35, 0.5)))
+    voxel_mm = max(head_mm / rng.uniform(70, 90), rng.uniform(0.35, 0.7))
+    room = rng.uniform(1.15, 1.5, 3)
+    if rng.random() < 0.35:  # Young heads often lie in much larger volumes, so the edge must be no cue.
+        room *= rng.uniform(1, 2.2)
+    nz, ny, nx = np.minimum(head_mm * room / voxel_mm, 140).astype(int).tolist()
+    return Field((nz, ny, nx), voxel_mm)
+
+
+def _pose(rng: np.random.Generator, head_mm: float, field: Field, side_on: bool) -> Matrix:
+    """Takes the head's frame, in head lengths, to the volume's millimetres."""
     turn = Rotation.from_quat(rng.normal(size=4))
-    if rng.random() < 0.5:
+    if side_on:
         sideways = Rotation.from_euler("zy", [rng.choice([-90, 90]), rng.uniform(0, 360)], degrees=True)
-        turn = Rotation.from_rotvec(rng.normal(0, 0.25, 3)) * sideways
+        turn = Rotation.from_rotvec(rng.normal(0, 0.22, 3)) * sideways
+    spare_mm = np.clip((field.size_mm - 1.1 * head_mm) / 2, 0, 0.35 * head_mm)
     matrix = np.eye(4)
-    matrix[:3, :3] = turn.as_matrix() * length
-    spare_mm = np.minimum(np.maximum(size_mm - 1.1 * length, 0) / 2, 0.35 * length)
+    matrix[:3, :3] = turn.as_matrix() * head_mm
     matrix[:3, 3] = rng.uniform(-1, 1, 3) * spare_mm
     return matrix
 
 
-def _surroundings(
-    draw: Variety, axes: list[Array], shape: tuple[int, ...], voxel_mm: float, length: float, centre: Array
+def _with_head(
+    draw: Variety, field: Field, head: Head, head_to_mm: Matrix, apex_mm: float, veil: _Veil, grey: Array, bone: Array
 ) -> tuple[Array, Array]:
-    """Abdominal wall, womb, placenta, fluid, limbs and a trunk. Returns their grey and their bone."""
-    rng = draw.rng
-    broad = coarse_noise(rng, shape, length * draw(0.4, 0.9) / voxel_mm)
-    layers = coarse_noise(
-        rng,
-        shape,
-        np.array([9, 2.2, 9]) * draw(0.7, 1.6, 0.4, 3) / voxel_mm if not draw.odd(0.4) else draw(2, 12) / voxel_mm,
+    """The surroundings' grey and bone, with the head in them as the beam sees it."""
+    canvas = head.canvas
+    head_voxels = float(np.linalg.norm(head_to_mm[:3, 0])) / field.voxel_mm
+    to_canvas = np.linalg.inv(head_to_mm @ canvas.index_to_head) @ field.voxel_to_mm @ _REVERSE
+    tissue, echo, skull, cover = (
+        resample(layer, to_canvas, *field.shape)
+        for layer in (canvas.grey * canvas.cover, canvas.echo, canvas.bone, canvas.cover)
     )
-    grey = np.float32(draw(0.3, 0.55, 0.05, 0.55)) * (
-        1 + np.float32(draw(0.1, 0.25, 0, 0.45)) * layers + np.float32(draw(0.1, 0.25, 0, 0.3)) * broad
-    )
-    bone = np.zeros(shape, np.float32)
-    if draw.odd(0.35):
-        return grey, bone
-    offsets = [axis - np.float32(c) for axis, c in zip(axes, centre + rng.normal(0, 0.2 * length, 3), strict=True)]
-    sac = ellipsoid_distance(offsets, length * rng.uniform(0.45, 1.1, 3)) + np.float32(0.09 * length) * broad
-    grey += (np.float32(0.5) - sac / np.float32(2)).clip(0, 1) * (np.float32(draw(0.01, 0.08)) - grey)
-    for _ in range(rng.integers(0, 4)):
-        away = rng.normal(size=3)
-        place, radii = (
-            centre + away / np.linalg.norm(away) * length * rng.uniform(0.65, 1),
-            length * rng.uniform(0.08, 0.4, 3),
-        )
-        limb = ellipsoid_distance([axis - np.float32(c) for axis, c in zip(axes, place, strict=True)], radii)
-        grey = np.where(limb < 0, np.float32(draw(0.15, 0.5)) * (1 + np.float32(0.3) * layers), grey)
-        ribs = (np.abs(limb + np.float32(0.05 * length)) < 0.018 * length) & (layers > draw(-1.5, 1))
-        grey[ribs], bone[ribs] = 0.85, 0.7
-    return grey, bone
+    apex = apex_mm / field.voxel_mm
+    shine = skull
+    if not draw.odd(0.4):
+        dullest = draw(0.05, 0.25, wild=(0.05, 0.8))
+        echo = specular(echo, max(round(head_voxels / 70), 1), apex, dullest, draw(1.0, 2.0))
+        dullest = draw(0.15, 0.4, wild=(0.1, 0.9))
+        shine = specular(skull, max(round(head_voxels / 30), 2), apex, dullest, draw(0.5, 1.0))
+
+    inner = tissue + echo
+    haze = np.float32(draw(0.1, 0.24, wild=(0.05, 0.45))) * cover
+    inner += veil.share(field.positions_mm[1]) * (haze - inner)
+    mottle_cells = np.array([0.06, 0.025, 0.06]) * head_voxels * draw(0.7, 1.4)
+    if draw.odd(0.4):
+        mottle_cells = np.full(3, 0.35 * head_voxels)
+    mottle = np.float32(draw(0.2, 0.42, wild=(-0.15, 0.32))) * coarse_noise(draw.rng, field.shape, mottle_cells)
+    grey = grey * (1 - cover) + inner * np.exp(mottle)
+    brightness = draw(1.0, 1.35, wild=(0.6, 1.3))
+    if draw.odd(0.15):
+        brightness = draw(0, 0.4)
+    return np.maximum(grey, np.float32(brightness) * shine), np.maximum(bone * (1 - cover), skull)
 
 
-def _facing(layer: Array, reach: int, gloss: float) -> Array:
-    """A surface that runs along the beam looks the same a little nearer and farther, and so fades."""
-    if not gloss:
-        return layer
-    along = np.minimum(np.roll(layer, reach, axis=1), np.roll(layer, -reach, axis=1))
-    return layer - np.float32(gloss) * np.minimum(along, layer)
-
-
-def _fan(draw: Variety, axes: list[Array], apex_mm: float, size_mm: Array, length: float) -> Array:
-    x, y, z = axes[0], axes[1] + np.float32(apex_mm), axes[2]
-    spread = [length * draw(0.78, 1.1, 0.55, 1.1) / apex_mm for _ in range(2)]
-    radius = np.sqrt(x * x + y * y + z * z)
-    return (
-        (np.abs(x) < spread[0] * y) & (np.abs(z) < spread[1] * y) & (radius < apex_mm + size_mm[1] / 2 + 0.1 * length)
-    )
-
-
-def _speckled(draw: Variety, grey: Array, voxel_mm: float, length: float) -> Array:
-    rng, scale = draw.rng, (length / 65) ** 0.5
-    axial = draw(0.2, 0.35) * scale * (draw(1.5, 5) if draw.odd(0.3) else 1)
-    pulse = axial * np.array([draw(1.4, 2.3, 1, 2.5), 1, draw(1.2, 1.8, 1, 2)]).clip(0, 1.7 * scale / axial) / voxel_mm
-    grey = ndimage.gaussian_filter(grey, pulse, truncate=2.5)
-    grain = ndimage.gaussian_filter(
-        rng.standard_normal(grey.shape, np.float32), np.minimum(pulse, draw(0.4, 1.4)), truncate=2
-    )
-    grain *= np.float32(draw(0.1, 0.24, 0.0, 0.42) / grain[::3, ::3, ::3].std())
-    grey = (grey + (grey + np.float32(0.06)) * grain).clip(0, 1)
-    curve = (np.linspace(0, 1, 1024) ** draw(0.9, 1.4, 0.6, 1.5) * 255).astype(np.uint8)
-    return curve[(grey * 1023).astype(np.int16)]
-
-
-@kernel
-def _transmission(bone: Array, loss: np.float32, apex: np.float32) -> Array:
-    """The share of the beam that reaches each voxel, along rays from `apex` voxels above the top's centre."""
-    nz, ny, nx = bone.shape
-    light = np.ones_like(bone)
-    for y in range(1, ny):
-        shrink = (apex + y - 1) / (apex + y)
-        for z in range(nz):
-            source_z = min((z - nz / 2) * shrink + nz / 2, nz - 1.001)
-            k, fz = int(source_z), source_z - int(source_z)
-            for x in range(nx):
-                source_x = min((x - nx / 2) * shrink + nx / 2, nx - 1.001)
-                i, fx = int(source_x), source_x - int(source_x)
-                near = light[k, y - 1, i] * (1 - fx) + light[k, y - 1, i + 1] * fx
-                far = light[k + 1, y - 1, i] * (1 - fx) + light[k + 1, y - 1, i + 1] * fx
-                light[z, y, x] = (near + fz * (far - near)) * (1 - loss * bone[z, y - 1, x])
+def _light(draw: Variety, field: Field, bone: Array, head_mm: float, apex_mm: float) -> Array:
+    """The gain at each voxel: what the bone lets through, and the operator's correction for depth."""
+    loss = 0.0  # For each head length of bone.
+    if not draw.odd(0.4):
+        loss = draw(4.0, 8.0, wild=(0.5, 8.0))
+    light = transmission(bone, loss * field.voxel_mm / head_mm, apex_mm / field.voxel_mm)
+    depth = field.positions_mm[1] / np.float32(head_mm)
+    # The gain makes up for one thickness of skull, and for a second beyond the head's centre.
+    slope = draw(-0.25, 0.3) + 0.04 * loss
+    light *= np.exp(np.float32(slope) * depth + np.float32(0.04 * loss))
     return light
+
+
+def _fan(draw: Variety, field: Field, head_mm: float, apex_mm: float) -> Array:
+    """Which voxels the probe sweeps."""
+    if draw.odd(0.4):
+        return np.ones(field.shape, bool)
+    to_centre_mm = apex_mm + field.size_mm[1] / 2
+    x, depth, z = field.offsets_mm(np.array([0, -to_centre_mm, 0]))
+    spread_x, spread_z = (head_mm * draw(0.78, 1.1, wild=(0.55, 1.1)) / to_centre_mm for _ in range(2))
+    deepest_mm = apex_mm + field.size_mm[1] + 0.1 * head_mm
+    within_depth = x * x + depth * depth + z * z < deepest_mm**2
+    return np.asarray((np.abs(x) < spread_x * depth) & (np.abs(z) < spread_z * depth) & within_depth)
+
+
+def _visible(annotation: Annotation, head_to_mm: Matrix, light: Volume, veil: _Veil) -> Annotation:
+    """The boxes in millimetres, without those that lie in shadow, behind the haze or outside the fan."""
+
+    def shows(box: Box) -> bool:
+        return bool(light.sample(box.calipers).min() > _LEAST_LIGHT and veil.share(box.centre[1]) < _MOST_VEILED)
+
+    visible = Annotation()
+    for key in _PAINTED:
+        boxes = [box.moved(head_to_mm) for box in annotation.get(key, [])]
+        visible[key] = [box for box in boxes if key == HEAD or shows(box)]
+    return visible
