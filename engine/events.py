@@ -34,6 +34,12 @@ class Frame:
     image_valid: bool = True
     bone_map: Array | None = None
 
+    def _repr_png_(self) -> bytes:
+        from sonostream.engine.picture.pixels import GreyScale
+        from sonostream.engine.previews import frame_preview
+
+        return frame_preview(GreyScale()(self.pixels), caption=f"{self.time_s:.3f} s")
+
 
 @dataclass(frozen=True, slots=True)
 class Scan:

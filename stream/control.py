@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.navigation.ct_picture import ct_picture
 from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, Screw
@@ -270,7 +269,7 @@ class Control:
         follow: start from the case's last answer.
         plane: measure on exactly this plane, without searching.
         """
-        keys = keys_for([keywords] if isinstance(keywords, str) else keywords)
+        keys = [keywords] if isinstance(keywords, str) else list(keywords)
         query = protocol.Detect(keys, weeks, volume, follow, plane, case=self._case_for_an_order())
         header, parts = self.request(query, protocol.FindingsHeader, patience_s=_ORDER_PATIENCE_S)
         return header.volume, results.detection_from_wire(header, parts)

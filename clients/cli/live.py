@@ -32,7 +32,7 @@ def status(
         if watch and as_json:
             raise SonostreamError("--json prints one object, so it cannot be watched.")
         if watch:
-            status_text.watch(control)
+            status_text.watch(lambda: status_text.describe(control.status()))
         elif as_json:
             state = control.status()
             terminal.print_json({name: getattr(state, name) for name in state.__struct_fields__ if name != "id"})

@@ -1,7 +1,6 @@
 """Plays recordings, to a server or as an OpenIGTLink server."""
 
 import itertools
-import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -64,7 +63,7 @@ def replay(
     from sonostream.stream.formats.volumes.scans import read_scans
     from sonostream.stream.recording.playback import NoFramesError, RecordedSweep, recorded_scans
 
-    multiple = _parse_speed(speed)
+    multiple = options.speed_multiple(speed)
     chosen_faults = parse_faults(faults)
     case = None if igtl or not sweep.exists() else _current_case(server)
     pass_numbers = itertools.count() if loop else range(1)
@@ -88,6 +87,8 @@ def replay(
     if igtl:
         _as_plus_server(passes, igtl, own_config, total)
     else:
+        if source.recording:
+            _send_ct(source.recording.path, server, probe, case)
         to_server(passes, own_config, server, probe, total, case)
     terminal.note(source.warning)
     if isinstance(source.sweep, RecordedSweep) and source.sweep.began_mid_case:
@@ -140,6 +141,15 @@ def to_server(
     print(descriptions.fates(sender.fates["compounded"], skipped, sender.problems))
 
 
+def _send_ct(recording: Path, server: str | None, probe: str, case: str | None) -> None:
+    from sonostream.stream.control import Control
+    from sonostream.stream.recording.ct_playback import send_recorded_ct
+
+    with Control(server, _PATIENCE_S) as control:
+        _require_case(case, control.join_case())
+        terminal.note(send_recorded_ct(recording, control, probe))
+
+
 def _current_case(server: str | None) -> str | None:
     """The id of the server's case. Reading a large file takes long enough for the next patient's to begin."""
     from sonostream.stream.connection import NoServerError
@@ -184,15 +194,3 @@ def _send_volumes(
             if speed and index:
                 time.sleep(1 / speed)
             print(f"Sent volume {control.send_volume(scan)}", flush=True)
-
-
-def _parse_speed(text: str) -> float | None:
-    if text.lower() == "max":
-        return None
-    try:
-        multiple = float(text.lower().removesuffix("x"))
-    except ValueError:
-        multiple = math.nan
-    if not multiple >= 0.001:
-        raise SonostreamError(f"--speed is {text}; give a number from 0.001 up, such as 2, or max.")
-    return multiple

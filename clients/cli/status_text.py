@@ -2,14 +2,14 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from sonostream.clients import descriptions
-from sonostream.clients.cli import terminal
+from sonostream.clients.cli import navigation_text, terminal
 from sonostream.clients.descriptions import printable
+from sonostream.engine.errors import SonostreamError
 from sonostream.stream.connection import NoServerError
-from sonostream.stream.control import Control
 from sonostream.stream.protocol import Status
 from sonostream.stream.status import CaseStatus, Counts, Details
 
@@ -39,13 +39,14 @@ def describe(status: Status) -> str:
         if live.result:
             lines.append(descriptions.registration_age(live))
         lines.append(descriptions.registration(live.result) if live.result else f"Not registered yet. {live.problem}")
+    lines += filter(None, [navigation_text.plan(status.navigation), navigation_text.landmarks(status.navigation)])
     if status.rejected_messages:
         lines.append(f"{status.rejected_messages} malformed messages were rejected.")
     return "\n".join(lines)
 
 
-def watch(control: Control) -> None:
-    """Shows the status until Ctrl-C. It redraws in place on a terminal, and elsewhere prints once a second."""
+def watch(describe_now: Callable[[], str], interval_s: float = 0.5) -> None:
+    """Shows a text until Ctrl-C. It redraws in place on a terminal, and elsewhere prints once a second."""
     from rich.live import Live
     from rich.text import Text
 
@@ -54,12 +55,14 @@ def watch(control: Control) -> None:
     with suppress(KeyboardInterrupt), screen:
         while True:
             try:
-                text = describe(control.status())
+                text = describe_now()
             except NoServerError as error:
                 text = f"NO SERVER. {error}"
+            except SonostreamError as error:
+                text = str(error)
             if console.is_terminal:
                 screen.update(Text("\n".join(map(printable, text.split("\n")))), refresh=True)
-                time.sleep(0.5)
+                time.sleep(interval_s)
             else:
                 print(text, end="\n\n", flush=True)
                 time.sleep(1)

@@ -10,20 +10,21 @@ from sonostream.clients import descriptions
 from sonostream.clients.report.page import Page
 from sonostream.clients.report.views import surface_views
 from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.bone.models import BoneModel
+from sonostream.engine.bone.models import BoneModel, load_model
 from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.pipeline import Pipeline
 from sonostream.engine.volume.ridge import ridge_surface
 from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.viewing import viewed
 from sonostream.stream.formats.files.outputs import make_folder, write_files
-from sonostream.stream.formats.files.private import safe_stem
+from sonostream.stream.formats.files.private import as_private_as, safe_stem
 from sonostream.stream.formats.geometry.meshes import write_mesh
 from sonostream.stream.formats.geometry.transform_files import write_transform
 from sonostream.stream.results import surface_from_wire
 from sonostream.stream.status import LiveRegistration
-from sonostream.stream.storage.finding import StoredCase
+from sonostream.stream.storage.finding import StoredCase, case_at
 
 PAGE = "report.html"
 _DRAWN_POINTS = 150_000
@@ -38,6 +39,18 @@ def check_report_folder(folder: Path) -> None:
         raise SonostreamError(f"{earlier[0]} is in the way, and may be of another case. Give a new or empty folder.")
 
 
+def write_report(case: str | Path, folder: str | Path, model: BoneModel | None = None) -> list[Path]:
+    """Write the report on a finished case's folder or recording. Returns the files, the page first.
+
+    model: by default, the one that the case names.
+    """
+    check_report_folder(Path(folder))
+    stored = case_at(Path(case))
+    model = model or load_model(stored.info.model_source)
+    with viewed(stored, model) as opened, as_private_as(Path(case)):
+        return CaseReport(opened, stored, model, Path(folder)).write()
+
+
 class CaseReport:
     """The report on one case, in a folder of its own."""
 
@@ -46,7 +59,7 @@ class CaseReport:
         self._stored = stored
         self._model = model
         self._folder = folder
-        self._registrations = case.registrations.status(worker_problem="")
+        self._registrations = case.navigator.registrations()
         self._page = Page(f"Case {case.info.name}")
         self._written: list[Path] = []
 

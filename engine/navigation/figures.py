@@ -50,6 +50,7 @@ class LandmarkCheck(msgspec.Struct, frozen=True):
     offset_mm: from the landmark to the tip, along the CT's axes.
     tip_mm: in the reference frame.
     spread_mm: how far the tip strayed while it was held.
+    trusted: whether the registration was, leaving the landmarks aside.
     answers: the numbers of the failed checks that this one shows to be put right.
     setup: an id of the calibrations and the sweep that were in use.
     at_s: the server's clock.
@@ -66,6 +67,7 @@ class LandmarkCheck(msgspec.Struct, frozen=True):
     offset_mm: Point
     tip_mm: Point
     spread_mm: float
+    trusted: bool = True
     answers: list[int] = []
     setup: str = ""
     at_s: float = 0.0

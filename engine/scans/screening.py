@@ -17,7 +17,7 @@ from sonostream.engine.picture.pixels import check_layout, read_only
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.engine.picture.thumbnail import summarise
 from sonostream.engine.scans.placement import CALIBRATION_RULE, scan_placement
-from sonostream.engine.scans.planes import CutterState, ScanPlane, PlaneCutter
+from sonostream.engine.scans.planes import CutterState, PlaneCutter, ScanPlane
 from sonostream.engine.tracking.transforms import FramePoses
 
 _LEAP_MM = 100.0

@@ -8,7 +8,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.jumps import JumpGate, JumpState, Sighting, footprint_of
 from sonostream.engine.tracking.readings import IDENTITY, FlatMatrix, flattened
-from sonostream.engine.tracking.repeats import StuckPoseGate, RepeatState
+from sonostream.engine.tracking.repeats import RepeatState, StuckPoseGate
 from sonostream.engine.tracking.thumbnails import thumbnail
 from sonostream.engine.tracking.transforms import FramePoses
 from sonostream.engine.tracking.units import MetresGate, MetresState

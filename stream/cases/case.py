@@ -5,6 +5,7 @@ recording. Resuming takes in the same records by the same code. Only the server'
 """
 
 import logging
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,20 +16,21 @@ from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
-from sonostream.engine.pipeline import Pipeline, PipelineState
+from sonostream.engine.pipeline import Announce, Pipeline, PipelineState, Result
 from sonostream.engine.state import pack_state, unpack_state
 from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.stream import protocol
 from sonostream.stream.cases.handover import Handover, thumbnail
-from sonostream.stream.cases.probes import ProbeQueue, Publish
+from sonostream.stream.cases.navigator import Navigator
+from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.recorder import CaseRecorder
-from sonostream.stream.cases.registrations import Registrations, surface_file
+from sonostream.stream.cases.registrations import Registrations, image_file, surface_file
 from sonostream.stream.cases.roster import Roster
 from sonostream.stream.cases.scans import Scans, answer_file, scan_file
 from sonostream.stream.cases.sessions import Queued, Session, fate_of
-from sonostream.stream.parts import Part, flattened
+from sonostream.stream.parts import Part, flattened, matrices
 from sonostream.stream.protocol import Fate
-from sonostream.stream.recording.records import Record, ScanStored
+from sonostream.stream.recording.records import Markups, Record, ScanStored
 from sonostream.stream.results import volume_header
 from sonostream.stream.status import CaseStatus
 from sonostream.stream.storage.archive import UNUSED_FILE, CaseFolder
@@ -74,6 +76,8 @@ class Case:
         self.phase = Phase.OPEN
         self.roster = Roster(info.configs, self._start_probe)
         self.registrations = Registrations(self.roster)
+        self.roster.recalibrations = dict(handover.recalibrations)
+        self.navigator = Navigator(self.roster, self.registrations)
         self.scans = Scans()
         self.recorder = CaseRecorder(folder.path)
         self.saver = Saver(folder.path, self._moment, self._replace_lost_files)
@@ -98,6 +102,8 @@ class Case:
             scans=self.scans.state(),
             paused_probes=sorted(self.handover.paused),
             notes=list(self.notes),
+            navigation=self.navigator.state(),
+            recalibrations=dict(self.roster.recalibrations),
         )
 
     def restore(self, state: CaseState, read_frames: Callable[[str], NumberedSurfaces | None], now: float) -> None:
@@ -113,6 +119,11 @@ class Case:
             probe.surfaces.restore(saved.surfaces, read_frames)
             probe.used = saved.used
             probe.last_image = saved.thumbnail
+            probe.tracker.add(Pose(matrices(saved.tip_calibrations), time_s=0.0), now=-math.inf)
+            if name in state.recalibrations:
+                probe.configure_tools(state.recalibrations[name].current)
+        self.roster.recalibrations = dict(state.recalibrations)
+        self.navigator.restore(state.navigation)
         self.roster.sessions = {name: Session.restored(name, saved) for name, saved in state.senders.items()}
         self.registrations.restore(state.registrations)
         self.scans.restore(state.scans)
@@ -160,13 +171,15 @@ class Case:
         self._take_in(record, data, now)
         self.recorder.write(record, data)
 
-    def consume(self, probe: ProbeQueue, queued: Queued, now: float, publish: Publish | None = None) -> None:
+    def consume(self, probe: ProbeQueue, queued: Queued, now: float, publish: Announce | None = None) -> None:
         """Takes in an event whose turn has come, and records it."""
         result = None
         scan = None
         if isinstance(queued.event, Scan):
             scan = self._paired(probe, queued.event)
             self._take_in(Record(scan=scan), queued.data, now)
+        if isinstance(queued.event, Configure):
+            self.roster.note_calibration(probe, queued.event.config)
         if queued.event is not None:
             result = probe.consume(queued, queued.event, publish)
         if queued.session and queued.message:
@@ -179,17 +192,22 @@ class Case:
         if self.recorder.is_on:
             queued.recorded = self.recorder.write(_as_record(probe, queued, scan), queued.data)
 
-    def replay(self, record: Record, now: float) -> None:
-        """Takes in a record from the case's recording."""
+    def replay(self, record: Record, now: float, heard_at: float = -math.inf) -> Result | None:
+        """Takes in a record from the case's recording, and returns a frame's result.
+
+        heard_at: when its poses count as having arrived. By default they are stale.
+        """
         result = None
         event = record.event()
         if event is None or isinstance(event, Configure) or record.scan:
             self._take_in(record, record.content(), now)
         probe = self.roster.probes.get(record.probe)
         if probe is None:  # The record is about no probe, or the one that made its probe was lost.
-            return
+            return None
         if event is not None and not isinstance(event, Configure):
             result = probe.handle(event, record.keep_from)
+        if isinstance(event, Frame | Scan | Pose):
+            probe.tracker.add(event, heard_at)
         if isinstance(event, Frame):
             probe.last_image = event.pixels
         if record.sender:
@@ -198,14 +216,15 @@ class Case:
             self.roster.sessions[record.sender] = session
             fate = _stored(record.seq, record.scan) if record.scan and not result else fate_of(record.seq, result)
             session.note_replayed(fate, record.settled)
+        return result
 
     def start_recording(self) -> None:
         """Begins a new recording, which first holds everything so far, so that it stands alone."""
         self.recorder.start(self.info)
         for name, probe in self.roster.probes.items():
             pipeline = probe.pipeline
-            self.recorder.write(Record(probe=name, owner=probe.owner, source=probe.origin, config=pipeline.config))
-            if calibrations := flattened(pipeline.calibrations()):
+            self.recorder.write(Record(probe=name, owner=probe.owner, source=probe.origin, config=probe.config))
+            if calibrations := flattened(pipeline.calibrations() | probe.tracker.calibrations()):
                 pose = protocol.PoseHeader(sender="server", seq=1, time_s=0.0, transforms=calibrations)
                 self.recorder.write(Record(probe=name, pose=pose))
             if pipeline.paused:
@@ -214,6 +233,10 @@ class Case:
                 self.recorder.write(Record(probe=name, frames_file=file), pack_state(frames))
         for ct in self.registrations.cts.values():
             self.recorder.write(Record(ct=ct), self.registrations.surfaces[ct.surface])
+        for image in self.registrations.images.values():
+            self.recorder.write(Record(ct_image=image.loaded), image.voxels)
+        if self.navigator.markups != Markups():
+            self.recorder.write(Record(markups=self.navigator.markups))
         self.recorder.write(Record(state=True), pack_state(self.state()))
         scans = (self.saver.attachment(scan_file(number), count=2) for number in range(1, self.scans.count + 1))
         self.recorder.copy_earlier_work(self._volumes(), scans)
@@ -236,12 +259,16 @@ class Case:
         """Has `step` call `then`, with the time, once the condition holds."""
         self._awaited.append((condition, then))
 
-    def step(self, now: float) -> float | None:
-        """Does a little of the saving. Returns how soon it wants to be called again, or None while it is idle."""
+    def go_on(self, now: float) -> None:
+        """Calls whatever was waiting for a condition that now holds."""
         for condition, then in list(self._awaited):
             if condition():
                 self._awaited.remove((condition, then))
                 then(now)
+
+    def step(self, now: float) -> float | None:
+        """Does a little of the saving. Returns how soon it wants to be called again, or None while it is idle."""
+        self.go_on(now)
         if self.phase is Phase.ENDED:
             return None
         waits_s = [self.recorder.step(), self.saver.step(now), _AWAITING_S if self._awaited else None]
@@ -255,27 +282,36 @@ class Case:
             images += self.handover.images[: len(live) or None]
         paused = {probe.name for probe in live if probe.pipeline.paused}
         recent = [image for probe in live for image in probe.recent_images]
-        return Handover(images, paused | self.handover.paused, recent or self.handover.recent)
+        replays = {probe.name for probe in self.roster.probes.values() if probe.origin == "replay"}
+        calibrations = {name: own for name, own in self.roster.recalibrations.items() if name not in replays}
+        return Handover(images, paused | self.handover.paused, recent or self.handover.recent, calibrations)
 
     def close(self, finished: bool) -> None:
         """Lets go of the disk. finished: everything is saved, and the user asked for the end."""
         self.recorder.close()
         self.saver.close()
         self._background.shutdown()
+        self.navigator.close()
         self.folder.close(finished)
 
     def _take_in(self, record: Record, data: Part, now: float) -> None:
         if record.config and record.source:
             pipeline = Pipeline(record.config, self._model)
-            probe = ProbeQueue(record.probe, record.source, record.owner, pipeline, self.saver, now)
-            self.roster.probes[record.probe] = probe
+            self.roster.add(ProbeQueue(record.probe, record.source, record.owner, pipeline, self.saver, now))
             self.registrations.forget_probe(record.probe)
             self.handover.paused.discard(record.probe)
+        elif (config := record.config or record.tool_config) and (probe := self.roster.probes.get(record.probe)):
+            self.roster.note_calibration(probe, config)
+            if record.config:
+                probe.handle(Configure(config))
         elif record.action:
             self.roster.probes[record.probe].pipeline.handle(Command(record.action))
-        elif record.ct:
-            self.registrations.load(record.ct, data)
-            self.saver.attach(surface_file(record.ct), [data])
+        elif record.ct or record.ct_image:
+            self._load_ct(record, data)
+        elif record.markups:
+            self.navigator.markups = record.markups
+        elif record.check:
+            self.navigator.log.add(record.check)
         elif record.registration:
             self.registrations.note_result(record.registration)
         elif record.withdrawal:
@@ -288,7 +324,22 @@ class Case:
         elif record.findings:
             self.scans.answers += 1
             self.saver.attach(answer_file(self.scans.answers), [pack_state(record.findings), data])
+        self.navigator.note_change()
         self.saver.note_change()
+
+    def _load_ct(self, record: Record, data: Part) -> None:
+        """Takes in a CT or its picture. A picture that it replaces leaves the disk."""
+        earlier_images = [image.loaded for image in self.registrations.images.values()]
+        if record.ct:
+            self.registrations.load(record.ct, data)
+            self.saver.attach(surface_file(record.ct), [data])
+        if record.ct_image:
+            self.registrations.load_image(record.ct_image, data)
+            self.saver.attach(image_file(record.ct_image), [data])
+        kept = [image.loaded for image in self.registrations.images.values()]
+        for image in earlier_images:
+            if image not in kept:
+                self.saver.detach(image_file(image))
 
     def _start_probe(self, hello: protocol.Hello, owner: str, config: Config, now: float) -> None:
         replaced = self.roster.probes.get(hello.probe)
@@ -320,6 +371,8 @@ class Case:
             self.folder.make_again()
         for ct in self.registrations.cts.values():
             self.saver.attach(surface_file(ct), [self.registrations.surfaces[ct.surface]])
+        for image in self.registrations.images.values():
+            self.saver.attach(image_file(image.loaded), [image.voxels])
         for probe in self.roster.probes.values():
             for name, frames in probe.surfaces.files.items():
                 self.saver.attach(name, [pack_state(frames)])
@@ -354,7 +407,7 @@ def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Re
         fields |= {"sender": session.sender, "owner": session.owner}
         fields |= {"seq": queued.message.seq, "settled": session.consumed_seq}
         if queued.message.seq % _REMINDER_EVERY == 0:
-            fields["reminder"] = probe.pipeline.config
+            fields["reminder"] = probe.config
     if isinstance(queued.message, protocol.FrameHeader) and len(queued.data):
         fields["frame"] = queued.message
     match queued.event:
@@ -362,6 +415,8 @@ def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Re
             fields["pose"] = queued.message
         case Drop(reason, message):
             fields["drop"] = (reason, message)
+        case Configure(config):
+            fields["config"] = config
         case Command(action):
             fields |= {"action": action, "keep_from": queued.keep_from}
     return Record(**fields)

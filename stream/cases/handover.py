@@ -4,7 +4,7 @@ A scanner that is left frozen goes on sending that image. The images are held on
 with the new case.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from sonostream.engine.events import Drop, Scan
 from sonostream.engine.picture.pixels import MIN_SIDE_PX
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.stream.status import Origin
+from sonostream.stream.storage.state import Recalibration
 
 FROZEN_FROM_BEFORE = Drop("earlier_case", "The scanner still shows the last case's image. Unfreeze it.")
 EVERY_PROBE = "/"
@@ -34,9 +35,17 @@ class Handover:
     images: thumbnails of the last that they showed.
     paused: those that were paused, and have not joined this case yet.
     recent: thumbnails of the images before those, which a frozen scanner can be wound back to.
+    recalibrations: the calibrations that an operator gave them, by probe.
     """
 
-    def __init__(self, images: Iterable[Array] = (), paused: Iterable[str] = (), recent: Iterable[Array] = ()) -> None:
+    def __init__(
+        self,
+        images: Iterable[Array] = (),
+        paused: Iterable[str] = (),
+        recent: Iterable[Array] = (),
+        recalibrations: Mapping[str, Recalibration] | None = None,
+    ) -> None:
+        self.recalibrations = dict(recalibrations or {})
         self.images = list(images)
         self.paused = set(paused)
         self.recent = list(recent)

@@ -4,17 +4,18 @@ import logging
 import math
 import uuid
 from collections import deque
-from collections.abc import Callable
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.events import Command, Drop, Event, Frame, Pose, Scan
-from sonostream.engine.pipeline import Pipeline, Result
+from sonostream.engine.config import Config
+from sonostream.engine.events import Command, Configure, Drop, Event, Frame, Pose, Scan
+from sonostream.engine.navigation.tracker import ToolTracker, UntrackedError
+from sonostream.engine.pipeline import Announce, Pipeline, Result
 from sonostream.engine.registration.frames import frame_surface
 from sonostream.engine.state import pack_state
-from sonostream.engine.tracking.tools import Tools
 from sonostream.stream.cases.handover import thumbnail
 from sonostream.stream.cases.sessions import Queued
 from sonostream.stream.cases.surfaces import KeptSurfaces
+from sonostream.stream.parts import flattened
 from sonostream.stream.status import Counts, Details, Origin
 from sonostream.stream.storage.saver import Saver
 from sonostream.stream.storage.state import ProbeState
@@ -29,14 +30,13 @@ _OVERLOAD = Drop("overload", "Frames came faster than the server could take them
 
 log = logging.getLogger("sonostream")
 
-Publish = Callable[[Result], None]
-"""Is given a frame's result at the first moment that there is one."""
-
 
 class ProbeQueue:
     """One probe of a case.
 
     owner: who made it. Besides operators, nobody else may feed it.
+    config: the pipeline's, with any calibration of a tool that has come since.
+    frame_at: when its last frame arrived.
     used: whether anything was ever sent to it.
     latest: the last frame that got a map, and its result.
     last_image: the pixels of the last frame, or the middle slice of the last scan.
@@ -48,6 +48,9 @@ class ProbeQueue:
         self.origin = origin
         self.owner = owner
         self.pipeline = pipeline
+        self.config = pipeline.config
+        self.tracker = ToolTracker(pipeline.config)
+        self.frame_at = now
         self.surfaces = KeptSurfaces(saver)
         self.used = False
         self.queue: deque[Queued] = deque()
@@ -60,9 +63,7 @@ class ProbeQueue:
         self._waiting = 0  # Frames and drops in the queue.
         self._held = False
         self._let_go_at = -math.inf
-        self._tools = Tools(pipeline.config)
         self._latency_s = 0.0
-        self._frame_at = now
 
     @property
     def epoch(self) -> str:
@@ -85,16 +86,22 @@ class ProbeQueue:
             used=self.used,
             surfaces=self.surfaces.state(),
             thumbnail=None if image is None else thumbnail(image),
+            tip_calibrations=flattened(self.tracker.calibrations()),
         )
+
+    def configure_tools(self, config: Config) -> None:
+        """Goes on with a configuration that places the frames as the pipeline's does."""
+        self.config = config
+        self.tracker.configure(config)
 
     def add(self, queued: Queued) -> None:
         event = queued.event
         self.queue.append(queued)
         self.used |= queued.session is not None
         if isinstance(event, Frame | Scan | Pose):
-            self._tools.add(event.transforms, event.statuses, queued.arrived_at)
+            self.tracker.add(event, queued.arrived_at)
         if isinstance(event, Frame | Scan | Drop):
-            self._frame_at = queued.arrived_at
+            self.frame_at = queued.arrived_at
         if isinstance(event, Frame | Drop):
             self._waiting += 1
         if isinstance(event, Frame | Scan):
@@ -132,12 +139,12 @@ class ProbeQueue:
         self.waiting_bytes -= len(first.data)
         return self.queue.popleft()
 
-    def handle(self, event: Event, keep_from: int | None = None, publish: Publish | None = None) -> Result | None:
+    def handle(self, event: Event, keep_from: int | None = None, publish: Announce | None = None) -> Result | None:
         """Gives the pipeline an event, and keeps the frame's bone points. keep_from: as in `Queued`."""
         epoch = self.pipeline.epoch
-        result = self.pipeline.handle(event)
-        if result and publish:
-            publish(result)
+        result = self.pipeline.handle(event, publish)
+        if isinstance(event, Configure) or (isinstance(event, Command) and event.action == "reset"):
+            self.latest = None
         if self.origin == "live" and isinstance(event, Frame):
             self.recent_images.append(thumbnail(event.pixels).copy())
         if self.pipeline.epoch != epoch:
@@ -148,7 +155,7 @@ class ProbeQueue:
                     self.surfaces.add(surface)
         return result
 
-    def consume(self, queued: Queued, event: Event, publish: Publish | None) -> Result | None:
+    def consume(self, queued: Queued, event: Event, publish: Announce | None) -> Result | None:
         """Handles an event that was taken from the queue."""
         was_waiting = not isinstance(event, Scan)  # Whether a scan is to be counted shows only now.
         if isinstance(event, Scan) and queued.is_late and self.pipeline.tracks(event):
@@ -161,8 +168,6 @@ class ProbeQueue:
                 return None
             queued.event = Drop("error", f"Internal error: {error!r}")  # So that a replay does not try it again.
             result = self.pipeline.handle(queued.event)
-        if event == Command("reset"):
-            self.latest = None
         if result is None:
             return None
         if was_waiting:
@@ -192,13 +197,13 @@ class ProbeQueue:
         return Details(
             source=self.origin,
             paused=self.pipeline.paused,
-            idle_s=round(now - self._frame_at, 3),
+            idle_s=round(now - self.frame_at, 3),
             volume_bytes=self.pipeline.volume.size_bytes,
             problems=dict(self.pipeline.problems),
             warning=self.pipeline.warning,
             latency_ms=round(1000 * self._latency_s, 2),
-            tools=self._tools.states(now),
-            stylus_mm=self._tools.stylus_tip(now),
+            tools=self.tracker.states(now),
+            stylus_mm=self._stylus_mm(now),
             fill_holes=self.pipeline.config.fill_holes,
         )
 
@@ -207,10 +212,16 @@ class ProbeQueue:
         """How long before their poses the images come."""
         return max(-self.pipeline.config.lag_s, 0)
 
+    def _stylus_mm(self, now: float) -> list[float] | None:
+        try:
+            return list(self.tracker.pose("Stylus", now).tip_mm.tolist())
+        except UntrackedError:
+            return None
+
     def _next_pose(self) -> Queued | None:
         """The first pose in the queue, unless a command comes before it."""
         for queued in self.queue:
-            if isinstance(queued.event, Command):
+            if isinstance(queued.event, Command | Configure):
                 return None
             if isinstance(queued.event, Pose):
                 return queued

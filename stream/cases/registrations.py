@@ -2,6 +2,8 @@
 
 import time
 import uuid
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,12 +12,13 @@ from sonostream.engine.arrays import rigid_only, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
+from sonostream.engine.volume.dense import Volume
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.roster import OPERATOR, Roster
 from sonostream.stream.parts import Part
-from sonostream.stream.recording.records import CtLoaded, Registered, TrustWithdrawn
-from sonostream.stream.results import surface_from_wire
+from sonostream.stream.recording.records import CtImageLoaded, CtLoaded, Registered, TrustWithdrawn
+from sonostream.stream.results import ct_image_from_wire, surface_from_wire
 from sonostream.stream.status import LiveRegistration
 from sonostream.stream.storage.state import RegistrationsState
 
@@ -23,6 +26,7 @@ _FEWEST_POINTS = 100
 _MOST_POINTS = 1_000_000
 _FARTHEST_MM = 1e5
 _MOST_BONES = 32
+_MOST_IMAGE_BYTES = 192 << 20  # A recording that starts must be able to take them all at once.
 _MOST_PARTS = 512
 _LONGEST_NAME = 200
 _CONTRADICTION_MM = 10.0
@@ -33,16 +37,41 @@ def surface_file(ct: CtLoaded) -> str:
     return f"ct-{ct.surface}.bin"
 
 
+def image_file(image: CtImageLoaded) -> str:
+    """The name of the file, in the case's folder, that holds a CT's picture."""
+    return f"ct-image-{image.id}.bin"
+
+
+def distrusted(result: Registration, doubt: str) -> Registration:
+    """A result with this doubt first, in place of any other of its kind."""
+    others = [other for other in result.doubts if other.partition(":")[0] != doubt.partition(":")[0]]
+    return replace(result, trusted=False, doubts=[doubt, *others])
+
+
+class HeldImage(NamedTuple):
+    """A CT's picture, as it came on the wire."""
+
+    loaded: CtImageLoaded
+    voxels: Part
+
+    def volume(self) -> Volume:
+        return ct_image_from_wire(self.loaded.image, self.voxels)
+
+
 class Registrations:
     """Everything that is keyed by bone. A result counts only while the volume that it came from exists.
 
     cts: in the order of loading.
     surfaces: by their id, as they came on the wire.
+    images: by the same id, for the CTs that have one.
+    wall_clock: what a result's age is counted to.
     """
 
     def __init__(self, roster: Roster) -> None:
         self.cts: dict[str, CtLoaded] = {}
         self.surfaces: dict[str, Part] = {}
+        self.images: dict[str, HeldImage] = {}
+        self.wall_clock: Callable[[], float] = time.time
         self._roster = roster
         self._results: dict[str, Registered] = {}
         self._withdrawals: dict[str, TrustWithdrawn] = {}
@@ -55,6 +84,7 @@ class Registrations:
             results=list(self._results.values()),
             withdrawals=list(self._withdrawals.values()),
             locked=sorted(self._locked),
+            images=[image.loaded for image in self.images.values()],
         )
 
     def restore(self, state: RegistrationsState) -> None:
@@ -86,11 +116,30 @@ class Registrations:
     def load(self, ct: CtLoaded, surface: Part) -> None:
         if replaced := self.cts.pop(ct.bone, None):
             del self.surfaces[replaced.surface]
+            self.images.pop(replaced.surface, None)
             self._locked.discard(replaced.surface)
         self._since_lock.pop(ct.bone, None)
         self._results.pop(ct.bone, None)
         self.cts[ct.bone] = ct
         self.surfaces[ct.surface] = surface
+
+    def check_image(self, request: protocol.LoadCtImage, part: Part) -> CtImageLoaded:
+        """The event for a request to give a CT its picture, if it can be granted."""
+        ct = self.find(request.bone)
+        ct_image_from_wire(request.image, part)
+        others = [image for surface, image in self.images.items() if surface != ct.surface]
+        if len(part) + sum(len(image.voxels) for image in others) > _MOST_IMAGE_BYTES:
+            raise SonostreamError(f"The pictures of a case's CTs take at most {_MOST_IMAGE_BYTES >> 20} MiB in all.")
+        return CtImageLoaded(ct.surface, uuid.uuid4().hex[:12], request.image)
+
+    def load_image(self, image: CtImageLoaded, voxels: Part) -> None:
+        if image.surface in self.surfaces:
+            self.images[image.surface] = HeldImage(image, voxels)
+
+    def unsegmented(self) -> dict[str, Volume]:
+        """The pictures of the CTs that name no bones, by their ids."""
+        unnamed = [ct.surface for ct in self.cts.values() if not any(run.name for run in ct.plan.bones)]
+        return {surface: self.images[surface].volume() for surface in unnamed if surface in self.images}
 
     def note_result(self, result: Registered) -> None:
         """Takes a new result into use. A locked one stays, and the new one can only cast doubt on it."""
@@ -106,11 +155,6 @@ class Registrations:
 
     def note_withdrawal(self, withdrawal: TrustWithdrawn) -> None:
         self._withdrawals[withdrawal.probe] = withdrawal
-
-    def check_lock(self, locked: bool) -> None:
-        """Refuses to lock where there is no trusted result."""
-        if locked and not any(live.result and live.result.trusted for live in self.status("").values()):
-            raise SonostreamError("There is no trusted registration to lock.")
 
     def note_lock(self, locked: bool) -> None:
         """Locks each CT that has a trusted result, or unlocks all and takes their latest results into use."""
@@ -184,7 +228,10 @@ class Registrations:
         return ""
 
     def status(self, worker_problem: str) -> dict[str, LiveRegistration]:
-        """Each bone's registration. While the worker is down nothing watches for a bump, so none is shown."""
+        """Each bone's registration, leaving the landmarks aside: `Navigator.registrations` adds what they say.
+
+        While the worker is down nothing watches for a bump, so none is shown.
+        """
         return {name: self._live(ct, name, worker_problem) for ct in self.cts.values() for name in _names(ct)}
 
     def _standing_result(self, ct: CtLoaded) -> Registered | None:
@@ -199,6 +246,8 @@ class Registrations:
 
     def _live(self, ct: CtLoaded, name: str, worker_problem: str) -> LiveRegistration:
         pending = LiveRegistration(ct.probe, None, worker_problem, current=False, ct=ct.surface, bone=name)
+        if ct.surface in self.images:
+            pending = replace(pending, image=self.images[ct.surface].loaded.id)
         try:
             probe = self.probe_of(ct)
         except SonostreamError as error:
@@ -208,15 +257,14 @@ class Registrations:
             return replace(pending, probe=probe.name)
         result = _by_name(registered).get(name)
         if result and (doubt := self.doubt_about(probe) or self._contradiction(ct, name, result)):
-            others = [other for other in result.doubts if other.partition(":")[0] != doubt.partition(":")[0]]
-            result = replace(result, trusted=False, doubts=[doubt, *others])
+            result = distrusted(result, doubt)
         return replace(
             pending,
             probe=probe.name,
             result=result,
             problem=registered.problem,
             current=registered.version == probe.pipeline.volume.version,
-            age_s=round(max(time.time() - registered.at_s, 0.0), 1) if result and registered.at_s else None,
+            age_s=round(max(self.wall_clock() - registered.at_s, 0.0), 1) if result and registered.at_s else None,
             locked=self._is_locked(ct),
         )
 

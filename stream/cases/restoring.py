@@ -1,14 +1,17 @@
 """Fills a case from its last save and its recording, and says what damage has cost."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.pipeline import Result
 from sonostream.engine.state import unpack_state
 from sonostream.stream.cases.audit import audit
 from sonostream.stream.cases.case import Case
-from sonostream.stream.cases.registrations import surface_file
+from sonostream.stream.cases.registrations import image_file, surface_file
 from sonostream.stream.recording.reader import Recording
+from sonostream.stream.recording.records import Record
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.finding import StoredCase
 from sonostream.stream.storage.page_files import PageReader
@@ -46,6 +49,33 @@ def bring_back(case: Case, stored: StoredCase, now: float, read_only: bool = Fal
     return place is not None
 
 
+class Rebuilder:
+    """Fills a case from a recording's records, which are given in order from the first."""
+
+    def __init__(self, case: Case, recording: Recording) -> None:
+        case.roster.probes.clear()
+        case.roster.sessions.clear()
+        self._case = case
+        self._recording = recording
+        self._earlier_frames: dict[str, NumberedSurfaces] = {}
+
+    def take(self, record: Record, now: float, heard_at: float = -math.inf) -> Result | None:
+        """As `Case.replay`, but it also takes the records that hold the work from before the recording began."""
+        case = self._case
+        if record.frames_file:
+            self._earlier_frames[record.frames_file] = unpack_state(record.content(), NumberedSurfaces)
+            case.saver.attach(record.frames_file, [record.content()])
+        elif record.state:
+            state = unpack_state(record.content(), CaseState)
+            case.restore(state, self._earlier_frames.get, now)
+            for name, probe in case.roster.probes.items():
+                saved = state.probes[name]
+                probe.pipeline.volume.restore(self._recording.pages(name, saved.page_count), saved.volume_version)
+        elif not record.pages:
+            return case.replay(record, now, heard_at)
+        return None
+
+
 class _Loss(NamedTuple):
     """Something that damage has cost, and what the user can do about it."""
 
@@ -63,6 +93,11 @@ def _restore(case: Case, latest: LatestSave, now: float) -> list[_Loss]:
             case.registrations.load(ct, disk.read_blocks(folder / surface_file(ct), count=1)[0])
         except disk.DamageError as error:
             losses.append(_Loss(str(error), "Load that CT again."))
+    for image in state.registrations.images:
+        try:
+            case.registrations.load_image(image, disk.read_blocks(folder / image_file(image), count=1)[0])
+        except disk.DamageError as error:
+            losses.append(_Loss(str(error), "The CT's slices are lost. Load that CT again."))
 
     def read_frames(name: str) -> NumberedSurfaces | None:
         try:
@@ -89,23 +124,10 @@ def _restore(case: Case, latest: LatestSave, now: float) -> list[_Loss]:
 
 def _rebuild(case: Case, recording: Recording, now: float) -> None:
     """Fills a case from a whole recording."""
-    case.roster.probes.clear()
-    case.roster.sessions.clear()
-    earlier_frames = {}
+    rebuilder = Rebuilder(case, recording)
     for record in recording.records():
-        if record.frames_file:
-            earlier_frames[record.frames_file] = unpack_state(record.content(), NumberedSurfaces)
-            case.saver.attach(record.frames_file, [record.content()])
-        elif record.state:
-            state = unpack_state(record.content(), CaseState)
-            case.restore(state, earlier_frames.get, now)
-            for name, probe in case.roster.probes.items():
-                saved = state.probes[name]
-                probe.pipeline.volume.restore(recording.pages(name, saved.page_count), saved.volume_version)
-        elif not record.pages:
-            case.replay(record, now)
-    if recording.damage:
-        case.note(recording.damage)
+        rebuilder.take(record, now)
+    case.note(recording.damage)
 
 
 def _whole_recording(folder: Path, place: RecordingPlace | None) -> Recording | None:

@@ -15,6 +15,7 @@ from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.sessions import Session
 from sonostream.stream.status import Origin
+from sonostream.stream.storage.state import Recalibration
 
 OPERATOR = "operator"
 """The owner of what the server's own account, or any operator's key, has made."""
@@ -36,6 +37,8 @@ class Roster:
         self.sessions: dict[str, Session] = {}
         self.reserved: dict[str, str] = {}
         """The owners of probes that are expected, by name."""
+        self.recalibrations: dict[str, Recalibration] = {}
+        """By probe. Its senders need not know of one."""
         self._configs = configs
         self._start_probe = start_probe
 
@@ -77,6 +80,18 @@ class Roster:
             raise SonostreamError(f"Several probes have frames. {choice}")
         return matches[0]
 
+    def note_calibration(self, probe: ProbeQueue, config: Config) -> None:
+        """Gives a probe's tools, and its later senders, a new configuration."""
+        earlier = self.recalibrations.get(probe.name)
+        self.recalibrations[probe.name] = Recalibration(sent=earlier.sent if earlier else probe.config, current=config)
+        probe.configure_tools(config)
+
+    def add(self, probe: ProbeQueue) -> None:
+        """Adds a probe, or replaces one. A calibration that it does not have is forgotten."""
+        self.probes[probe.name] = probe
+        if probe.name in self.recalibrations and differing(probe.config, self.recalibrations[probe.name].current):
+            del self.recalibrations[probe.name]
+
     def owners_of_live_probes(self) -> dict[str, str]:
         """Who owns each live probe that still has a sender, and so will join the next case."""
         fed = {session.probe for session in self.sessions.values() if not session.has_left}
@@ -93,7 +108,7 @@ class Roster:
             self._dismiss_senders(probe)  # Nobody reserves a name by saying hello.
         elif owner != OPERATOR and probe.owner not in ("", owner):
             raise SonostreamError(f"Probe {probe.name} belongs to another sender. Choose another name.")
-        elif probe.origin == hello.source and not _differing(config, probe.pipeline.config):
+        elif probe.origin == hello.source and not differing(config, probe.config):
             if probe.owner not in ("", owner):  # An operator takes it over.
                 self._dismiss_senders(probe)
             probe.owner = owner
@@ -105,10 +120,13 @@ class Roster:
 
     def _config_for(self, hello: protocol.Hello) -> Config:
         own = self._configs.get(hello.probe) or self._configs.get("") or Config()
+        recalibration = self.recalibrations.get(hello.probe)
         if hello.config is None:
-            return own
+            return recalibration.current if recalibration else own
         config = parse_config(hello.config)
-        clashes = [name for name in _differing(config, own) if name in config.transforms and name in own.transforms]
+        if recalibration and not (differing(config, recalibration.sent) and differing(config, recalibration.current)):
+            return recalibration.current
+        clashes = [name for name in differing(config, own) if name in config.transforms and name in own.transforms]
         if clashes:
             names = ", ".join(clashes)
             raise SonostreamError(f"The sender's calibration conflicts with the server's: {names} differs.")
@@ -121,7 +139,7 @@ class Roster:
         if probe.origin != origin:
             clash = f"holds {probe.origin} frames, and live and replayed frames never mix"
         else:
-            names = ", ".join(_differing(config, probe.pipeline.config))
+            names = ", ".join(differing(config, probe.config))
             clash = f"has another calibration or configuration ({names} differs or is missing)"
         advice = "Name another with --probe, or clear it with `sonostream reset`."
         raise SonostreamError(f"Probe {probe.name} {clash}. {advice}")
@@ -149,7 +167,7 @@ class Roster:
             del self.sessions[session.sender]
 
 
-def _differing(one: Config, other: Config) -> list[str]:
+def differing(one: Config, other: Config) -> list[str]:
     """The transforms and the settings in which two configurations differ."""
     names = []
     for name in one.transforms | other.transforms:

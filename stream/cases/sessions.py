@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
-from sonostream.engine.events import Command, Drop, Frame, Pose, Scan
+from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
 from sonostream.engine.pipeline import Result
 from sonostream.stream import protocol
 from sonostream.stream.parts import Part
@@ -35,12 +35,12 @@ class Queued:
     session, message, data: its sender, and its header and part as they came.
     receipt_owed: its `Received` waits until it is in the recording.
     is_late: it is a live scan that has waited too long, with another image behind it. It is kept, but not compounded.
-    answer, save_first: for a command, how to reply, and whether a reset must save the volume.
+    answer, save_first: for a command or a new calibration, how to reply, and whether it must first save the volume.
     keep_from: for a reset, the first frame whose bone points are kept.
     recorded: the recorder that it was given to, and its number there.
     """
 
-    event: Frame | Scan | Pose | Drop | Command | None
+    event: Frame | Scan | Pose | Drop | Command | Configure | None
     arrived_at: float
     session: "Session | None" = None
     message: protocol.Numbered | None = None

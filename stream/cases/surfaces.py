@@ -65,6 +65,11 @@ class KeptSurfaces:
         joined = NumberedSurfaces.joined([*batches, self._tail])
         return joined.where(joined.numbers >= number)
 
+    def batches(self) -> list[FrameSurfaces]:
+        """Every frame, uncopied. Later frames do not change these, so another thread may read them."""
+        self._gather()
+        return [batch.surfaces for batch in (*self.files.values(), self._tail)]
+
     def start_again(self, keep_from: int | None = None) -> None:
         """Forgets every frame, or those before this number."""
         self._replace(self.since(self.next_number if keep_from is None else keep_from))

@@ -67,6 +67,8 @@ class _ProbeIndex:
             self.stretch = replace(self.stretch, frames=self.stretch.frames + 1)
         elif record.config:
             self.stretch = _Stretch(record.config, start=position)
+        elif record.tool_config:
+            self.stretch = replace(self.stretch, config=record.tool_config)
         elif record.action == "reset":
             self.before_resets.append(replace(self.stretch, end=position))
             self.stretch = _Stretch(self.stretch.config, start=position)
@@ -83,6 +85,7 @@ class RecordedSweep(Sweep):
     kind = "recording"
 
     def __init__(self, path: Path, probe: str | None = None, until: str | None = None) -> None:
+        self.path = path
         self._recording = Recording(path)
         self.model = self._recording.about.model
         self.model_digest = self._recording.about.model_digest

@@ -12,6 +12,7 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action, Command, Configure, Drop, Event, Frame, Scan
 from sonostream.engine.fetal.findings import Findings
+from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, LandmarkCheck, Screw
 from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Volume
@@ -50,6 +51,23 @@ class CtLoaded(msgspec.Struct, frozen=True):
     bone: str = ""
     surface: str = "first"
     plan: CtPlan = CtPlan()
+
+
+class CtImageLoaded(msgspec.Struct, frozen=True):
+    """The picture of the CT whose id is `surface`. Its data is the voxels. id: changes with the picture."""
+
+    surface: str
+    id: str
+    image: protocol.CtImage
+
+
+class Markups(msgspec.Struct, frozen=True):
+    """A case's plan and landmarks, whole. chosen_screw: with None, each tool is guided to the nearest."""
+
+    screws: list[Screw] = []
+    chosen_screw: str | None = None
+    landmarks: list[Landmark] = []
+    tolerance_mm: float = TOLERANCE_MM
 
 
 class Registered(msgspec.Struct, frozen=True):
@@ -119,6 +137,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     number: counts from 1. at_s: the server's clock.
     settled: every message of `sender` up to this number is in the recording.
     owner: who made the probe, or whose sender this is.
+    config: with `source` it makes the probe. Without, it is a new calibration, and the volume starts again.
+    tool_config: a new configuration that places the frames as before, so that the volume stays.
     reminder: the probe's configuration again, now and then, in case the start of the file is lost.
     keep_from: with a reset, the number of the first frame whose bone points are kept.
     lock: whether the registrations are now locked.
@@ -137,6 +157,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     about: About | None = None
     source: Origin | None = None
     config: Config | None = None
+    tool_config: Config | None = None
     reminder: Config | None = None
     action: Action | None = None
     keep_from: int | None = None
@@ -145,6 +166,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     drop: tuple[str, str] | None = None
     scan: ScanStored | None = None
     ct: CtLoaded | None = None
+    ct_image: CtImageLoaded | None = None
+    markups: Markups | None = None
+    check: LandmarkCheck | None = None
     registration: Registered | None = None
     withdrawal: TrustWithdrawn | None = None
     lock: bool | None = None
@@ -158,7 +182,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def is_vital(self) -> bool:
         """Whether later records would mean something else without it. Such a record is written twice."""
-        return bool(self.about or self.config or self.action or self.withdrawal or self.state or self.lock is not None)
+        settings = (self.about, self.config, self.tool_config, self.markups, self.state)
+        return any(settings) or bool(self.action or self.withdrawal or self.check) or self.lock is not None
 
     def content(self) -> bytes:
         """The data, uncompressed."""

@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from sonostream.engine.config import parse_config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Command
+from sonostream.engine.events import Command, Configure
+from sonostream.engine.navigation.tracker import TIP
+from sonostream.engine.tracking.names import parsed
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case
 from sonostream.stream.cases.handover import EVERY_PROBE
 from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.roster import differing
 from sonostream.stream.cases.sessions import Answer, Queued
 from sonostream.stream.parts import Part
 from sonostream.stream.recording.records import Record, ScanStored
@@ -25,7 +29,7 @@ def queue_command(case: Case, request: protocol.GiveCommand, answer: Answer, now
     """Puts a command behind the frames that came before it."""
     if request.action == "resume" and (absent := _paused_and_absent(case, request.probe)):
         case.handover.paused -= {absent, EVERY_PROBE}
-        _answer_once_saved(case, answer, probe=absent)
+        answer_once_saved(case, answer, probe=absent)
         return
     probe = case.roster.find(request.probe)
     if request.action == "resume":
@@ -37,13 +41,30 @@ def queue_command(case: Case, request: protocol.GiveCommand, answer: Answer, now
     probe.add(queued)
 
 
+def calibrate(case: Case, request: protocol.Calibrate, answer: Answer, now: float) -> None:
+    """Gives a probe a new configuration. One that moves its frames waits for those before it, as a reset does."""
+    probe = case.roster.find(request.probe)
+    config = parse_config(request.config)
+    changed = differing(config, probe.config)
+    if fed := [name for name in changed if name in config.transforms and probe.tracker.is_fed(name)]:
+        raise SonostreamError(f"The sender's own {fed[0]} takes the place of any other. Stop sending it, or change it.")
+    if any(isinstance(queued.event, Configure) for queued in probe.queue):
+        raise SonostreamError(f"Another calibration of {probe.name} is still being taken into use.")
+    case.mark_used()
+    if all(map(_leaves_frames_alone, changed)):
+        case.happen(Record(probe=probe.name, tool_config=config))
+        answer_once_saved(case, answer, probe=probe.name)
+    else:
+        probe.add(Queued(Configure(config), now, answer=answer, save_first=True))
+
+
 def carry_out_command(case: Case, probe: ProbeQueue, queued: Queued, now: float) -> None:
-    """Takes in a command whose turn has come. A reset first saves the volume, while later frames wait."""
+    """Takes in a command whose turn has come. What empties the volume first saves it, while later frames wait."""
     answer = queued.answer
     assert answer is not None
     if not queued.save_first:
         case.consume(probe, queued, now)
-        _answer_once_saved(case, answer, probe=probe.name)
+        answer_once_saved(case, answer, probe=probe.name)
         return
     probe.hold()
     export = case.export([probe])
@@ -55,7 +76,7 @@ def carry_out_command(case: Case, probe: ProbeQueue, queued: Queued, now: float)
             answer(protocol.Failure("refused", f"{problem} It was not reset."))
             return
         case.consume(probe, queued, now)
-        _answer_once_saved(case, answer, probe=probe.name, saved=saved)
+        answer_once_saved(case, answer, probe=probe.name, saved=saved)
 
     case.when(export.done, reset)
 
@@ -66,14 +87,23 @@ def load_ct(case: Case, request: protocol.LoadCt, part: Part, answer: Answer) ->
     _check_room(case)
     case.mark_used()
     case.happen(Record(ct=ct), part)
-    _answer_once_saved(case, answer)
+    answer_once_saved(case, answer)
+
+
+def load_ct_image(case: Case, request: protocol.LoadCtImage, part: Part, answer: Answer) -> None:
+    """Gives a CT its picture."""
+    image = case.registrations.check_image(request, part)
+    _check_room(case)
+    case.happen(Record(ct_image=image), part)
+    answer_once_saved(case, answer)
 
 
 def lock_registration(case: Case, locked: bool, answer: Answer) -> None:
     """Locks or unlocks the registrations in use."""
-    case.registrations.check_lock(locked)
+    if locked and not any(live.result and live.result.trusted for live in case.navigator.registrations().values()):
+        raise SonostreamError("There is no trusted registration to lock.")
     case.happen(Record(lock=locked))
-    _answer_once_saved(case, answer)
+    answer_once_saved(case, answer)
 
 
 def store_volume(case: Case, request: protocol.PutVolume, part: Part, answer: Answer) -> None:
@@ -95,7 +125,7 @@ def set_recording(case: Case, on: bool, archive: Archive, answer: Answer) -> Non
     def finish(now: float) -> None:
         if not on:
             case.recorder.stop()
-        _answer_once_saved(case, answer)
+        answer_once_saved(case, answer)
 
     case.when(lambda: not case.recorder.is_copying, finish)
 
@@ -106,7 +136,7 @@ def end_case(case: Case, after: AfterEnding) -> None:
     probes = list(case.roster.probes.values())
 
     def is_drained() -> bool:
-        return all(probe.is_idle for probe in probes) and not case.recorder.is_copying
+        return all(probe.is_idle for probe in probes) and not (case.recorder.is_copying or case.navigator.is_placing)
 
     def save(now: float) -> None:
         case.change_phase("drained")
@@ -133,12 +163,19 @@ def _paused_and_absent(case: Case, name: str | None) -> str | None:
     return None
 
 
+def _leaves_frames_alone(setting: str) -> bool:
+    name = parsed(setting)
+    return name is not None and any(frame.endswith(TIP) or frame == "Phantom" for frame in name)
+
+
 def _check_room(case: Case) -> None:
     if case.saver.attachment_bytes > MAX_UNSAVED_BYTES:
         raise SonostreamError("The server cannot take any more until its disk has caught up.")
 
 
-def _answer_once_saved(case: Case, answer: Answer, probe: str = "", saved: list[str] | None = None) -> None:
+def answer_once_saved(case: Case, answer: Answer, probe: str = "", saved: list[str] | None = None) -> None:
+    """Replies with `Done` once the case is on the disk as it is now."""
+
     def reply(problem: str) -> None:
         answer(protocol.Done(probe, saved or [], case=case.info.id, problem=problem))
 

@@ -1,5 +1,6 @@
 """The server's logic, without sockets: messages in, messages out. It holds one case, and replaces it whole."""
 
+import gc
 import logging
 import time
 import uuid
@@ -10,19 +11,19 @@ from msgspec.structs import replace
 
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Command, Frame, Scan
-from sonostream.engine.pipeline import Result
+from sonostream.engine.events import Command, Configure, Frame, Scan
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case, Phase
 from sonostream.stream.cases.opening import Opener
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.roster import OPERATOR
-from sonostream.stream.cases.sessions import Answer, Queued
-from sonostream.stream.parts import Part, ProtocolError, array_bytes
+from sonostream.stream.cases.sessions import Answer
+from sonostream.stream.parts import Part, ProtocolError
 from sonostream.stream.protocol import encode
-from sonostream.stream.server import changes, intake, readout
+from sonostream.stream.server import changes, intake, navigating, readout
 from sonostream.stream.server.access import Access, Caller
 from sonostream.stream.server.outlet import Outlet
+from sonostream.stream.server.publishing import ToolPublisher, publish_result
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.workers import CaseWorkers, NewWorker
 from sonostream.stream.services.supervisor import Supervisor
@@ -51,6 +52,7 @@ class Hub:
         self._settings = settings
         self._intake = intake.Intake(outlet, server_id=uuid.uuid4().hex)
         self._rejected = 0
+        self._has_garbage = False
         self._archive = Archive(settings.folder, outlet.port)
         self._opener = Opener(self._archive, model, settings.configs)
         open_case = self._opener.resumed if settings.resume else self._opener.first
@@ -83,12 +85,16 @@ class Hub:
 
     def step(self, now: float) -> float:
         """Gives each probe one frame's work, so that none starves another. Returns how long the caller may sleep."""
+        if self._has_garbage:
+            self._has_garbage = False
+            gc.collect()  # An ended case refers to itself, and full collections are otherwise rare.
         case = self.case
         probes = list(case.roster.probes.values())
         stepped = [probe for probe in probes if self._work_on(probe, now)]
         self._intake.acknowledge(case)
         if case.phase is Phase.OPEN:
             self._workers.step(now)
+        self._tools.publish(now, only_news=True)
         saving_wait_s = case.step(now)
         self._intake.acknowledge(case)
         if any(probe.queue for probe in probes):
@@ -99,22 +105,15 @@ class Hub:
         return wait_s if saving_wait_s is None else min(wait_s, saving_wait_s)
 
     def status(self, now: float) -> protocol.Status:
-        probes = self.case.roster.probes
-        registrations = self._workers.registrations()
-        return protocol.Status(
-            probes={name: probe.counts() for name, probe in probes.items()},
-            details={name: probe.details(now) for name, probe in probes.items()},
+        return replace(
+            readout.status_message(self.case, self._workers.registrations(), now),
             rejected_messages=self._rejected,
-            case=self.case.status(now),
-            registration=list(registrations.values())[-1] if registrations else None,
-            volumes=list(self.case.scans.latest),
             scanners=[scanner.status() for scanner in self._settings.scanners],
-            registrations=registrations,
             services=self.supervisor.status(),
         )
 
     def heartbeat(self, now: float) -> None:
-        """Restarts any service that has stopped, and publishes the status."""
+        """Restarts any service that has stopped, and publishes the status and the tools."""
         self.supervisor.check(now)
         try:
             self.last_heartbeat = self.status(now)
@@ -122,6 +121,7 @@ class Hub:
             log.exception("The status could not be made.")
             return
         self._outlet.publish(b"status", encode(self.last_heartbeat))
+        self._tools.publish(now, only_news=False)
 
     def close(self, clock: Callable[[], float], finished: bool = True) -> str:
         """Finishes what was accepted, and saves the case. Returns why it could not be saved, or "".
@@ -147,6 +147,7 @@ class Hub:
 
     def _adopt(self, case: Case) -> None:
         self.case = case
+        self._tools = ToolPublisher(self._outlet, case)
         self._reading: set[bytes] = set()
         case.roster.reserved |= {scanner.probe: OPERATOR for scanner in self._settings.scanners}
         self._workers = CaseWorkers(case, self.supervisor, self._new_worker, self._outlet, self._settings.fetal_model)
@@ -176,12 +177,12 @@ class Hub:
             case protocol.Change():
                 self._change(message, part, answer, now)
             case protocol.GetVolume() | protocol.GetFindings():
-                self._read_file(message, caller.route, answer)
+                self._read_file(message, caller.route, answer, now)
             case _:
                 assert isinstance(message, readout.Question)
-                readout.answer_question(case, message, answer)
+                readout.answer_question(case, message, answer, now)
 
-    def _read_file(self, question: readout.Question, route: bytes, answer: Answer) -> None:
+    def _read_file(self, question: readout.Question, route: bytes, answer: Answer, now: float) -> None:
         """Answers from a file, one at a time for each client, since a reply counts as unread only once it is sent."""
         if route in self._reading:
             raise SonostreamError("This client has too many replies that it has not read.")
@@ -190,7 +191,7 @@ class Hub:
             self._reading.discard(route)
             answer(reply, *parts)
 
-        readout.answer_question(self.case, question, answer_once)
+        readout.answer_question(self.case, question, answer_once, now)
         self._reading.add(route)
 
     def _change(self, request: protocol.Change, part: Part, answer: Answer, now: float) -> None:
@@ -202,6 +203,18 @@ class Hub:
                 changes.queue_command(case, request, answer, now)
             case protocol.LoadCt():
                 changes.load_ct(case, request, part, answer)
+            case protocol.LoadCtImage():
+                changes.load_ct_image(case, request, part, answer)
+            case protocol.Calibrate():
+                changes.calibrate(case, request, answer, now)
+            case protocol.LoadPlan():
+                navigating.load_plan(case, request, answer)
+            case protocol.ChooseScrew():
+                navigating.choose_screw(case, request.screw, answer)
+            case protocol.LoadLandmarks():
+                navigating.load_landmarks(case, request, answer)
+            case protocol.CheckLandmark():
+                navigating.check_landmark(case, request, answer, now)
             case protocol.LockRegistration():
                 changes.lock_registration(case, request.locked, answer)
             case protocol.PutVolume():
@@ -232,6 +245,7 @@ class Hub:
             last.close(finished=True)
             following.roster.reserved = last.roster.owners_of_live_probes()
             self._adopt(following)
+            self._has_garbage = True
             self.heartbeat(now)
             answer(protocol.Done(saved=saved, case=following.info.id))
         self._intake.reopen(self.case, now)
@@ -240,30 +254,16 @@ class Hub:
         """Takes in the probe's events up to and including one frame. Returns whether there was one."""
         case = self.case
         while queued := probe.take(now, patient=case.phase is Phase.OPEN):
-            if isinstance(queued.event, Command):
+            if isinstance(queued.event, Command | Configure):
                 changes.carry_out_command(case, probe, queued, now)
                 continue
             is_frame = isinstance(queued.event, Frame | Scan)
             began = time.perf_counter()
-            case.consume(probe, queued, now, publish=partial(self._publish, probe.name, queued))
+            case.consume(probe, queued, now, publish=partial(publish_result, self._outlet, case, probe.name, queued))
             if is_frame:
                 probe.note_latency(now - queued.arrived_at + time.perf_counter() - began)
                 return True
         return False
-
-    def _publish(self, probe: str, queued: Queued, result: Result) -> None:
-        result_topic = f"result/{probe}/".encode()
-        frame_topic = f"frame/{probe}/".encode()
-        result_wanted = self._outlet.wanted(result_topic)
-        frame_wanted = self._outlet.wanted(frame_topic)
-        if result.map is None or not (result_wanted or frame_wanted):
-            return
-        header, arrays = readout.result_message(self.case, probe, queued, result)
-        parts = [*encode(header), *arrays]
-        if result_wanted:
-            self._outlet.publish(result_topic, parts)
-        if frame_wanted and result.grey is not None:
-            self._outlet.publish(frame_topic, [*parts, array_bytes(result.grey)])
 
 
 def _content(message: protocol.Message, arrays: Sequence[Part]) -> Part:

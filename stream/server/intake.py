@@ -15,6 +15,7 @@ from sonostream.stream.parts import Part, ProtocolError
 from sonostream.stream.protocol import encode
 from sonostream.stream.server.access import Caller
 from sonostream.stream.server.outlet import Outlet
+from sonostream.stream.server.publishing import publish_raw
 
 MAX_UNSAVED_BYTES = 512 << 20
 _MOST_QUEUED = 20_000
@@ -99,6 +100,7 @@ class Intake:
             queued = Queued(None, now, session=session, message=message, receipt_owed=recording)
             _fill(queued, case, probe, message, part)
             session.expect(queued)
+            publish_raw(self._outlet, case, probe.name, queued)
             probe.add(queued)
         if not recording:
             self._reply(caller.route, protocol.Received(message.seq))

@@ -11,11 +11,13 @@ from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.dense import BRICK
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.scans import answer_file, scan_file, split_pictures
 from sonostream.stream.cases.sessions import Answer, Queued
 from sonostream.stream.parts import Part, array_bytes
 from sonostream.stream.recording.records import QueryAnswered, ScanStored
 from sonostream.stream.results import surfaces_to_wire
+from sonostream.stream.status import LiveRegistration
 
 _PAGE_BRICKS = 256  # About a millisecond's work, so that a pull never holds frames up for long.
 
@@ -24,12 +26,15 @@ Question = (
     | protocol.GetBricks
     | protocol.GetSurfaces
     | protocol.GetCt
+    | protocol.GetCtImage
+    | protocol.GetNavigation
+    | protocol.GetConfig
     | protocol.GetVolume
     | protocol.GetFindings
 )
 
 
-def answer_question(case: Case, question: Question, answer: Answer) -> None:
+def answer_question(case: Case, question: Question, answer: Answer, now: float) -> None:
     """Answers a request that changes nothing, at once or when its file has been read."""
     match question:
         case protocol.GetLatest():
@@ -42,12 +47,42 @@ def answer_question(case: Case, question: Question, answer: Answer) -> None:
             ct = case.registrations.find(question.bone)
             header = protocol.CtHeader(ct.start, ct.probe, bone=ct.bone, ct=ct.surface, plan=ct.plan)
             answer(header, case.registrations.surfaces[ct.surface])
+        case protocol.GetCtImage():
+            image = case.registrations.images.get(case.registrations.find(question.bone).surface)
+            if image is None:
+                raise SonostreamError("The CT was loaded without its voxels.")
+            answer(protocol.CtImageHeader(image.loaded.image, image.loaded.surface), image.voxels)
+        case protocol.GetNavigation():
+            answer(navigation_message(case, case.navigator.find_tracker(question.probe), now))
+        case protocol.GetConfig():
+            probe = case.roster.find(question.probe)
+            answer(protocol.ConfigReply(probe.name, probe.config))
         case protocol.GetVolume():
             _answer_from_file(case, scan_file(case.scans.find(question.volume)), _send_scan, answer)
         case protocol.GetFindings():
             if not case.scans.answers:
                 raise SonostreamError("No fetal query has been answered in this case.")
             _answer_from_file(case, answer_file(case.scans.answers), _send_findings, answer)
+
+
+def status_message(case: Case, registrations: dict[str, LiveRegistration], now: float) -> protocol.Status:
+    """The status, as far as the case alone knows it."""
+    probes = case.roster.probes
+    return protocol.Status(
+        probes={name: probe.counts() for name, probe in probes.items()},
+        details={name: probe.details(now) for name, probe in probes.items()},
+        rejected_messages=0,
+        case=case.status(now),
+        registration=list(registrations.values())[-1] if registrations else None,
+        volumes=list(case.scans.latest),
+        registrations=registrations,
+        navigation=case.navigator.status(),
+    )
+
+
+def navigation_message(case: Case, probe: ProbeQueue, now: float) -> protocol.Navigation:
+    """A probe's tools as they are now."""
+    return protocol.Navigation(probe.name, case.info.id, probe.tracker.time_s, case.navigator.tools(probe, now))
 
 
 def result_message(

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import keys_for
 from sonostream.engine.state import unpack_state
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case
@@ -56,12 +55,11 @@ class CaseWorkers:
         return bool(self._asked)
 
     def ask(self, request: protocol.Detect, answer: Answer, now: float) -> None:
-        keys = keys_for(request.keywords)
         volume = self._case.scans.find(request.volume)
         if len(self._asked) >= _MOST_QUERIES:
             raise SonostreamError(f"{_MOST_QUERIES} queries are already waiting. Try again shortly.")
         self._supervisor.add(_FETAL, self._fetal, now)
-        self._fetal.send(FetalQuery(volume, keys, request.weeks, request.follow, request.plane))
+        self._fetal.send(FetalQuery(volume, request.keywords, request.weeks, request.follow, request.plane))
         self._asked.append(_Asked(volume, answer, self._supervisor.starts(_FETAL)))
 
     def step(self, now: float) -> None:
@@ -84,7 +82,8 @@ class CaseWorkers:
         problem = ""
         if _REGISTRATION in self._supervisor and self._registration.failure():
             problem = "The registration worker stopped, and is being started again."
-        return self._case.registrations.status(problem)
+        self._case.navigator.worker_problem = problem
+        return self._case.navigator.registrations()
 
     def stop(self) -> None:
         while self._asked:

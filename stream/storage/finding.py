@@ -62,6 +62,11 @@ def case_at(path: Path) -> StoredCase:
     return _in_folder(folder)
 
 
+def recording_files(folder: Path) -> list[Path]:
+    """The recordings in a case's folder, from the first to be made."""
+    return sorted(folder.glob("*.mcap"), key=lambda path: (len(path.name), path.name))
+
+
 def _current_folder(archive: Archive) -> CaseFolder | None:
     try:
         waiting = archive.waiting()
@@ -86,8 +91,7 @@ def _in_folder(folder: CaseFolder) -> StoredCase:
         latest = read_latest(folder.path)
     except DamageError as error:
         # Each recording starts with all the work before it, so the last one is the one to use.
-        paths = sorted(folder.path.glob("*.mcap"), key=lambda path: (len(path.name), path.name))
-        for path in paths[-1:]:
+        for path in recording_files(folder.path)[-1:]:
             with suppress(SonostreamError):
                 recording = Recording(path)
                 return StoredCase(_info(recording), folder.path, folder, recording=recording, damage=str(error))

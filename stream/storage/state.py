@@ -10,9 +10,10 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
+from sonostream.engine.navigation.figures import LandmarkCheck
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.stream.protocol import Fate
-from sonostream.stream.recording.records import CtLoaded, Registered, TrustWithdrawn
+from sonostream.stream.recording.records import CtImageLoaded, CtLoaded, Markups, Registered, TrustWithdrawn
 from sonostream.stream.status import HeldVolume, Origin
 
 FORMAT = 1
@@ -65,6 +66,7 @@ class ProbeState(msgspec.Struct, frozen=True):
     pipeline: a packed `PipelineState`.
     used: whether anything was ever sent to it.
     thumbnail: a small copy of a live probe's last image, so that the next case can refuse it.
+    tip_calibrations: those that came with its poses.
     """
 
     origin: Origin
@@ -75,6 +77,7 @@ class ProbeState(msgspec.Struct, frozen=True):
     used: bool
     surfaces: SurfacesState
     thumbnail: Array | None = None
+    tip_calibrations: dict[str, list[float]] = {}
 
 
 class SenderState(msgspec.Struct, frozen=True):
@@ -99,6 +102,21 @@ class RegistrationsState(msgspec.Struct, frozen=True):
     results: list[Registered] = []
     withdrawals: list[TrustWithdrawn] = []
     locked: list[str] = []  # The ids of the CTs whose result is not replaced.
+    images: list[CtImageLoaded] = []
+
+
+class NavigationState(msgspec.Struct, frozen=True):
+    """The plan, the landmarks and every check of them."""
+
+    markups: Markups = Markups()
+    checks: list[LandmarkCheck] = []
+
+
+class Recalibration(msgspec.Struct, frozen=True):
+    """The configuration that a probe's senders brought, and the one that an operator has put in its place."""
+
+    sent: Config
+    current: Config
 
 
 class ScansState(msgspec.Struct, frozen=True):
@@ -127,3 +145,5 @@ class CaseState(msgspec.Struct, frozen=True):
     scans: ScansState
     paused_probes: list[str] = []
     notes: list[str] = []
+    navigation: NavigationState = NavigationState()
+    recalibrations: dict[str, Recalibration] = {}

@@ -1,0 +1,279 @@
+"""What the tracker last said of each tool, and where that puts its tip and its shaft.
+
+The tool `Needle` is the frame `NeedleTip`, and any other name works alike. `now` is the time of arrival, on any steady
+clock, because the senders' own clocks cannot say how long ago their last pose was.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.config import MAX_TRANSFORMS, Config
+from sonostream.engine.errors import SonostreamError, UnusableFrameError
+from sonostream.engine.events import Frame, Pose, Scan
+from sonostream.engine.tracking.names import TransformName, parsed
+from sonostream.engine.tracking.pairing import ENDED
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, FlatMatrix, Readings, flattened, position
+from sonostream.engine.tracking.routes import PROBE_FRAMES, Edges, Route, find_route, is_conventional
+from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
+
+STALE_S = 0.5
+HOLD_S = 0.5
+TIP = "Tip"
+_SILENT_S = 1.0
+_MOST_MOMENTS = 2048
+_NOT_TOOLS = PROBE_FRAMES | {"Tracker", "Phantom", "Reference"}
+_RIGID_TOLERANCE = 0.03
+_SHORTEST_SHAFT_MM = 5.0
+_FEWEST_HELD_POSES = 3
+_HELD_SPREAD_MM = 1.0
+_HELD_DRIFT_MM = 0.5
+_JITTER_MM = 1.0
+_JITTERS_THAT_SHOW_NOISE = 10
+
+
+class UntrackedError(SonostreamError):
+    """A tool's tip cannot be placed."""
+
+
+class ToolPose(NamedTuple):
+    """A tool in the reference frame. direction: the unit vector down its shaft, towards the tip."""
+
+    tip_mm: Array
+    direction: Array
+
+
+class HeldTip(NamedTuple):
+    """The mean place of a tip at rest, and its root-mean-square distance from there."""
+
+    tip_mm: Array
+    spread_mm: float
+
+
+class _Heard(NamedTuple):
+    """One reading. at: its arrival. time_s: the sender's. frozen: a noisy marker has stopped changing at all."""
+
+    matrix: Matrix
+    status: str
+    at: float
+    time_s: float
+    frozen: bool = False
+
+
+class _Noise:
+    """Tells a tracker that repeats a hidden marker's last pose from a simulator whose poses have no noise."""
+
+    def __init__(self) -> None:
+        self._last: FlatMatrix = ()
+        self._step = (0.0, 0.0, 0.0)
+        self._changed_at = -math.inf
+        self._jitters = 0
+
+    def is_frozen(self, numbers: FlatMatrix, now: float) -> bool:
+        """Take in a reading."""
+        is_noisy = self._jitters >= _JITTERS_THAT_SHOW_NOISE
+        if numbers == self._last:
+            return is_noisy and now - self._changed_at > STALE_S
+        if self._last:
+            x, y, z = (new - old for new, old in zip(position(numbers), position(self._last), strict=True))
+            if math.hypot(x, y, z) < _JITTER_MM and x * self._step[0] + y * self._step[1] + z * self._step[2] < 0:
+                self._jitters = min(self._jitters + 1, 2 * _JITTERS_THAT_SHOW_NOISE)
+            elif now - self._changed_at > STALE_S:
+                self._jitters = 0
+            self._step = (x, y, z)
+        self._last = numbers
+        self._changed_at = now
+        return False
+
+
+class ToolTracker:
+    """The latest of every transform in one feed, and its last moments.
+
+    time_s, heard_at: the sender's time of the newest pose, and when that arrived.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.time_s = 0.0
+        self.heard_at = -math.inf
+        self._graph = TransformGraph(config)
+        self._latest: dict[str, _Heard] = {}
+        self._readings: dict[str, Readings] = {}
+        self._noise: dict[str, _Noise] = {}
+        self._moments: deque[dict[str, _Heard]] = deque(maxlen=_MOST_MOMENTS)
+
+    def configure(self, config: Config) -> None:
+        """Go on with other calibrations."""
+        self._graph = TransformGraph(config)
+
+    def add(self, event: Frame | Scan | Pose, now: float) -> None:
+        for name, matrix in event.transforms.items():
+            status = event.statuses.get(name, "OK")
+            if status == ENDED:
+                if name in self.states(now):
+                    del self._latest[name], self._readings[name], self._noise[name]
+                continue
+            if name not in self._readings:
+                if len(self._readings) >= MAX_TRANSFORMS:
+                    continue
+                self._readings[name] = Readings()
+                self._noise[name] = _Noise()
+            numbers = flattened(matrix)
+            status = self._readings[name].note(numbers, status, now)
+            if status == HIDDEN_AS_IDENTITY:
+                status = "MISSING"
+            frozen = status == "OK" and self._noise[name].is_frozen(numbers, now)
+            self._latest[name] = _Heard(matrix, status, now, event.time_s, frozen)
+        if event.transforms:
+            self.time_s = event.time_s
+            self.heard_at = now
+            self._moments.append(dict(self._latest))
+
+    def is_fed(self, name: str) -> bool:
+        """Whether the feed brings this transform, which then takes the place of the configuration's."""
+        return name in self._latest
+
+    def calibrations(self) -> dict[str, Matrix]:
+        """The tips' calibrations that came with the feed."""
+        valid = {name: heard.matrix for name, heard in self._latest.items() if heard.status == "OK"}
+        return {name: matrix for name, matrix in valid.items() if _is_tip_calibration(name)}
+
+    def states(self, now: float) -> dict[str, str]:
+        """Each tracked transform's status, or `SILENT` if it has stopped coming."""
+        edges = self._edges()
+        fixed = {name for name in self._latest if is_conventional(name, edges.image_frame) or _is_tip_calibration(name)}
+        if route := self._graph.route(edges):
+            fixed.update(link.name for link in route.links if not link.tracked)
+        tracked = {name: heard for name, heard in self._latest.items() if name not in fixed}
+        return {name: heard.status if now - heard.at < _SILENT_S else "SILENT" for name, heard in tracked.items()}
+
+    def tools(self) -> Mapping[str, Route | None]:
+        """Each tool that the feed has spoken of, with the chain from its tip to the reference if there is one."""
+        return _tools(self._edges(), self._graph.config.reference_frame)
+
+    def pose(self, tool: str, now: float) -> ToolPose:
+        """Where a tool is. Raises UntrackedError, with the cause, unless every link to it is valid and fresh."""
+        tip_to_reference = self._tip_to_reference(tool, self._latest, now)
+        direction = tip_to_reference[:3, :3] @ self._shaft(tool)
+        return ToolPose(tip_to_reference[:3, 3], direction / math.hypot(*direction))
+
+    def held_tip(self, tool: str, now: float) -> HeldTip:
+        """Where a tip has rested for the last half second. Raises SonostreamError if it was moving or hidden."""
+        self.pose(tool, now)
+        tips_mm = np.array(self._recent_tips(tool))
+        tip_mm = tips_mm.mean(axis=0)
+        spread_mm = float(np.sqrt(np.square(tips_mm - tip_mm).sum(axis=1).mean()))
+        later, earlier = np.array_split(tips_mm, 2)
+        if spread_mm > _HELD_SPREAD_MM or math.dist(later.mean(axis=0), earlier.mean(axis=0)) > _HELD_DRIFT_MM:
+            raise SonostreamError(f"The tip of {tool} is moving. Hold it still on the landmark.")
+        return HeldTip(tip_mm, spread_mm)
+
+    def _recent_tips(self, tool: str) -> list[Array]:
+        """The tip at each of its last readings, the newest first."""
+        too_brief = SonostreamError(f"{tool} has not been tracked for half a second. Hold it still, in view.")
+        own = self._tracked_links(tool)[0]
+        newest = self._latest[own]
+        later = None
+        tips_mm = []
+        for moment in reversed(self._moments):
+            heard = moment.get(own)
+            if heard is None or (later and later.at - heard.at > STALE_S):
+                break
+            if heard is later:
+                continue
+            try:
+                tips_mm.append(self._tip_to_reference(tool, moment, heard.at)[:3, 3])
+            except UntrackedError:
+                break
+            later = heard
+            held_s = max(newest.at - heard.at, newest.time_s - heard.time_s)
+            if held_s >= HOLD_S and len(tips_mm) >= _FEWEST_HELD_POSES:
+                return tips_mm
+        raise too_brief
+
+    def _route(self, tool: str) -> Route:
+        if route := self.tools().get(tool):
+            return route
+        if any(name.start == tool + TIP for name in _names(self._edges())):
+            raise UntrackedError(f"No pose joins {tool} to the reference marker.")
+        raise UntrackedError(f"{tool} has no calibration of its tip, {tool}{TIP}To{tool}.")
+
+    def _tracked_links(self, tool: str) -> list[str]:
+        """The transforms that must keep coming, the tool's own first."""
+        first, *others = self._route(tool).links
+        names = [link.name for link in others if link.fed]
+        return [first.name, *names] if first.tracked else names
+
+    def _tip_to_reference(self, tool: str, moment: Mapping[str, _Heard], now: float) -> Matrix:
+        tracked = self._tracked_links(tool)
+        for name in tracked:
+            heard = moment.get(name)
+            if heard is None or heard.status != "OK" or not now - heard.at <= STALE_S:
+                raise UntrackedError(f"{tool if name == tracked[0] else 'The reference marker'} is not tracked.")
+        if moment[tracked[0]].frozen:
+            raise UntrackedError(f"The tracker repeats one pose of {tool}, so it may be hidden.")
+        fed = {name: moment.get(name, heard) for name, heard in self._latest.items()}
+        poses = FramePoses(
+            self._graph,
+            self._edges(),
+            transforms={name: heard.matrix for name, heard in fed.items()},
+            statuses={name: heard.status for name, heard in fed.items()},
+        )
+        try:
+            matrix = poses.compose(self._route(tool), np.eye(4))
+        except UnusableFrameError as error:
+            raise UntrackedError(str(error)) from None
+        rotation = matrix[:3, :3]
+        if not np.abs(rotation.T @ rotation - np.eye(3)).max() < _RIGID_TOLERANCE:
+            raise UntrackedError(f"The pose of {tool} is sheared or scaled; a tracked pose is rigid.")
+        return matrix
+
+    def _shaft(self, tool: str) -> Array:
+        """The axis of the tip's frame that points most nearly away from the marker. PLUS's is x, and SlicerIGT's z."""
+        first = self._route(tool).links[0]
+        name = f"{tool}{TIP}To{tool}" if first.tracked else first.name
+        matrix = self._latest[name].matrix if name in self._latest else self._graph.configured.get(name)
+        shaft = np.array([1.0, 0, 0])
+        if matrix is None:
+            return shaft
+        is_marker_to_tip = first.inverted and not first.tracked
+        from_marker = -matrix[:3, 3] if is_marker_to_tip else matrix[:3, 3] @ matrix[:3, :3]
+        axis = np.abs(from_marker).argmax()
+        if abs(from_marker[axis]) > _SHORTEST_SHAFT_MM:
+            shaft = np.eye(3)[axis] * np.sign(from_marker[axis])
+        return shaft
+
+    def _edges(self) -> Edges:
+        moving = (name for name, readings in self._readings.items() if readings.moving)
+        return self._graph.edges(self._latest, frozenset(name for name in moving if not _is_tip_calibration(name)))
+
+
+def _is_tip_calibration(text: str) -> bool:
+    name = parsed(text)
+    return name is not None and name.start == name.end + TIP
+
+
+def _names(edges: Edges) -> list[TransformName]:
+    return [name for text in edges.fed + edges.configured if (name := parsed(text))]
+
+
+@lru_cache(maxsize=64)
+def _tools(edges: Edges, reference_frame: str) -> dict[str, Route | None]:
+    tools: dict[str, Route | None] = {}
+    for frame in dict.fromkeys(frame for name in _names(edges) for frame in name):
+        tool = frame.removesuffix(TIP)
+        if tool not in ("", frame) and (route := find_route(frame, reference_frame, edges)) and route.tracked:
+            tools[tool] = route
+    routes = [*tools.values(), find_route(edges.image_frame, reference_frame, edges)]
+    in_use = {link.name for route in routes if route for link in route.links}
+    for text in edges.fed:
+        name = parsed(text)
+        if name and text not in in_use and not _is_tip_calibration(text):
+            marker = name.start.removesuffix(TIP)
+            if marker not in _NOT_TOOLS | {"", reference_frame, edges.image_frame}:
+                tools.setdefault(marker, None)
+    return tools

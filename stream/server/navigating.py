@@ -1,0 +1,120 @@
+"""The requests that change a case's plan, landmarks and checks."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from msgspec.structs import replace
+
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.navigation.anatomy import LANDMARK_REACH_MM, SCREW_REACH_MM, Anatomy
+from sonostream.engine.navigation.figures import Landmark, Screw
+from sonostream.stream import protocol
+from sonostream.stream.cases.case import Case, Phase
+from sonostream.stream.cases.navigator import find_name
+from sonostream.stream.cases.sessions import Answer
+from sonostream.stream.recording.records import Markups, Record
+from sonostream.stream.server.changes import answer_once_saved
+
+_SHORTEST_SCREW_MM = 1.0
+_LONGEST_SCREW_MM = 1000.0
+_FARTHEST_MM = 1e5
+
+
+def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
+    """Replaces the case's screws, once each is known to lie at a bone."""
+    _check_markups(case, request.screws)
+    for screw in request.screws:
+        _check_point(screw.name, screw.entry_mm)
+        if not _SHORTEST_SCREW_MM <= math.dist(screw.entry_mm, screw.target_mm) <= _LONGEST_SCREW_MM:
+            raise SonostreamError(f"The entry and the target of {screw.name} must be 1 to 1,000 mm apart.")
+
+    def load(anatomy: Anatomy, now: float) -> None:
+        _require_bones(anatomy.screws, SCREW_REACH_MM)
+        for screw in anatomy.screws:
+            if anatomy.runs_backwards(screw):
+                raise SonostreamError(
+                    f"{screw.name} starts deep in the bone and comes out. Draw it from the entry to the target."
+                )
+        markups = case.navigator.markups
+        is_kept = any(screw.name == markups.chosen_screw for screw in anatomy.screws)
+        chosen = markups.chosen_screw if is_kept else None
+        _change(case, replace(markups, screws=anatomy.screws, chosen_screw=chosen), answer)
+
+    _once_placed(case, case.navigator.place(request.screws, []), load, answer)
+
+
+def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) -> None:
+    """Replaces the case's landmarks, once each is known to lie at a bone."""
+    _check_markups(case, request.landmarks)
+    for index, landmark in enumerate(request.landmarks):
+        _check_point(landmark.name, landmark.position_mm)
+        for other in request.landmarks[:index]:
+            if math.dist(landmark.position_mm, other.position_mm) < 1:
+                raise SonostreamError(f"{other.name} and {landmark.name} are the same point. Remove one.")
+
+    def load(anatomy: Anatomy, now: float) -> None:
+        _require_bones(anatomy.landmarks, LANDMARK_REACH_MM)
+        markups = replace(case.navigator.markups, landmarks=anatomy.landmarks, tolerance_mm=request.tolerance_mm)
+        _change(case, markups, answer)
+
+    _once_placed(case, case.navigator.place([], request.landmarks), load, answer)
+
+
+def choose_screw(case: Case, name: str | None, answer: Answer) -> None:
+    """Has every tool guided to one screw or, with None, each to the nearest."""
+    markups = case.navigator.markups
+    names = [screw.name for screw in markups.screws]
+    chosen = None if name is None else names[find_name(names, name, "screw")]
+    _change(case, replace(markups, chosen_screw=chosen), answer)
+
+
+def check_landmark(case: Case, request: protocol.CheckLandmark, answer: Answer, now: float) -> None:
+    """Records a landmark's error as it is at this moment."""
+    if not case.navigator.anatomy().done():
+        raise SonostreamError("The CT is being prepared. Try again in a moment.")
+    check = case.navigator.check(request, now)
+    case.happen(Record(check=check))
+    doubt = case.navigator.status().doubt
+    case.saver.save_soon(lambda problem: answer(protocol.Checked(check, doubt, problem)))
+
+
+def _change(case: Case, markups: Markups, answer: Answer) -> None:
+    case.happen(Record(markups=markups))
+    case.when(case.navigator.anatomy().done, lambda now: answer_once_saved(case, answer))
+
+
+def _once_placed(case: Case, placed: "Future[Anatomy]", then: Callable[[Anatomy, float], None], answer: Answer) -> None:
+    def go_on(now: float) -> None:
+        try:
+            if case.phase is not Phase.OPEN:
+                raise SonostreamError("The case is ending, so nothing in it can change.")
+            if error := placed.exception():
+                raise SonostreamError(f"Internal error: {error!r}")
+            then(placed.result(), now)
+        except SonostreamError as error:
+            answer(protocol.Failure("refused", str(error)))
+
+    case.when(placed.done, go_on)
+
+
+def _check_markups(case: Case, markups: Sequence[Screw] | Sequence[Landmark]) -> None:
+    if markups and not case.registrations.cts:
+        raise SonostreamError("The server has no CT. Load the CT first, and then what was planned on it.")
+    for name, count in Counter(markup.name for markup in markups).items():
+        if count > 1:
+            raise SonostreamError(f"The name {name} is used {count} times. Give each a name of its own.")
+
+
+def _check_point(name: str, point_mm: Sequence[float]) -> None:
+    if not math.hypot(*point_mm) < _FARTHEST_MM:
+        raise SonostreamError(f"{name} is not a point of the CT, in millimetres.")
+
+
+def _require_bones(markups: Sequence[Screw] | Sequence[Landmark], reach_mm: float) -> None:
+    if astray := [markup.name for markup in markups if markup.bone is None]:
+        raise SonostreamError(
+            f"{', '.join(astray)} lies over {reach_mm:g} mm from the CT's bone, or on a bone that was not picked. "
+            "Was it marked on this CT, and is its file's coordinate system (LPS or RAS) the true one?"
+        )
