@@ -96,9 +96,13 @@ class Drop:
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """An operator's order to pause, resume or reset."""
+    """An operator's order to pause, resume or reset.
+
+    kept_frames: for a reset, how many of the latest frames keep their bone points, for registration.
+    """
 
     action: Action
+    kept_frames: int = 0
 
 
 Event = Frame | Scan | Pose | Configure | Restore | Drop | Command

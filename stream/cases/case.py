@@ -419,4 +419,6 @@ def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Re
             fields["config"] = config
         case Command(action):
             fields |= {"action": action, "keep_from": queued.keep_from}
+            if queued.keep_from is not None:
+                fields["kept_frames"] = len(probe.surfaces)
     return Record(**fields)

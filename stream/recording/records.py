@@ -140,7 +140,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     config: with `source` it makes the probe. Without, it is a new calibration, and the volume starts again.
     tool_config: a new configuration that places the frames as before, so that the volume stays.
     reminder: the probe's configuration again, now and then, in case the start of the file is lost.
-    keep_from: with a reset, the number of the first frame whose bone points are kept.
+    keep_from: with a reset, the number of the first frame whose bone points are kept. kept_frames: their count.
     lock: whether the registrations are now locked.
     frames_file: the data is the content of this file of the probe's kept frames, at the state that follows.
     state: the data is a packed `CaseState`.
@@ -161,6 +161,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     reminder: Config | None = None
     action: Action | None = None
     keep_from: int | None = None
+    kept_frames: int = 0
     frame: protocol.FrameHeader | None = None
     pose: protocol.PoseHeader | None = None
     drop: tuple[str, str] | None = None
@@ -211,7 +212,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.config:
             return Configure(self.config)
         if self.action:
-            return Command(self.action)
+            return Command(self.action, self.kept_frames)
         if self.scan and self.probe:
             return self.scan.as_it_came(self.content())
         return self.image()
