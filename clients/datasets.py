@@ -10,6 +10,7 @@ from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
+from sonostream.engine.fetal.anatomy import ANATOMIES, Graph
 from sonostream.engine.fetal.boxes import Annotation
 from sonostream.engine.geometry.grid import ScanGrid
 from sonostream.engine.picture.locator import Locator
@@ -58,7 +59,9 @@ def fibula(folder: Path) -> Iterator[Labelled]:
     return labelled_frames(home / "sweep.igs.mha", home / "sweep.truth.npz", Reading(home / "config.xml"))
 
 
-def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> Iterator[tuple[Volume, Annotation]]:
+def annotated_volumes(
+    folder: Path, voxel_mm: Sequence[float] | None = None, anatomies: Graph = ANATOMIES
+) -> Iterator[tuple[Volume, Annotation]]:
     """Each volume under the folder with its markups: NAME.mrk.json, or every markups file in its own folder."""
     count = 0
     for home in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
@@ -74,7 +77,7 @@ def annotated_volumes(folder: Path, voxel_mm: Sequence[float] | None = None) -> 
                 raise SonostreamError(
                     f"{path} has no markups. Save them as {own.name}, or give it a folder of its own."
                 )
-            yield read_scan(path, voxel_mm), read_markups(markups)
+            yield read_scan(path, voxel_mm), read_markups(markups, anatomies)
             count += 1
     if not count:
         raise SonostreamError(f"{folder} holds no NIfTI, NRRD or MHA volume.")

@@ -1,108 +1,218 @@
-"""The anatomies that can be asked for. A new one needs an entry here and annotated volumes."""
+"""What can be asked for. A model carries its own copy of this graph, and may have more anatomies in it."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+import msgspec
 
 from sonostream.engine.errors import SonostreamError
 
 HEAD = "head"
+STANDARD = (HEAD, "cerebellum", "cisterna_magna", "lateral_ventricles")
+"""What a query with no keyword asks for."""
+EVERYTHING = "all"
+
+_Direction = tuple[float, float, float]
+_FRONT = (1.0, 0.0, 0.0)
+_BACK = (-1.0, 0.0, 0.0)
+_SIDE = (0.0, 1.0, 0.0)
+_TOP = (0.0, 0.0, 1.0)
+_LONGEST_PHRASE = 5  # Words.
 
 
-@dataclass(frozen=True)
-class Anatomy:
-    """Directions are in the head's frame: front, side, top. Lengths are in head lengths.
+class Anatomy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One node of the graph. Directions are in the head's frame: front, side, top.
 
-    parents: the anatomies that give its context. They come earlier in the table.
-    direction: roughly where its calipers point, from the first to the second.
-    box_factor: the paper's k: its box's side, over its measurement.
-    view, strip: how much the refining network sees, and how far the calipers' strip runs.
-    paired: whether each hemisphere has one. widest: whether it is measured where it is widest.
+    plane: the name of its standard plane.
+    keywords: what else it may be called, beside its key.
+    parents: the anatomies that say where to look for it. The first is the head.
+    direction: about where its line points.
+    normal: about where its plane's normal points.
+    box_factor: the side of the box that the trees look at, over the length of its line.
+    view: the side of the block that its network sees, in head lengths.
+    paired: whether each hemisphere has one.
+    measured: whether it can have a value. Otherwise it has only a plane and a place.
+    vouches: whether it is asked to confirm a head that is in doubt.
     """
 
     title: str
     plane: str
-    keywords: tuple[str, ...]
-    parents: tuple[str, ...]
-    direction: tuple[float, float, float]
-    box_factor: float
-    view: float
-    strip: float = 0.0
+    keywords: tuple[str, ...] = ()
+    parents: tuple[str, ...] = (HEAD,)
+    direction: _Direction = _SIDE
+    normal: _Direction = _TOP
+    box_factor: Annotated[float, msgspec.Meta(ge=1, le=20)] = 2.5
+    view: Annotated[float, msgspec.Meta(ge=0.2, le=2)] = 0.6
     paired: bool = False
-    widest: bool = False
+    measured: bool = False
+    vouches: bool = False
 
 
-ANATOMIES = {
+Graph = Mapping[str, Anatomy]
+"""Anatomies by key. Each comes after its parents."""
+
+ANATOMIES: Graph = {
     HEAD: Anatomy(
-        "Head circumference",
-        "transthalamic",
-        ("head", "HC", "head circumference", "BPD", "biparietal diameter", "OFD", "occipitofrontal diameter", "skull"),
-        (),
-        (1, 0, 0),
-        1.5,
-        1.3,
+        title="Head circumference",
+        plane="transthalamic",
+        keywords=("HC", "head circumference", "BPD", "biparietal diameter", "OFD", "occipitofrontal diameter", "skull"),
+        parents=(),
+        direction=_FRONT,
+        box_factor=1.5,
+        view=1.3,
+        measured=True,
     ),
     "cerebellum": Anatomy(
-        "Transcerebellar diameter",
-        "transcerebellar",
-        (
-            "cerebellum",
-            "TCD",
-            "CER",
-            "cerebellar diameter",
-            "transcerebellar diameter",
-            "transverse cerebellar diameter",
-        ),
-        (HEAD,),
-        (0, 1, 0),
-        2,
-        0.72,
-        0.72,
-        widest=True,
+        title="Transcerebellar diameter",
+        plane="transcerebellar",
+        keywords=("TCD", "CER", "cerebellar diameter", "transcerebellar diameter", "transverse cerebellar diameter"),
+        box_factor=2,
+        view=0.72,
+        measured=True,
+        vouches=True,
     ),
     "cisterna_magna": Anatomy(
-        "Cisterna magna",
-        "transcerebellar",
-        ("cisterna magna", "CM", "cisterna"),
-        (HEAD, "cerebellum"),
-        (-1, 0, 0),
-        7,
-        0.6,
-        0.45,
+        title="Cisterna magna",
+        plane="transcerebellar",
+        keywords=("CM", "cisterna"),
+        parents=(HEAD, "cerebellum"),
+        direction=_BACK,
+        box_factor=7,
+        measured=True,
+        vouches=True,
     ),
     "lateral_ventricles": Anatomy(
-        "Atrium of the lateral ventricle",
-        "transventricular",
-        ("lateral ventricles", "LV", "ventricles", "atrium", "atria", "atrial width", "Vp"),
-        (HEAD, "cerebellum", "cisterna_magna"),
-        (0, 1, 0),
-        5,
-        0.6,
-        0.5,
+        title="Atrium of the lateral ventricle",
+        plane="transventricular",
+        keywords=("LV", "ventricles", "atrium", "atria", "atrial width", "Vp"),
+        box_factor=5,
+        paired=True,
+        measured=True,
+        vouches=True,
+    ),
+    "cavum": Anatomy(
+        title="Cavum septi pellucidi",
+        plane="transthalamic",
+        keywords=("CSP", "cavum septi pellucidi", "cavum septum pellucidum"),
+        box_factor=6,
+        view=0.5,
+        measured=True,
+    ),
+    "thalami": Anatomy(title="Thalami", plane="transthalamic", keywords=("thalamus",), box_factor=2),
+    "choroid_plexus": Anatomy(
+        title="Choroid plexus",
+        plane="transventricular",
+        keywords=("CP", "choroid", "plexus", "choroid plexuses", "glomus"),
+        parents=(HEAD, "lateral_ventricles"),
+        direction=_FRONT,
+        paired=True,
+    ),
+    "vermis": Anatomy(
+        title="Cerebellar vermis",
+        plane="midsagittal",
+        keywords=("cerebellar vermis",),
+        parents=(HEAD, "cerebellum"),
+        direction=_TOP,
+        normal=_SIDE,
+    ),
+    "corpus_callosum": Anatomy(
+        title="Corpus callosum",
+        plane="midsagittal",
+        keywords=("CC", "callosum"),
+        direction=_FRONT,
+        normal=_SIDE,
+        box_factor=1.6,
+    ),
+    "sylvian_fissure": Anatomy(
+        title="Sylvian fissure",
+        plane="transthalamic",
+        keywords=("SF", "Sylvian", "lateral sulcus", "insula"),
+        direction=_FRONT,
         paired=True,
     ),
 }
 
 
+def title_for(key: str) -> str:
+    """What to call an anatomy, also one that only a user's model knows."""
+    if key in ANATOMIES:
+        return ANATOMIES[key].title
+    return key.replace("_", " ").capitalize()
+
+
+def key_for(keyword: str, anatomies: Graph = ANATOMIES) -> str | None:
+    """The anatomy that a keyword names. Case, spaces and plurals do not matter."""
+    wanted = _plain(keyword)
+    for key, anatomy in anatomies.items():
+        if any(_plain(word) == wanted for word in (key, *anatomy.keywords)):
+            return key
+    return None
+
+
+def keys_for(keywords: Iterable[str] | str, anatomies: Graph = ANATOMIES) -> list[str]:
+    """The anatomies that keywords name, in the order asked.
+
+    No keyword means the standard four, and `all` means every one. A phrase may come as separate words, as a shell
+    passes it.
+    """
+    text = keywords if isinstance(keywords, str) else " ".join(keywords)
+    words = text.replace(",", " ").split()
+    if not words:
+        return [key for key in STANDARD if key in anatomies]
+    keys: list[str] = []
+    while words:
+        named, length = _first_phrase(words, anatomies)
+        keys += named
+        words = words[length:]
+    return list(dict.fromkeys(keys))
+
+
+def with_ancestors(keys: Iterable[str], anatomies: Graph) -> list[str]:
+    """These anatomies and all that they depend on, each after its parents."""
+    needed = set(keys)
+    for key in reversed(list(anatomies)):
+        if key in needed:
+            needed.update(anatomies[key].parents)
+    return [key for key in anatomies if key in needed]
+
+
+def check_graph(anatomies: Graph) -> None:
+    """Refuse a graph that cannot be searched, or in which a keyword has two meanings."""
+    if list(anatomies)[:1] != [HEAD]:
+        raise SonostreamError("The first anatomy must be the head.")
+    earlier: dict[str, Anatomy] = {}
+    for key, anatomy in anatomies.items():
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", key):
+            raise SonostreamError(f"The key {key!r} must be up to 40 small letters, digits and underscores.")
+        if key != HEAD and anatomy.parents[:1] != (HEAD,):
+            raise SonostreamError(f"The first parent of {key} must be the head.")
+        for parent in anatomy.parents:
+            if parent not in earlier:
+                raise SonostreamError(f"{key} has the parent {parent!r}, which is not among the anatomies before it.")
+        if not (any(anatomy.direction) and any(anatomy.normal)):
+            raise SonostreamError(f"The direction and the normal of {key} must not be zero.")
+        if anatomy.measured and not (key in ANATOMIES and ANATOMIES[key].measured):
+            raise SonostreamError(f"{key} cannot be measured: no calipers for it have been checked on real images.")
+        for word in (key, *anatomy.keywords):
+            if _plain(word) in ("", EVERYTHING) or key_for(word, earlier):
+                raise SonostreamError(f"The keyword {word!r} of {key} is empty, or already has a meaning.")
+        earlier[key] = anatomy
+
+
+def _first_phrase(words: list[str], anatomies: Graph) -> tuple[list[str], int]:
+    """What the longest keyword at the start of the words names, and how many words it takes."""
+    for length in range(_LONGEST_PHRASE, 0, -1):
+        if key := key_for("".join(words[:length]), anatomies):
+            return [key], length
+    if words[0].casefold() == EVERYTHING:
+        return list(anatomies), 1
+    for length in range(_LONGEST_PHRASE, 0, -1):
+        if key := key_for("".join(words[:length])):
+            raise SonostreamError(f"This model was not trained to find {key}. It finds: {', '.join(anatomies)}.")
+    known = "; ".join(", ".join((key.replace("_", " "), *anatomy.keywords)) for key, anatomy in anatomies.items())
+    raise SonostreamError(f"{words[0]!r} is not a keyword. The keywords are: {known}; {EVERYTHING}.")
+
+
 def _plain(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.casefold()).removesuffix("s")
-
-
-_VOCABULARY = {_plain(word): key for key, anatomy in ANATOMIES.items() for word in anatomy.keywords}
-
-
-def key_for(keyword: str) -> str | None:
-    return _VOCABULARY.get(_plain(keyword))
-
-
-def keys_for(keywords: Iterable[str]) -> list[str]:
-    """In the order asked; none means all. A phrase may come as separate words, as a shell passes it."""
-    words, keys = [word for keyword in keywords for word in re.split(r"[\s,]+", keyword) if word], []
-    while words:
-        length = next((n for n in (3, 2, 1) if key_for("".join(words[:n]))), 0)
-        if not length:
-            known = "; ".join(", ".join(anatomy.keywords) for anatomy in ANATOMIES.values())
-            raise SonostreamError(f"{words[0]!r} is not a keyword. The keywords are: {known}.")
-        keys.append(_VOCABULARY[_plain("".join(words[:length]))])
-        words = words[length:]
-    return list(dict.fromkeys(keys)) or list(ANATOMIES)

@@ -1,22 +1,30 @@
 """The paper's box: a position, a size and an orientation."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.fetal.anatomy import ANATOMIES
+from sonostream.engine.fetal.anatomy import Anatomy
 from sonostream.engine.fetal.findings import HeadPose
 from sonostream.engine.fetal.measurements import as_point
+from sonostream.engine.fetal.rotations import angles_deg, rotation_matrix, rotation_vector
+
+SHIFT = slice(0, 3)
+LOG_SIZE = slice(3, 4)
+TURN = slice(4, 7)
+"""The parts of a step, which is the seven numbers that lead from one box to another."""
 
 
 @dataclass(frozen=True)
 class Box:
-    """size: the measurement; for the head, its length.
+    """Where an anatomy lies.
 
     axes: rows are the measuring direction, the other direction in the plane, and the plane's normal. They are
-    left-handed for a head seen in a mirror, which lets one model serve both hemispheres.
+        left-handed for a head seen in a mirror, which lets one model serve both hemispheres.
+    size: the length of its line; for the head, its length.
     """
 
     centre: Array
@@ -25,72 +33,81 @@ class Box:
 
     @classmethod
     def from_calipers(cls, first: Array, second: Array, normal: Array) -> "Box":
+        """The box of a line, in the plane that holds it and is nearest to having this normal."""
         size = float(np.linalg.norm(second - first))
         along = (second - first) / size
         across = np.cross(normal, along)
         across /= np.linalg.norm(across)
         return cls((first + second) / 2, np.array([along, across, np.cross(along, across)]), size)
 
-    @property
-    def calipers(self) -> Array:
-        return self.centre + np.outer([-0.5, 0.5], self.axes[0] * self.size)
+    @classmethod
+    def from_pose(cls, head: HeadPose) -> "Box":
+        """The inverse of `as_pose`."""
+        return cls(np.array(head.center_mm), np.array(head.axes), head.length_mm)
 
     def as_pose(self) -> HeadPose:
         """A head's box, as findings report it."""
         front, left, top = (as_point(axis, 6) for axis in self.axes)
         return HeadPose(as_point(self.centre), (front, left, top), round(self.size, 2))
 
+    @property
+    def calipers(self) -> Array:
+        """(2, 3), the ends of its line."""
+        return self.centre + np.outer([-0.5, 0.5], self.axes[0] * self.size)
+
     def local(self, points: Array) -> Array:
+        """(..., 3) points along its axes, from its centre."""
         return (points - self.centre) @ self.axes.T
 
-    def mirrored(self) -> "Box":
-        return replace(self, axes=self.axes * [[1], [-1], [1]])
+    def mirrored(self, axis: int = 1) -> "Box":
+        """The same box with one axis reversed."""
+        axes = self.axes.copy()
+        axes[axis] *= -1
+        return replace(self, axes=axes)
+
+    def resized(self, size: float) -> "Box":
+        return Box(self.centre, self.axes, size)
 
     def moved(self, matrix: Matrix) -> "Box":
-        """matrix: a rotation or reflection, one scale, and a shift."""
+        """The box in another frame. matrix: a rotation or reflection, one scale, and a shift."""
         scale = float(np.linalg.norm(matrix[:3, 0]))
         return Box(transform_points(matrix, self.centre), self.axes @ matrix[:3, :3].T / scale, self.size * scale)
 
     def step_to(self, other: "Box", unit: float) -> Array:
-        """Seven numbers, in this box's frame: the shift over `unit`, the log of the size ratio, the turn.
+        """The step to another box, in this one's frame: the shift over `unit`, the log of the size ratio, the turn.
 
         The turn is the relative rotation's vector. The paper's equation 16 jumps at 180 degrees.
         """
-        turn = Rotation.from_matrix(self.axes @ other.axes.T).as_rotvec()
-        return np.concatenate([self.local(other.centre) / unit, [np.log(other.size / self.size)], turn])
+        shift = self.local(other.centre) / unit
+        turn = rotation_vector(self.axes @ other.axes.T)
+        return np.concatenate([shift, [math.log(other.size / self.size)], turn])
 
     def stepped(self, step: Array, unit: float) -> "Box":
         """The inverse of `step_to`."""
-        axes = Rotation.from_rotvec(step[4:]).as_matrix().T @ self.axes
-        return Box(self.centre + unit * step[:3] @ self.axes, axes, self.size * float(np.exp(step[3])))
+        centre = self.centre + unit * step[SHIFT] @ self.axes
+        axes = rotation_matrix(step[TURN]).T @ self.axes
+        return Box(centre, axes, self.size * math.exp(step[LOG_SIZE].item()))
 
     def angle_deg(self, other: "Box") -> float:
-        return float(np.degrees(np.arccos(np.clip((np.sum(self.axes * other.axes) - 1) / 2, -1, 1))))
+        """The angle of the rotation to another box."""
+        return float(angles_deg(self.axes, other.axes))
 
 
 Annotation = dict[str, list[Box]]
-"""The boxes that can be seen in a volume, by anatomy. The head's points to the front and the top."""
+"""A volume's true boxes, by anatomy. The head's points to the front and the top.
+
+An empty list means that the anatomy cannot be seen, and a missing key that nobody looked for it.
+"""
 
 
-def as_seen_from(head: Box, key: str, annotation: Annotation) -> Box | None:
-    """An anatomy's box with its axes fixed by the head's. Of a pair, the one on the head's second axis."""
-    anatomy = ANATOMIES[key]
-    for box in annotation.get(key, ()):
-        if not anatomy.paired or head.local(box.centre)[1] > 0:
-            along = box.axes[0] * np.sign(head.axes @ box.axes[0] @ anatomy.direction)
-            normal = box.axes[2] * np.sign(box.axes[2] @ head.axes[2])
-            return replace(
-                box, axes=np.array([along, np.cross(normal, along) * np.linalg.det(head.axes).round(), normal])
-            )
+def as_seen_from(head: Box, anatomy: Anatomy, boxes: Iterable[Box]) -> Box | None:
+    """An anatomy's box with its axes fixed by the head's. Of a pair, the one on the side of the head's second axis."""
+    for box in boxes:
+        if anatomy.paired and head.local(box.centre)[1] <= 0:
+            continue
+        along = box.axes[0] * math.copysign(1, head.axes @ box.axes[0] @ anatomy.direction)
+        normal = box.axes[2] * math.copysign(1, head.axes @ box.axes[2] @ anatomy.normal)
+        axes = np.array([along, box.axes[1], normal])
+        axes[1] *= np.sign(np.linalg.det(axes @ head.axes))  # The head's handedness.
+        return replace(box, axes=axes)
     return None
-
-
-def uniform_rotations(count: int) -> Array:
-    """(count, 3, 3), from unit quaternions spread evenly on a super-Fibonacci spiral."""
-    s = np.arange(count) + 0.5
-    inner, outer = np.sqrt(s / count), np.sqrt(1 - s / count)
-    alpha, beta = 2 * np.pi * s / np.sqrt(2), 2 * np.pi * s / 1.533751168755204
-    quaternions = np.column_stack(
-        [inner * np.sin(alpha), inner * np.cos(alpha), outer * np.sin(beta), outer * np.cos(beta)]
-    )
-    return np.asarray(Rotation.from_quat(quaternions).as_matrix())

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.fetal.boxes import Box
+from sonostream.engine.fetal.boxes import LOG_SIZE, SHIFT, TURN, Box
+from sonostream.engine.fetal.rotations import rotation_vector
 
-POSITION, SIZE, TURN = slice(0, 3), slice(3, 4), slice(4, 7)
+_LEAST_VARIANCE = 1e-4
 
 
 class Context(NamedTuple):
-    """A Gaussian. Positions are divided by the size of the anatomy already found.
+    """A Gaussian over steps, whose shifts are divided by the parent's size.
 
-    mean: the step from the parent's box to the expected one. covariance: of the step from that to the true one.
+    mean: (7,), the step from the parent's box to the expected one.
+    covariance: (7, 7), of the step from the expected box to the true one.
     """
 
     mean: Array
@@ -23,32 +24,56 @@ class Context(NamedTuple):
 
     @classmethod
     def fit(cls, pairs: Sequence[tuple[Box, Box]]) -> "Context":
-        """pairs: a parent and its child."""
+        """Fit to pairs of a parent and its child."""
+        from scipy.spatial.transform import Rotation
+
         steps = np.array([parent.step_to(child, parent.size) for parent, child in pairs])
-        mean = np.append(steps[:, :4].mean(axis=0), Rotation.from_rotvec(steps[:, TURN]).mean().as_rotvec())
+        mean = steps.mean(axis=0)
+        mean[TURN] = Rotation.from_rotvec(steps[:, TURN]).mean().as_rotvec()
         errors = np.array([parent.stepped(mean, parent.size).step_to(child, parent.size) for parent, child in pairs])
-        return cls(mean, errors.T @ errors / len(errors) + 1e-4 * np.eye(7))
+        return cls(mean, errors.T @ errors / len(errors) + _LEAST_VARIANCE * np.eye(7))
+
+    def expected(self, parent: Box) -> Box:
+        """The likeliest box."""
+        return parent.stepped(self.mean, parent.size)
+
+
+class _Prediction(NamedTuple):
+    box: Box
+    unit: float
+    covariance: Array
 
 
 class Expectation:
-    """Equation 15: the mean over the parents of each one's log-density, up to a constant."""
+    """Equation 15: the mean over the parents of each one's log-density, which is 0 at best.
+
+    box: the likeliest one, by the first parent.
+    size_spread: the standard deviation of the log of its size.
+    """
 
     def __init__(self, parents: Sequence[tuple[Context, Box]]) -> None:
-        self._parts = [(box.stepped(context.mean, box.size), box.size, context.covariance) for context, box in parents]
-        self.box = self._parts[0][0]
-        self.size_spread = float(np.sqrt(self._parts[0][2][3, 3]))
+        self._predictions = [
+            _Prediction(context.expected(box), box.size, context.covariance) for context, box in parents
+        ]
+        first = self._predictions[0]
+        self.box = first.box
+        self.size_spread = float(np.sqrt(first.covariance[LOG_SIZE, LOG_SIZE].item()))
 
     def of_centres(self, centres: Array) -> Array:
-        return self._mean([box.local(centres) / unit for box, unit, _ in self._parts], POSITION)
+        """The log-density of (n, 3) centres."""
+        return self._mean([one.box.local(centres) / one.unit for one in self._predictions], SHIFT)
 
     def of_sizes(self, sizes: Array) -> Array:
-        return self._mean([np.log(sizes / box.size)[:, None] for box, _, _ in self._parts], SIZE)
+        """The log-density of (n,) sizes."""
+        return self._mean([np.log(sizes / one.box.size)[:, None] for one in self._predictions], LOG_SIZE)
 
     def of_axes(self, axes: Array) -> Array:
-        return self._mean([Rotation.from_matrix(box.axes @ axes.mT).as_rotvec() for box, _, _ in self._parts], TURN)
+        """The log-density of (n, 3, 3) axes."""
+        return self._mean([rotation_vector(one.box.axes @ axes.mT) for one in self._predictions], TURN)
 
     def _mean(self, errors: list[Array], part: slice) -> Array:
-        squares = [
-            np.sum(e @ np.linalg.inv(p[2][part, part]) * e, axis=1) for e, p in zip(errors, self._parts, strict=True)
-        ]
+        squares = []
+        for error, prediction in zip(errors, self._predictions, strict=True):
+            precision = np.linalg.inv(prediction.covariance[part, part])
+            squares.append(np.einsum("ni,ni->n", error @ precision, error))
         return np.asarray(-0.5 * np.mean(squares, axis=0))

@@ -17,7 +17,8 @@ from sonostream.engine.fetal.calipers import place_calipers
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadSizes, View
 from sonostream.engine.fetal.growth import CHARTS, centile
-from sonostream.engine.fetal.locate import Hypothesis, locate
+from sonostream.engine.fetal.locate import LocatedHead, locate_head
+from sonostream.engine.fetal.measurements import of_sides, with_age, with_measurements
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.fetal.sampling import Pyramid, lattice
 from sonostream.engine.fetal.skull import Skull, find_skull, fit_skull
@@ -29,32 +30,45 @@ FOUND = 0.5
 _PICTURE = (240, 288)
 _PICTURE_SPAN = 1.45  # Head lengths.
 _LEAST_SUPPORT = 0.52  # The share of the ellipse along which the skull must show.
-_BOTH_SURE = 0.8
 _PLANE_NOTE = "Measured from the image's edges alone. The plane is taken to be the transthalamic one."
 
 _shipped = cache(load_fetal_model)
 
 
 def detect(
-    volume: Volume, keywords: Iterable[str] = (), weeks: float | None = None, model: FetalModel | None = None
+    volume: Volume,
+    keywords: Iterable[str] | str = (),
+    weeks: float | None = None,
+    model: FetalModel | None = None,
+    start: Findings | None = None,
 ) -> Detection:
-    """keywords: none means every anatomy. weeks: the gestational age, for centiles only."""
-    keys, model = keys_for([keywords] if isinstance(keywords, str) else keywords), model or _shipped()
-    if untrained := [key for key in keys if key not in model.detectors]:
-        raise SonostreamError(f"This model was not trained to find {untrained[0]}.")
+    """Find anatomies in a 3-D scan, and measure each on its standard plane."""
+    model = model or _shipped()
+    keys = keys_for(keywords, model.anatomies)
     check_voxel_size(volume)
     pyramid = Pyramid(volume)
-    located, findings, pictures = locate(pyramid, model), {}, {}
+    head = locate_head(pyramid, model, start)
+    findings = {}
+    pictures = {}
     for key in keys:
-        head = located[HEAD][0] if located else None
-        sides = located.get(key, [])
-        if head is None or sides[0].probability <= FOUND:
-            findings[key] = Finding(False, round(sides[0].probability, 3) if sides else 0.0)
+        sides = head.anatomy(key) if head else []
+        if head is None or sides[0][0] <= FOUND:
+            findings[key] = Finding(False, round(sides[0][0], 3) if sides else 0.0)
         elif key == HEAD:
             findings[key], pictures[key] = _head(pyramid, head, weeks)
         else:
             findings[key], pictures[key] = _inner(pyramid, model, key, sides, head.box, weeks)
-    return Detection(Findings(findings, weeks, model.provenance), pictures)
+    pose = head.box.as_pose() if head and head.probability > FOUND else None
+    return Detection(with_age(Findings(findings, weeks, model.provenance, pose), weeks), pictures)
+
+
+def measure_plane(
+    pixels: Array, pixel_mm: float, keywords: Iterable[str] | str = (), weeks: float | None = None
+) -> Detection:
+    """Measure one 2-D picture."""
+    if keywords and keys_for(keywords) != [HEAD]:
+        raise SonostreamError("On a picture only the head can be measured.")
+    return measure_head(pixels, pixel_mm, weeks)
 
 
 def measure_head(pixels: Array, pixel_mm: float, weeks: float | None = None) -> Detection:
@@ -99,7 +113,7 @@ def _finding(
     return Finding(True, round(probability, 3), _plain(box.centre), axes, side_mm, view=view, **measured)
 
 
-def _head(pyramid: Pyramid, head: Hypothesis, weeks: float | None) -> tuple[Finding, Array]:
+def _head(pyramid: Pyramid, head: LocatedHead, weeks: float | None) -> tuple[Finding, Array]:
     picture, to_reference = _plane(pyramid, head.box, head.box)
     radii = _PICTURE[1] / _PICTURE_SPAN / 2 * np.array([0.96, 0.76])
     skull = fit_skull(picture, Ellipse((np.array(_PICTURE[::-1]) - 1) / 2, np.eye(2), radii))
@@ -139,25 +153,22 @@ def _measured_head(
 
 
 def _inner(
-    pyramid: Pyramid, model: FetalModel, key: str, sides: list[Hypothesis], head: Box, weeks: float | None
+    pyramid: Pyramid, model: FetalModel, key: str, sides: list[tuple[float, Box]], head: Box, weeks: float | None
 ) -> tuple[Finding, Array]:
-    """Of a pair, the wider is reported if both are clear, and otherwise the clearer."""
-    placed = [
-        (*place_calipers(pyramid, key, model.detectors[key], s.box, head.size), s)
-        for s in sides
-        if s.probability > FOUND
-    ]
-    measured = sorted(
-        ((sure, box, side) for sure, box, side in placed if box), key=lambda m: (-min(m[0], _BOTH_SURE), -m[1].size)
-    )
-    box, side = measured[0][1:] if measured else (sides[0].box, sides[0])
-    picture, to_reference = _plane(pyramid, box, head)
-    values: dict[str, Any] = {}
-    if measured:
-        values = {
-            "calipers_mm": _plain(box.calipers),
-            "value_mm": round(box.size, 2),
-            "centile": centile(key, weeks, box.size),
-        }
-        values["other_side_mm"] = round(measured[1][1].size, 2) if len(measured) > 1 else None
-    return _finding(key, side.probability, box, to_reference, picture.shape, **values), picture
+    """Of a pair, the wider is reported."""
+    detector = model.detectors[key]
+    found = []
+    for probability, box in sides:
+        if probability > FOUND:
+            width = place_calipers(pyramid, key, detector.edges, box, head.size) if detector.edges_onnx else None
+            if width:
+                box = Box.from_calipers(np.array(width.calipers_mm[0]), np.array(width.calipers_mm[1]), box.axes[2])
+            picture, to_reference = _plane(pyramid, box, head)
+            finding = _finding(key, probability, box, to_reference, picture.shape)
+            if detector.anatomy.paired:
+                finding = msgspec.structs.replace(finding, side="left" if head.local(box.centre)[1] > 0 else "right")
+            found.append((with_measurements(finding, [width] if width else [], weeks), picture))
+    found.sort(key=lambda pair: -(pair[0].value_mm or 0))
+    if detector.anatomy.paired:
+        return of_sides([finding for finding, _ in found]), found[0][1]
+    return found[0]

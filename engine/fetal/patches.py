@@ -1,38 +1,33 @@
-"""What the networks see: a block around a box, and a strip along its calipers."""
+"""What a refining network sees and says."""
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.sampling import Pyramid, lattice
 
+HEAD_BLOCK = 32
+INNER_BLOCK = 24
+"""The cells on each side of a network's input."""
+
+OUTPUTS = ("shift_0", "shift_1", "shift_2", "log_size", "turn_0", "turn_1", "turn_2", "log_odds")
+"""A network gives `Box.step_to` in units of `STEP_SCALES`, then the log-odds that the anatomy is there."""
 STEP_SCALES = np.array([0.04, 0.04, 0.04, 0.1, 0.15, 0.15, 0.15])
-"""A refining network gives `Box.step_to` in these units, then the log-odds that the anatomy is there."""
-STRIP = (5, 96, 24)
-"""Through the plane, along the calipers and across them."""
-_STRIP_STEPS = (0.018, 0.013)  # Through and across, in head lengths.
 
 
-def block_side(key: str) -> int:
-    return 32 if key == HEAD else 24
+def block(pyramid: Pyramid, box: Box, view: float, cells: int) -> Array:
+    """The (1, cells, cells, cells) grey around a box, along its axes.
+
+    view: the block's side, over the box's size, which is taken as the head's length.
+    """
+    shape = (cells, cells, cells)
+    return pyramid.sample(lattice(box.centre, box.axes * (box.size * view / cells), shape), shape)[None]
 
 
-def block(pyramid: Pyramid, key: str, box: Box) -> Array:
-    """The box's size is taken as the head's length."""
-    shape = (block_side(key),) * 3
-    return pyramid.sample(lattice(box.centre, box.axes * box.size * ANATOMIES[key].view / shape[0], shape), shape)[None]
-
-
-def strip_step_mm(key: str, box: Box) -> float:
-    return box.size * ANATOMIES[key].strip / STRIP[1]
-
-
-def strip(pyramid: Pyramid, key: str, box: Box) -> Array:
-    """The box's size is taken as the head's length."""
-    steps = np.array([_STRIP_STEPS[0] * box.size, strip_step_mm(key, box), _STRIP_STEPS[1] * box.size])
-    return pyramid.sample(lattice(box.centre, box.axes[[2, 0, 1]] * steps[:, None], STRIP), STRIP)
-
-
-def standardised(patch: Array) -> Array:
-    return (patch - patch.mean()) / (patch.std() + np.float32(4))
+def standardised(patches: Array) -> Array:
+    """Give each of a batch of patches a mean of 0, and a deviation of nearly 1 unless it is blank."""
+    flat = patches.reshape(len(patches), -1)
+    flat = flat - flat.mean(axis=1, keepdims=True)
+    deviations = np.sqrt(np.vecdot(flat, flat) / np.float32(flat.shape[1]))
+    flat *= 1 / (deviations[:, None] + np.float32(4))
+    return np.asarray(flat.reshape(patches.shape))

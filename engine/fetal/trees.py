@@ -24,23 +24,44 @@ class Cube:
     """Voxels on a cubic lattice, with their integral volume. Positions are indices, in the array's order."""
 
     def __init__(self, voxels: Array) -> None:
-        self.voxels, self.integral = voxels, _integral(voxels)
+        self.voxels = voxels
+        self.integral = _integral(voxels)
 
 
 class Tree(NamedTuple):
-    """Node n's children are 2n + 1, for "no", and 2n + 2.
+    """A tree of boosted classifiers. Node n's children are 2n + 1, for "no", and 2n + 2.
 
     stumps: (nodes, most, FEATURE + 3): a feature, its threshold, and the votes below and above it.
-    counts: each node's stumps; a leaf has none. shares: each node's share of positive examples.
+    counts: each node's stumps; a leaf has none.
+    shares: each node's share of positive examples.
     """
 
     stumps: Array
     counts: Array
     shares: Array
 
+    def is_sound(self) -> bool:
+        """Whether its arrays fit together. Kernels do not check their indices."""
+        nodes, most, width = self.stumps.shape
+        if width != FEATURE + 3 or not self.counts.shape == self.shares.shape == (nodes,):
+            return False
+        leaves = self.counts[(nodes - 1) // 2 :]
+        return bool(self.counts[0] > 0 and self.counts.max() <= most and not leaves.any())
+
+    def root(self) -> "Tree":
+        """The tree cut down to its first node, which is quick and rough."""
+        counts = np.zeros_like(self.counts)
+        counts[0] = self.counts[0]
+        return self._replace(counts=counts)
+
     def probability(self, cube: Cube, centres: Array, frames: Array | None = None) -> Array:
-        """frames: (n, 3, 3), whose rows are each box's axes times its side; None for a tree of Haar features."""
-        result, reaching = np.zeros(len(centres)), {0: (np.arange(len(centres)), np.ones(len(centres)))}
+        """The probability of the anatomy being in each of n boxes.
+
+        centres: (n, 3) cells.
+        frames: (n, 3, 3), whose rows are each box's axes times its side. None for a tree of Haar features.
+        """
+        result = np.zeros(len(centres))
+        reaching = {0: (np.arange(len(centres)), np.ones(len(centres)))}  # For each node, its boxes and their weights.
         while reaching:
             node, (boxes, weights) = reaching.popitem()
             stumps = self.stumps[node, : self.counts[node]]
@@ -56,7 +77,10 @@ class Tree(NamedTuple):
 
 
 def features(table: Array, cube: Cube, centres: Array, frames: Array | None = None) -> Array:
-    """(n, features). They are stored feature by feature, which lets the kernels take many boxes at once."""
+    """The (n, features) values of a table of features, for boxes given as in `Tree.probability`.
+
+    They are stored feature by feature, which lets the kernels take many boxes at once.
+    """
     places = np.ascontiguousarray(centres.T, np.float32)
     cells = places.astype(np.int32)
     gains = 1 / (_haar(_SURROUNDINGS, cube.integral, cells)[0] + 10)
@@ -81,7 +105,8 @@ def _integral(voxels: Array) -> Array:
 @kernel
 def _haar(table: Array, integral: Array, cells: Array) -> Array:
     """Each row's second box's mean, less its first's. Outside the cube is black."""
-    result, sums = np.zeros((len(table), cells.shape[1]), np.float32), integral.reshape(-1)
+    result = np.zeros((len(table), cells.shape[1]), np.float32)
+    sums = integral.reshape(-1)
     ends = np.empty((3, 2, _BLOCK), np.uint32)
     strides = integral.shape[1] * integral.shape[2], integral.shape[2], 1
     for start in range(0, cells.shape[1], _BLOCK):
@@ -89,39 +114,53 @@ def _haar(table: Array, integral: Array, cells: Array) -> Array:
         for feature in range(len(table)):
             out = result[feature, start:]
             for box in range(2):
-                size = 2 * box - 1
+                size = 2 * box - 1  # The box's cells, negative for the first.
                 for axis in range(3):
-                    low, high = table[feature, 6 * box + axis], table[feature, 6 * box + 3 + axis]
-                    along, last, stride = (
-                        cells[axis, start:],
-                        np.int32(integral.shape[axis] - 1),
-                        np.int32(strides[axis]),
-                    )
+                    low = table[feature, 6 * box + axis]
+                    high = table[feature, 6 * box + 3 + axis]
+                    along = cells[axis, start:]
+                    last = np.int32(integral.shape[axis] - 1)
+                    stride = np.int32(strides[axis])
                     size *= high - low
                     for n in range(count):
                         ends[axis, 0, n] = min(max(np.int32(along[n] + low), np.int32(0)), last) * stride
                         ends[axis, 1, n] = min(max(np.int32(along[n] + high), np.int32(0)), last) * stride
-                for n in range(count if size else 0):
-                    i, x, j, y = ends[0, 0, n], ends[0, 1, n], ends[1, 0, n], ends[1, 1, n]
-                    k, z = ends[2, 0, n], ends[2, 1, n]
-                    far = sums[x + y + z] - sums[x + j + z] - sums[x + y + k] + sums[x + j + k]
-                    near = sums[i + y + z] - sums[i + j + z] - sums[i + y + k] + sums[i + j + k]
-                    out[n] += (far - near) / size
+                if size == 0:
+                    continue
+                share = 1 / size
+                for n in range(count):
+                    a0 = ends[0, 0, n]
+                    a1 = ends[0, 1, n]
+                    b0 = ends[1, 0, n]
+                    b1 = ends[1, 1, n]
+                    c0 = ends[2, 0, n]
+                    c1 = ends[2, 1, n]
+                    far = sums[a1 + b1 + c1] - sums[a1 + b0 + c1] - sums[a1 + b1 + c0] + sums[a1 + b0 + c0]
+                    near = sums[a0 + b1 + c1] - sums[a0 + b0 + c1] - sums[a0 + b1 + c0] + sums[a0 + b0 + c0]
+                    out[n] += (far - near) * share
     return result
 
 
 @kernel
 def _steerable(table: Array, voxels: Array, places: Array, axes: Array) -> Array:
-    result, flat, count = np.zeros((len(table), places.shape[1]), np.float32), voxels.reshape(-1), places.shape[1]
-    index, weights = np.empty(count, np.uint32), np.empty(count, np.float32)
+    """Each row's weighted sum of three nearest voxels. places: (3, n). axes: (3, 3, n)."""
+    count = places.shape[1]
+    result = np.zeros((len(table), count), np.float32)
+    flat = voxels.reshape(-1)
+    index = np.empty(count, np.uint32)
+    weights = np.empty(count, np.float32)
     for feature in range(len(table)):
-        row, out = table[feature], result[feature]
+        row = table[feature]
+        out = result[feature]
         for tap in range(3):
             if row[6 + tap] == 0:
                 continue
             step = np.float32(tap - 1)
-            u, v, w = row[0] + step * row[3], row[1] + step * row[4], row[2] + step * row[5]
-            index[:], weights[:] = 0, row[6 + tap]
+            u = row[0] + step * row[3]
+            v = row[1] + step * row[4]
+            w = row[2] + step * row[5]
+            index[:] = 0
+            weights[:] = row[6 + tap]
             for axis in range(3):
                 side = np.int32(voxels.shape[axis])
                 for n in range(count):
@@ -132,17 +171,18 @@ def _steerable(table: Array, voxels: Array, places: Array, axes: Array) -> Array
                     weights[n] *= np.float32(inside)
             for n in range(count):
                 out[n] += weights[n] * flat[index[n]]
-        for n in range(count if row[9] else 0):
-            out[n] = abs(out[n])
+        if row[9]:
+            for n in range(count):
+                out[n] = abs(out[n])
     return result
 
 
 @kernel
 def _votes(stumps: Array, values: Array) -> Array:
-    """values: (features, n)."""
+    """The stumps' total vote for each box, from (features, n) values."""
     totals = np.zeros(values.shape[1])
     for feature in range(len(stumps)):
-        threshold, below, above = stumps[feature, FEATURE], stumps[feature, FEATURE + 1], stumps[feature, FEATURE + 2]
+        threshold, below, above = stumps[feature, FEATURE:]
         for n in range(len(totals)):
             totals[n] += above if values[feature, n] > threshold else below
     return totals

@@ -1,1 +1,1 @@
-"""Small convolutional networks: described once, trained with PyTorch and run by onnxruntime."""
+"""Small networks: trained with PyTorch, exported to ONNX and run by onnxruntime."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sonostream.engine.fetal.boxes import Annotation
 from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.engine.fetal.training.examples import Example
 from sonostream.engine.volume.dense import Volume
@@ -12,10 +13,18 @@ FIRST_SEED = 1_000_000  # Lower seeds are never trained on.
 
 
 def simulated_example(index: int, seed: int = 0) -> Example:
-    own = FIRST_SEED * (seed + 1) + index
+    """One of an endless, repeatable series of training examples."""
+    volume, annotation = simulated_volume(index, seed)
+    return Example(Pyramid(volume), annotation)
+
+
+def simulated_volume(index: int, seed: int = 0) -> tuple[Volume, Annotation]:
+    """Three in five are wild, one in seven has no head, and one in thirty is mere blobs."""
+    own_seed = FIRST_SEED * (seed + 1) + index
     if index % 30 == 29:
-        rng = np.random.default_rng(own)
+        rng = np.random.default_rng(own_seed)
         blobs = np.maximum(coarse_noise(rng, (90, 90, 90), rng.uniform(1, 25, 3)), rng.uniform(-3, 1.5))
-        return Example(Pyramid(Volume(blobs, np.diag([*[rng.uniform(0.6, 1.8)] * 3, 1]))), {})
-    scan = simulate_scan(own, shape=None, wild=index % 5 < 3, with_head=index % 7 != 6)
-    return Example(Pyramid(scan.volume), scan.annotation)
+        voxel_mm = rng.uniform(0.6, 1.8)
+        return Volume(blobs, np.diag([voxel_mm, voxel_mm, voxel_mm, 1])), {}
+    scan = simulate_scan(own_seed, shape=None, wild=index % 5 < 3, with_head=index % 7 != 6)
+    return scan.volume, scan.annotation

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.fetal.anatomy import HEAD
+from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.sampling import resample
 from sonostream.engine.volume.dense import Volume
@@ -21,18 +21,6 @@ _LEAST_LIGHT = 0.3  # An anatomy that gets less of the beam than this is hidden.
 _MOST_VEILED = 0.72
 _FINEST_STEP = 1 / 125  # Of the head's canvas, in head lengths.
 _SIDE_ON_SHARE = 0.6
-_PAINTED = (
-    HEAD,
-    "cerebellum",
-    "cisterna_magna",
-    "lateral_ventricles",
-    "cavum",
-    "thalami",
-    "choroid_plexus",
-    "vermis",
-    "corpus_callosum",
-    "sylvian_fissure",
-)
 
 
 @dataclass(frozen=True)
@@ -200,7 +188,7 @@ def _visible(annotation: Annotation, head_to_mm: Matrix, light: Volume, veil: _V
         return bool(light.sample(box.calipers).min() > _LEAST_LIGHT and veil.share(box.centre[1]) < _MOST_VEILED)
 
     visible = Annotation()
-    for key in _PAINTED:
+    for key in ANATOMIES:
         boxes = [box.moved(head_to_mm) for box in annotation.get(key, [])]
         visible[key] = [box for box in boxes if key == HEAD or shows(box)]
     return visible

@@ -1,15 +1,13 @@
 """When calipers are placed, and which ventricle is reported."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from sonostream import Volume, detect
 from sonostream.engine.fetal.boxes import Box
-from sonostream.engine.fetal.calipers import place_calipers
-from sonostream.engine.fetal.patches import STRIP, strip_step_mm
+from sonostream.engine.fetal.calipers import STRIP, STRIP_LENGTHS, place_calipers
 from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.simulators.fetal.proportions import Sizes
 from sonostream.simulators.fetal.scan import simulate_scan
@@ -31,15 +29,14 @@ def place(edges_mm=(-3, 3), contrast=100, spreads_mm=(0.3, 0.3), visible_log_odd
     pyramid = Pyramid(Volume(np.broadcast_to(profile, (120, 120, 120)).astype(np.uint8), voxel_to_reference))
 
     box = Box(np.zeros(3), np.eye(3), HEAD_MM)
-    along_mm = (np.arange(STRIP[1]) - (STRIP[1] - 1) / 2) * strip_step_mm(KEY, box)
+    along_mm = (np.arange(STRIP[1]) - (STRIP[1] - 1) / 2) * HEAD_MM * STRIP_LENGTHS[KEY] / STRIP[1]
     answer = [-0.5 * ((along_mm - edge) / spread) ** 2 for edge, spread in zip(edges_mm, spreads_mm, strict=True)]
     answer.append(np.full(STRIP[1], visible_log_odds))
-    detector = SimpleNamespace(edges=lambda strips: np.array([answer] * len(strips))[..., None])
-    return place_calipers(pyramid, KEY, detector, box, HEAD_MM)[1]
+    return place_calipers(pyramid, KEY, lambda strips: np.array([answer] * len(strips))[..., None], box, HEAD_MM)
 
 
 def test_clear_edges_are_measured():
-    assert place().size == pytest.approx(6, abs=0.05)
+    assert place().value_mm == pytest.approx(6, abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from PIL import Image
 
 from sonostream import (
     Control,
@@ -99,31 +98,13 @@ def ring():
     return (grey * np.random.default_rng(0).uniform(0.7, 1.25, grey.shape)).astype(np.uint8)
 
 
-def test_the_head_is_measured_on_one_plane(cli, tmp_path):
-    Image.fromarray(ring()).save(tmp_path / "plane.png")
-    assert "--pixel-mm" in cli("detect", "plane.png", "head", fails=True)
-    head = json.loads(cli("detect", "plane.png", "head", "--pixel-mm", 0.2, "--json"))["findings"]["head"]
-    assert head["value_mm"] == pytest.approx(201.9, abs=2.5)
-    assert (head["head"]["ofd_mm"], head["head"]["bpd_mm"]) == pytest.approx((72, 56), abs=1)
+def test_the_head_is_measured_on_one_plane():
     # At 22 weeks the median circumference is 196.3 mm, the BPD 55.0 and the OFD 69.2.
     dated = measure_head(ring(), 0.2, weeks=22).result.findings["head"]
     assert (dated.centile, dated.head.bpd_centile, dated.head.ofd_centile) == pytest.approx((76, 66, 82), abs=13)
     assert not any(
         measure_head(p, 0.2).result.findings["head"].found for p in (plate_image(), np.zeros((300, 300), np.uint8))
     )
-
-
-def test_the_command_writes_a_report_and_markups_that_read_back(cli, scan, tmp_path):
-    write_volume(tmp_path / "a&b.nii.gz", scan.volume)
-    result = json.loads(cli("detect", "a&b.nii.gz", "--weeks", 24, "--out", "report", "--json"))
-    assert "simulation" in result["note"]
-    page = (tmp_path / "report/report.html").read_text(encoding="utf-8")
-    assert "a&amp;b.nii.gz" in page and page.count("<img") == 4
-    assert f"{result['findings']['cerebellum']['value_mm']:.1f} mm" in page
-    read = read_markups([tmp_path / "report/calipers.mrk.json"])
-    assert np.allclose(read["cerebellum"][0].calipers, result["findings"]["cerebellum"]["calipers_mm"], atol=0.01)
-    assert read["head"][0].angle_deg(scan.annotation["head"][0]) < 10
-    assert "cisterna magna" in cli("detect", "a&b.nii.gz", "femur", fails=True)
 
 
 def test_lines_alone_named_by_their_files_give_the_planes(scan, tmp_path):
@@ -206,7 +187,7 @@ def test_training_on_a_users_volumes_gives_a_model_that_loads_and_has_learned_th
 
     score = FetalScore()
     for volume, annotation in annotated_volumes(tmp_path / "own"):
-        score.add(detect(volume, model=mine).result, annotation)
+        score.add(detect(volume, "all", model=mine).result, annotation)
     scores = json.loads(cli("evaluate", "fetal", "--data", "own", "--model", "mine.npz", "--json"))["anatomies"]
     assert scores == score.summary()
     assert scores["head"]["annotated"] == 7

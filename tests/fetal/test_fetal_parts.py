@@ -6,10 +6,11 @@ from scipy.spatial.transform import Rotation
 
 from sonostream import SonostreamError, Volume
 from sonostream.engine.fetal.anatomy import ANATOMIES, keys_for
-from sonostream.engine.fetal.boxes import Box, uniform_rotations
+from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.context import Context, Expectation
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.growth import CHARTS
+from sonostream.engine.fetal.rotations import uniform_rotations
 from sonostream.engine.fetal.training.boosting import grow_tree, haar_pool
 from sonostream.engine.fetal.trees import Cube, features
 from sonostream.simulators.fetal.scan import simulate_scan
@@ -28,7 +29,8 @@ def test_keywords_as_people_type_them():
         "lateral_ventricles",
         "head",
     ]
-    assert keys_for([]) == keys_for(ANATOMIES) == list(ANATOMIES)
+    assert keys_for([]) == list(ANATOMIES)[:4]
+    assert keys_for("all") == keys_for(ANATOMIES) == list(ANATOMIES)
     with pytest.raises(SonostreamError, match=r"'femur' is not a keyword.*cerebellum, TCD"):
         keys_for(["femur"])
 

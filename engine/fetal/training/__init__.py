@@ -1,1 +1,1 @@
-"""Fits the fetal model to annotated volumes. Only `networks.py` needs PyTorch."""
+"""Fits a fetal model to annotated volumes. Only the networks need PyTorch."""

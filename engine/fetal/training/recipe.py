@@ -1,63 +1,120 @@
-"""How a fetal model is made."""
+"""How a fetal model is made: the head first, then each other anatomy on its own."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
-from sonostream.engine.fetal.locate import head_proposals
-from sonostream.engine.fetal.model import Detector, FetalModel
+from sonostream.engine.fetal.anatomy import HEAD, Graph, check_graph
+from sonostream.engine.fetal.heads import head_proposals
+from sonostream.engine.fetal.model import Detector
+from sonostream.engine.fetal.patches import HEAD_BLOCK, INNER_BLOCK
 from sonostream.engine.fetal.training.examples import Example
-from sonostream.engine.fetal.training.networks import train_edges, train_refiner
+from sonostream.engine.fetal.training.networks import with_refiner
 from sonostream.engine.fetal.training.stages import fit_contexts, train_trees
-from sonostream.engine.fetal.trees import Tree
 
 RunAll = Callable[[list[Callable[[], Any]]], Iterable[Any]]
 """Runs independent jobs, perhaps at once, and gives their results in order."""
 
-_TREE_EXAMPLES, _SEARCHED_EXAMPLES = 600, 900
-_HEAD_SHARE = 2.5  # The head's network has the hardest task, and gets this many times the steps.
+_FEWEST_EXAMPLES = 5
+_HEAD_TREE_EXAMPLES = 600
+_INNER_TREE_EXAMPLES = 200
+_SEARCHED_HEADS = 600
 
 
-def total_steps(steps: int) -> int:
-    return int(_HEAD_SHARE * steps) + 2 * steps * (len(ANATOMIES) - 1)
+def _in_turn(jobs: list[Callable[[], Any]]) -> list[Any]:
+    return [job() for job in jobs]
 
 
-def train_model(
-    examples: list[Example], provenance: str, steps: int, seed: int, run_all: RunAll, advance: Callable[[], None]
-) -> FetalModel:
-    """The trees learn from the first examples only, so put the best first."""
-    for key in ANATOMIES:
-        if sum(bool(example.annotation.get(key)) for example in examples) < 5:
-            raise SonostreamError(f"Training needs at least five volumes in which {key} is annotated.")
-    contexts = {key: fit_contexts(key, examples, np.random.default_rng(seed)) for key in ANATOMIES}
+def check_marked(anatomies: Graph, examples: list[Example]) -> None:
+    """Refuse to train an anatomy that too few examples show."""
+    for key in anatomies:
+        if sum(bool(example.annotation.get(key)) for example in examples) < _FEWEST_EXAMPLES:
+            raise SonostreamError(f"Training needs at least five volumes in which {key} is marked.")
 
-    def trees_for(key: str) -> list[Tree]:
-        return train_trees(key, examples[:_TREE_EXAMPLES], contexts[key], np.random.default_rng(seed))
 
-    head_trees, *inner_trees = run_all([partial(trees_for, key) for key in ANATOMIES])
-    # Volumes without a head teach the most about false alarms, so they all get proposals.
-    searched = [
-        example for n, example in enumerate(examples) if n < _SEARCHED_EXAMPLES or HEAD not in example.annotation
-    ]
-    for example, boxes in zip(
-        searched, run_all([partial(head_proposals, e.pyramid, head_trees) for e in searched]), strict=True
-    ):
-        example.proposals = boxes
-    jobs: list[Callable[[], bytes]] = []
-    for key in ANATOMIES:
-        context = contexts[key].get(HEAD)
-        jobs.append(
-            partial(
-                train_refiner, key, examples, context, steps if context else int(_HEAD_SHARE * steps), seed, advance
-            )
+def total_steps(anatomies: Graph, steps: int) -> int:
+    """How often training these anatomies calls `advance`."""
+    return sum(_steps_for(key, anatomies, steps) for key in anatomies)
+
+
+def _steps_for(key: str, anatomies: Graph, steps: int) -> int:
+    """The head's network has the hardest task, and those that vouch for the head the next."""
+    if key == HEAD:
+        return 5 * steps // 2
+    if anatomies[key].vouches:
+        return steps
+    return max(steps // 2, 1)
+
+
+@dataclass(frozen=True)
+class Training:
+    """Trains detectors on some examples. The trees learn from the first ones only, so put the best first.
+
+    steps: for the network of an anatomy that vouches for the head.
+    advance: called after each step.
+    """
+
+    examples: list[Example]
+    steps: int
+    seed: int = 0
+    run_all: RunAll = _in_turn
+    advance: Callable[[], None] = lambda: None
+
+    def add(self, detectors: dict[str, Detector], anatomies: Graph) -> dict[str, Detector]:
+        """The detectors, with a new one for each of these anatomies. All others stay exactly as they are.
+
+        An anatomy's detector does not depend on which others are trained with it.
+        """
+        graph = {key: detector.anatomy for key, detector in detectors.items()} | dict(anatomies)
+        check_graph(graph)
+        check_marked(anatomies, self.examples)
+        inner = {key: self._with_contexts(key, graph) for key in anatomies if key != HEAD}
+        trained = dict(detectors)
+        if HEAD in anatomies:
+            trained[HEAD] = self._with_trees(HEAD, graph, self._with_contexts(HEAD, graph))
+        self._propose_heads(trained[HEAD])
+
+        jobs = {}
+        if HEAD in anatomies:
+            jobs[HEAD] = partial(self._with_network, HEAD, graph, trained[HEAD])
+        for key, detector in inner.items():
+            jobs[key] = partial(self._with_trees_and_network, key, graph, detector)
+        trained.update(zip(jobs, self.run_all(list(jobs.values())), strict=True))
+        return {key: trained[key] for key in graph}
+
+    def _with_contexts(self, key: str, graph: Graph) -> Detector:
+        return Detector(
+            anatomy=graph[key],
+            trees=[],
+            contexts=fit_contexts(key, graph, self.examples, np.random.default_rng(self.seed)),
+            refiner_onnx=b"",
+            block_cells=HEAD_BLOCK if key == HEAD else INNER_BLOCK,
         )
-        jobs.append(partial(train_edges, key, examples, context, steps, seed, advance) if context else bytes)
-    networks = iter(run_all(jobs))
-    trees = dict(zip(ANATOMIES, (head_trees, *inner_trees), strict=True))
-    return FetalModel(
-        {key: Detector(trees[key], contexts[key], next(networks), next(networks)) for key in ANATOMIES}, provenance
-    )
+
+    def _with_trees(self, key: str, graph: Graph, detector: Detector) -> Detector:
+        examples = self.examples[:_HEAD_TREE_EXAMPLES]
+        if key != HEAD:
+            examples = [example for example in self.examples if example.annotation.get(key)][:_INNER_TREE_EXAMPLES]
+        trees = train_trees(key, graph, detector.contexts, examples, np.random.default_rng(self.seed))
+        return replace(detector, trees=trees)
+
+    def _with_network(self, key: str, graph: Graph, detector: Detector) -> Detector:
+        return with_refiner(key, detector, self.examples, _steps_for(key, graph, self.steps), self.seed, self.advance)
+
+    def _with_trees_and_network(self, key: str, graph: Graph, detector: Detector) -> Detector:
+        return self._with_network(key, graph, self._with_trees(key, graph, detector))
+
+    def _propose_heads(self, head: Detector) -> None:
+        """Search the first volumes, and all that hold no head, which teach the most about false alarms."""
+        wanted = [
+            example
+            for index, example in enumerate(self.examples)
+            if example.proposals is None and (index < _SEARCHED_HEADS or not example.head)
+        ]
+        searches = [partial(head_proposals, example.pyramid, head.trees, head.anatomy.box_factor) for example in wanted]
+        for example, boxes in zip(wanted, self.run_all(list(searches)), strict=True):
+            example.proposals = boxes
