@@ -1,7 +1,6 @@
 """Exports a PyTorch network to ONNX."""
 
 import io
-import threading
 import warnings
 
 import numpy as np
@@ -9,17 +8,16 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-_EXPORTING = threading.Lock()  # PyTorch's exporter keeps its state in globals.
-
 
 def to_onnx(network: torch.nn.Module, input_shape: tuple[int, ...]) -> bytes:
     """The content of an ONNX file that takes a batch of any length.
 
     Its weights are stored in 16 bits, which halves the file. They are widened again when it is loaded.
+    PyTorch's exporter keeps its state in globals, so only one thread may export at a time.
     input_shape: that of one example.
     """
     buffer = io.BytesIO()
-    with _EXPORTING, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # The newer exporter needs onnxscript, and is far slower.
         torch.onnx.export(
             network,

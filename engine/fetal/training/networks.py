@@ -30,23 +30,27 @@ _HEAD_ROUNDS = (_Round(0.35, 0.0084), _Round(0.35, 0.006), _Round(0.3, 0.0036))
 _INNER_ROUNDS = (_Round(1.0, 0.0084),)
 
 
-def with_refiner(
+def train_refiner(
     key: str, detector: Detector, examples: list[Example], steps: int, seed: int, advance: Callable[[], None]
-) -> Detector:
-    """The detector with a newly trained network. Between its rounds, the head's learns from its own mistakes."""
+) -> Refiner:
+    """A new network for a detector. Between its rounds, the head's learns from its own mistakes."""
     rng = np.random.default_rng(seed)
     source = BatchSource(key, detector, examples, rng)
-    cells = detector.block_cells
-    network = Refiner(cells, wide=key == HEAD or detector.anatomy.vouches, rng=rng)
+    network = Refiner(detector.block_cells, wide=key == HEAD or detector.anatomy.vouches, rng=rng)
     if key != HEAD:  # Start at the anatomy's usual size.
         usual = detector.contexts[HEAD].mean[LOG_SIZE] / STEP_SCALES[LOG_SIZE]
         network.out.bias.data[LOG_SIZE] = usual.item()
     for index, (share, learning_rate) in enumerate(_HEAD_ROUNDS if key == HEAD else _INNER_ROUNDS):
         if index:
-            source.mine_hard_negatives(detector)
+            source.mine_hard_negatives(with_network(detector, network))
         _train(network, source, max(round(share * steps), 1), learning_rate, advance)
-        detector = replace(detector, refiner_onnx=to_onnx(network, (1, cells, cells, cells)))
-    return detector
+    return network
+
+
+def with_network(detector: Detector, network: Refiner) -> Detector:
+    """The detector, with this network exported into it."""
+    cells = detector.block_cells
+    return replace(detector, refiner_onnx=to_onnx(network, (1, cells, cells, cells)))
 
 
 def _train(

@@ -12,8 +12,9 @@ from sonostream.engine.fetal.anatomy import HEAD, Graph, check_graph
 from sonostream.engine.fetal.heads import head_proposals
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import HEAD_BLOCK, INNER_BLOCK
+from sonostream.engine.fetal.training.architecture import Refiner
 from sonostream.engine.fetal.training.examples import Example
-from sonostream.engine.fetal.training.networks import with_refiner
+from sonostream.engine.fetal.training.networks import train_refiner, with_network
 from sonostream.engine.fetal.training.stages import fit_contexts, train_trees
 
 RunAll = Callable[[list[Callable[[], Any]]], Iterable[Any]]
@@ -72,19 +73,15 @@ class Training:
         graph = {key: detector.anatomy for key, detector in detectors.items()} | dict(anatomies)
         check_graph(graph)
         check_marked(anatomies, self.examples)
-        inner = {key: self._with_contexts(key, graph) for key in anatomies if key != HEAD}
-        trained = dict(detectors)
-        if HEAD in anatomies:
-            trained[HEAD] = self._with_trees(HEAD, graph, self._with_contexts(HEAD, graph))
-        self._propose_heads(trained[HEAD])
-
-        jobs = {}
-        if HEAD in anatomies:
-            jobs[HEAD] = partial(self._with_network, HEAD, graph, trained[HEAD])
-        for key, detector in inner.items():
-            jobs[key] = partial(self._with_trees_and_network, key, graph, detector)
-        trained.update(zip(jobs, self.run_all(list(jobs.values())), strict=True))
-        return {key: trained[key] for key in graph}
+        new = {key: self._with_contexts(key, graph) for key in anatomies}
+        grown = self.run_all([partial(self._with_trees, key, graph, detector) for key, detector in new.items()])
+        new = dict(zip(new, grown, strict=True))
+        self._propose_heads((detectors | new)[HEAD])
+        # Exporting waits for every job, since the head's own job exports between its rounds.
+        networks = list(self.run_all([partial(self._network, key, graph, detector) for key, detector in new.items()]))
+        for key, network in zip(new, networks, strict=True):
+            new[key] = with_network(new[key], network)
+        return detectors | new
 
     def _with_contexts(self, key: str, graph: Graph) -> Detector:
         return Detector(
@@ -102,11 +99,8 @@ class Training:
         trees = train_trees(key, graph, detector.contexts, examples, np.random.default_rng(self.seed))
         return replace(detector, trees=trees)
 
-    def _with_network(self, key: str, graph: Graph, detector: Detector) -> Detector:
-        return with_refiner(key, detector, self.examples, _steps_for(key, graph, self.steps), self.seed, self.advance)
-
-    def _with_trees_and_network(self, key: str, graph: Graph, detector: Detector) -> Detector:
-        return self._with_network(key, graph, self._with_trees(key, graph, detector))
+    def _network(self, key: str, graph: Graph, detector: Detector) -> Refiner:
+        return train_refiner(key, detector, self.examples, _steps_for(key, graph, self.steps), self.seed, self.advance)
 
     def _propose_heads(self, head: Detector) -> None:
         """Search the first volumes, and all that hold no head, which teach the most about false alarms."""
