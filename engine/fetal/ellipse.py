@@ -31,6 +31,20 @@ class Ellipse:
         level = centre @ form @ centre - constant
         return cls(middle + centre, vectors.T, np.sqrt(level / values)) if level > 0 else None
 
+    @classmethod
+    def of_region(cls, points: Array, weights: Array | None = None) -> "Ellipse":
+        """The filled ellipse that has the same mean and covariance as a region's (n, 2) points."""
+        variances, directions = np.linalg.eigh(np.cov(points.T, aweights=weights, bias=True))
+        radii = 2 * np.sqrt(variances[::-1].clip(1e-6))
+        return cls(np.average(points, axis=0, weights=weights), directions.T[::-1], radii)
+
+    def distance(self, points: Array) -> Array:
+        """About how far (..., 2) points lie outside it. Inside is negative. It is exact only near the outline."""
+        unit = (points - self.centre) @ self.axes.T / self.radii
+        level = np.linalg.norm(unit, axis=-1) + 1e-9
+        slope = np.linalg.norm(unit / self.radii, axis=-1) + 1e-9 / self.radii[1]
+        return np.asarray((level - 1) * level / slope)
+
     @property
     def perimeter(self) -> float:
         """Ramanujan's approximation."""

@@ -1,0 +1,1 @@
+"""Networks that judge one 2-D plane through a fetal head, and place its calipers."""

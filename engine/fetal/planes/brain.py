@@ -1,0 +1,124 @@
+"""Judges the view of a head, finds its structures, and places their calipers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.fetal.ellipse import Ellipse
+from sonostream.engine.fetal.planes.crops import (
+    BRAIN_SHAPE,
+    EDGE_SHAPE,
+    Pyramid2D,
+    Window,
+    brain_window,
+    cell_offsets,
+    edge_window,
+    normalised,
+    perpendicular,
+    unit,
+)
+from sonostream.engine.fetal.planes.results import SLOTS, STRUCTURES, VIEWS, PlaneStructure, ViewScores
+from sonostream.engine.learning.runtime import Runner
+
+_ASKEW = np.radians(18)  # A midline that is further from the crop's rows gets a second look.
+_PLACE_REACH = 9  # Cells of the brain window that count as the same place.
+_HINT_REACH = 12
+
+
+@dataclass(frozen=True)
+class BrainMaps:
+    """The brain network's answer.
+
+    places: (slot, cell) probabilities.
+    angles: (slot, cell, 2) cosine and sine of twice the angle at which a structure's edges run.
+    shown: each slot's probability.
+    view_logits: for each of `VIEWS`.
+    """
+
+    window: Window
+    places: Array
+    angles: Array
+    shown: Array
+    view_logits: Array
+
+    @property
+    def head_log_odds(self) -> float:
+        return float(np.logaddexp.reduce(self.view_logits[:-1]) - self.view_logits[-1])
+
+    def scores(self) -> ViewScores:
+        views = dict(zip(VIEWS, softmax(self.view_logits).tolist(), strict=True))
+        return ViewScores(views, {key: float(self.shown[np.equal(SLOTS, key)].max()) for key in STRUCTURES})
+
+    def candidates(self, structure: str, near: Sequence[Array] = ()) -> list[PlaneStructure]:
+        """The likeliest place in each of a structure's slots, the clearest first.
+
+        near: if any are given, only places close to one of these points count.
+        """
+        cells = cell_offsets(BRAIN_SHAPE, 4).reshape(-1, 2)
+        allowed = np.ones(len(cells), bool)
+        if len(near):
+            hints = self.window.from_picture(np.array(near, float))
+            allowed = np.linalg.norm(cells[:, None] - hints, axis=2).min(axis=1) < _HINT_REACH
+        found = []
+        for slot in np.flatnonzero(np.equal(SLOTS, structure)):
+            chances = self.places[slot] * allowed + 1e-12
+            weights = chances * (np.linalg.norm(cells - cells[chances.argmax()], axis=1) < _PLACE_REACH)
+            cosine, sine = weights @ self.angles[slot]
+            angle = np.arctan2(sine, cosine) / 2
+            edge_direction = np.array([np.cos(angle), np.sin(angle)]) @ self.window.steps
+            found.append(
+                PlaneStructure(
+                    probability=float(self.shown[slot] * min(2 * weights.sum(), 1)),
+                    centre=self.window.to_picture(weights @ cells / weights.sum()),
+                    direction=unit(perpendicular(edge_direction)),
+                )
+            )
+        return sorted(found, key=lambda place: -place.probability)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Where the calipers go.
+
+    spread: the network's estimate of the width's standard deviation, in pixels.
+    seen: the probability that both edges can be seen.
+    """
+
+    calipers: Array
+    spread: float
+    seen: float
+
+
+def read_brain(picture: Pyramid2D, network: Runner, skull: Ellipse) -> BrainMaps:
+    """Look at a head along its ellipse's long axis, or along its midline if that is clearly another."""
+    maps, turn = _read_brain(picture, network, brain_window(skull))
+    if abs(turn) > _ASKEW:
+        maps, _ = _read_brain(picture, network, brain_window(skull, turn))
+    return maps
+
+
+def _read_brain(picture: Pyramid2D, network: Runner, window: Window) -> tuple[BrainMaps, float]:
+    outputs = network.outputs(normalised(window.cut(picture))[None, None])
+    places, angles, shown, views, (cosine, sine) = (output[0].astype(float) for output in outputs)
+    maps = BrainMaps(window, places=softmax(places, axis=1), angles=angles, shown=expit(shown), view_logits=views)
+    return maps, float(np.arctan2(sine, cosine) / 2)
+
+
+def find_edges(picture: Pyramid2D, network: Runner, skull: Ellipse, structure: str, place: PlaneStructure) -> Edges:
+    """Read a close view of a structure both ways up. Where the two readings differ, the spread grows."""
+    window = edge_window(skull, structure, place.centre, place.direction)
+    crop = normalised(window.cut(picture))
+    outputs = network.outputs(np.stack([crop, crop[::-1, ::-1]])[:, None])
+    logits, seen = (output[:, STRUCTURES.index(structure)].astype(float) for output in outputs)
+    chances = (softmax(logits[0], axis=1) + softmax(logits[1], axis=1)[::-1, ::-1]) / 2
+    rows = cell_offsets(EDGE_SHAPE)[:, 0, 1]
+    medians = np.array([np.interp(0.5, np.cumsum(edge), rows + 0.5) for edge in chances])
+    deviations = (chances * np.abs(rows - medians[:, None])).sum(axis=1) * np.sqrt(np.pi / 2)
+    return Edges(
+        calipers=window.to_picture(np.column_stack([np.zeros(2), medians])),
+        spread=float(np.linalg.norm(deviations) * np.linalg.norm(window.steps[1])),
+        seen=float(expit(seen.mean())) if medians[1] > medians[0] + 1 else 0.0,
+    )

@@ -1,0 +1,157 @@
+"""Measures a fetal head on one 2-D plane, whether a scanner showed it or it was cut from a volume."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from sonostream.engine.arrays import Array
+from sonostream.engine.errors import SonostreamError
+from sonostream.engine.fetal.ellipse import Ellipse
+from sonostream.engine.fetal.planes.brain import BrainMaps, find_edges, read_brain
+from sonostream.engine.fetal.planes.crops import Pyramid2D
+from sonostream.engine.fetal.planes.head import SkullFit, find_head, fit_skull_edge
+from sonostream.engine.fetal.planes.model import PlaneModel, load_plane_model
+from sonostream.engine.fetal.planes.results import (
+    STRUCTURES,
+    VIEWS,
+    Distance,
+    PlaneHead,
+    PlaneReading,
+    PlaneStructure,
+    ViewScores,
+)
+
+_HOPELESS_LOG_ODDS = -6.0  # Below this the scene network's candidate gets no closer look.
+_LEAST_HEAD_PIXELS = 32
+_LEAST_SHOWN = 0.5
+_LEAST_SEEN = 0.5
+_LEAST_SKULL_IN_PICTURE = 0.7
+_MOST_SKULL_ERROR = 0.03  # Expected, as a share of the radius.
+# The largest spread of a width that still counts as seeing its edges, as a share of the skull's short radius.
+_MOST_SPREAD = {"cerebellum": 0.1, "cisterna_magna": 0.07, "atrium": 0.07, "cavum": 0.06}
+
+
+def measure_plane(
+    grey: Array,
+    pixel_mm: float,
+    structures: Iterable[str] = STRUCTURES,
+    *,
+    head: Ellipse | None = None,
+    near: Mapping[str, Sequence[Array]] | None = None,
+    circumference: bool = True,
+    model: PlaneModel | None = None,
+) -> PlaneReading:
+    """Find the head, judge the view, and place the calipers of each structure that shows.
+
+    The networks see neither the pixel size nor the age, so no value can lean towards a chart.
+
+    grey: (rows, columns) uint8, with square pixels, at any rotation or mirrored.
+    structures: which of `STRUCTURES` to look for.
+    head: the skull to within about a tenth of its size, if it is known. The plane is then taken to show a head.
+    near: for a structure, rough (x, y) places. It is looked for only there.
+    circumference: if false, a given `head` is used as it is, and gets no sizes.
+    """
+    structures = tuple(structures)
+    if unknown := sorted(set(structures) - set(STRUCTURES)):
+        raise SonostreamError(f"A plane cannot give the {unknown[0]}. It can give: {', '.join(STRUCTURES)}.")
+    if not 0 < pixel_mm < np.inf:
+        raise SonostreamError(f"A pixel's size must be a positive number of millimetres, not {pixel_mm}.")
+    model = model or load_plane_model()
+    picture = _pyramid(grey)
+
+    log_odds = []
+    skull = head
+    if skull is None:
+        candidate = find_head(picture, model.scene)
+        if candidate.log_odds < _HOPELESS_LOG_ODDS or 2 * candidate.ellipse.radii[1] < _LEAST_HEAD_PIXELS:
+            return _no_head(float(expit(min(candidate.log_odds, _HOPELESS_LOG_ODDS))), structures)
+        log_odds.append(candidate.log_odds)
+        skull = candidate.ellipse
+    sizes = PlaneHead(skull)
+    if circumference or head is None:
+        sizes = _head_sizes(fit_skull_edge(picture, model.skull, skull), grey.shape, pixel_mm, model)
+        if sizes.circumference:
+            skull = sizes.ellipse
+        else:
+            sizes = PlaneHead(skull)
+
+    maps = read_brain(picture, model.brain, skull)
+    probability = float(expit(np.mean([*log_odds, maps.head_log_odds])))
+    if head is None and probability <= 0.5:
+        return _no_head(probability, structures)
+    found = {
+        structure: _measured(picture, pixel_mm, model, skull, maps, structure, (near or {}).get(structure, ()))
+        for structure in structures
+    }
+    return PlaneReading(probability, sizes, maps.scores().views, found)
+
+
+def judge_view(grey: Array, head: Ellipse, model: PlaneModel | None = None) -> ViewScores:
+    """How much a plane through a known head looks like each standard view, and what it shows."""
+    return read_brain(_pyramid(grey), (model or load_plane_model()).brain, head).scores()
+
+
+def _pyramid(grey: Array) -> Pyramid2D:
+    if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
+        raise SonostreamError(f"A plane must be (rows, columns) uint8, not {grey.shape} {grey.dtype}.")
+    return Pyramid2D(grey)
+
+
+def _no_head(probability: float, structures: Sequence[str]) -> PlaneReading:
+    views = dict.fromkeys(VIEWS, 0.0) | {"other": probability, "not_a_head": 1 - probability}
+    return PlaneReading(probability, None, views, dict.fromkeys(structures, ()))
+
+
+def _in_picture(points: Array, shape: tuple[int, ...]) -> Array:
+    return np.asarray(((points >= 0) & (points <= np.array(shape[::-1]) - 1)).all(axis=1))
+
+
+def _head_sizes(fit: SkullFit, shape: tuple[int, ...], pixel_mm: float, model: PlaneModel) -> PlaneHead:
+    ellipse = fit.ellipse
+    in_picture = _in_picture(ellipse.outline(64)[0], shape).mean()
+    if (
+        not fit.settled
+        or in_picture < _LEAST_SKULL_IN_PICTURE
+        or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean()
+    ):
+        return PlaneHead(ellipse)
+    mean_mm, long_mm, short_mm = (fit.errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
+    ofd_mm, bpd_mm = (2 * pixel_mm * ellipse.radii).tolist()
+    factors = model.sd_factors
+    return PlaneHead(
+        ellipse,
+        circumference=Distance(
+            ellipse.perimeter * pixel_mm, 2 * np.pi * mean_mm * factors["circumference"], ellipse.diameter(0)
+        ),
+        bpd=Distance(bpd_mm, 2 * short_mm * factors["bpd"], ellipse.diameter(1)),
+        ofd=Distance(ofd_mm, 2 * long_mm * factors["ofd"], ellipse.diameter(0)),
+    )
+
+
+def _measured(
+    picture: Pyramid2D,
+    pixel_mm: float,
+    model: PlaneModel,
+    skull: Ellipse,
+    maps: BrainMaps,
+    structure: str,
+    near: Sequence[Array],
+) -> tuple[PlaneStructure, ...]:
+    """Each place where the structure shows, with its width if both edges can be seen."""
+    found = []
+    for place in maps.candidates(structure, near):
+        if place.probability <= _LEAST_SHOWN:
+            continue
+        edges = find_edges(picture, model.edges, skull, structure, place)
+        clear = edges.seen > _LEAST_SEEN and edges.spread < _MOST_SPREAD[structure] * skull.radii[1]
+        if clear and _in_picture(edges.calipers, picture.grey.shape).all():
+            width = Distance(
+                value_mm=float(np.linalg.norm(edges.calipers[1] - edges.calipers[0])) * pixel_mm,
+                sd_mm=edges.spread * pixel_mm * model.sd_factors[structure],
+                calipers=edges.calipers,
+            )
+            place = replace(place, centre=edges.calipers.mean(axis=0), width=width)
+        found.append(place)
+    return tuple(found)

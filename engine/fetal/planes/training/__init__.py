@@ -1,0 +1,1 @@
+"""Trains the plane networks. It needs PyTorch."""
