@@ -1,6 +1,6 @@
 """Registration's error, its stated error and its trust, with and without faults. It needs SONOSTREAM_DATA.
 
-    python benchmarks/registration_accuracy.py [faults bound bones levels clouds bump speed] [--plot FILE.png]
+    python benchmarks/registration_accuracy.py [faults pauses bound bones levels clouds bump speed] [--plot FILE.png]
 
 The limits were set on the real fibula and on simulated bones with seeds under 200. The simulated bones here are new to
 them. The real shapes of a tibia, a sacrum, a hip bone and four vertebrae served in one earlier run, after which one
@@ -12,120 +12,37 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
-import sys
 import time
 import timeit
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
-from scipy import ndimage
+from registration_pauses import pause_table
+from registration_plot import COLOURS, draw
+from registration_subjects import (
+    FIRST_SEED,
+    PROBES,
+    error_mm,
+    fibula,
+    real_shapes,
+    real_subjects,
+    rng,
+    simulated_hips,
+    spines,
+)
 
-from sonostream import Target, read_mesh, read_volume, register, register_bones
-from sonostream.clients.datasets import data_folder
-from sonostream.clients.jobs.job import no_bar
-from sonostream.clients.jobs.sweep_surfaces import read_surfaces
-from sonostream.clients.sources import Reading
-from sonostream.engine.arrays import transform_points
+from sonostream import Target, register, register_bones
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, principal_axes, translation
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, principal_axes, translation
 from sonostream.engine.registration.study import study
-from sonostream.engine.registration.surfaces import Surface, from_mesh, mask_mesh
+from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.bone.clouds import rough_cloud
-from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.registration import faults
-from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move, spine
+from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move
 from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, traced, with_errors
-
-DATA = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-PROBES = (SimulatedProbe.linear(), SimulatedProbe.curvilinear())
-FIRST_SEED = int(os.environ.get("FIRST_SEED", 200))
-rng = np.random.default_rng(FIRST_SEED)
-
-
-@dataclass
-class Subject:
-    """Bones, a sweep over them without errors, and their prepared CT."""
-
-    kind: str
-    bones: dict[str, Mesh]
-    frames: FrameSurfaces
-    surfaces: dict[str, Surface]
-    target: Target
-
-    @property
-    def seen(self):
-        return self.frames.points_mm()[::10]
-
-
-def subject(kind, bones, probe, frames=400):
-    mesh = joined(bones)
-    surfaces = {name: from_mesh(bone) for name, bone in bones.items()}
-    sweep = traced(mesh, probe, freehand_path(mesh, probe, rng, frames))
-    return Subject(kind, bones, sweep, surfaces, Target(Surface.of_bones(surfaces)))
-
-
-def laid_flat(mesh, roll_deg):
-    """The mesh with its length along z, turned about it."""
-    thin, _, long = principal_axes(mesh.vertices)
-    matrix = np.eye(4)
-    matrix[:3, :3] = np.cross(thin, long), thin, long
-    roll = moves_about(np.zeros(3), np.array([[0, 0, roll_deg]]), np.zeros(3))[0]
-    return mesh.moved(roll @ matrix @ translation(-mesh.vertices.mean(axis=0)))
-
-
-@cache
-def real_shapes():
-    """Meshes from real people. The hip bone is the right side of a pelvic CT, by a threshold."""
-    ct = read_volume(DATA / "ct/pelvis_ct.nii.gz")
-    positions_mm = transform_points(ct.voxel_to_reference, np.moveaxis(np.indices(ct.voxels.shape)[::-1], 0, -1))
-    right_hip = ndimage.binary_fill_holes(ct.voxels > 230) & (positions_mm[..., 0] > 35) & (positions_mm[..., 2] < 260)
-    hip = Mesh.from_level(ndimage.gaussian_filter(np.float32(right_hip), 0.5), 0.5, ct.voxel_to_reference)
-    return {"tibia": read_mesh(DATA / "ct/tibia.stl"), "sacrum": read_mesh(DATA / "ct/sacrum.stl"), "hip bone": hip}
-
-
-@cache
-def real_vertebrae():
-    labels = read_volume(DATA / "ct/abdomen_labels.nii.gz")
-    return {str(label): mask_mesh(labels, labels.voxels == label) for label in (30, 31, 32, 33)}
-
-
-@cache
-def spines():
-    return [subject("simulated spine", spine(FIRST_SEED + n), PROBES[n % 2]) for n in range(6)]
-
-
-@cache
-def simulated_hips():
-    return [subject("simulated hips", hips(FIRST_SEED + n), PROBES[1], frames=700) for n in range(2)]
-
-
-@cache
-def real_subjects():
-    subjects = [subject("real vertebrae", real_vertebrae(), probe) for probe in PROBES]
-    for name, mesh in real_shapes().items():
-        subjects += [subject(f"real {name}", {name: laid_flat(mesh, 120 * n)}, PROBES[n % 2]) for n in range(3)]
-    return subjects
-
-
-@cache
-def fibula():
-    reading = Reading(config=DATA / "fibula/config.xml")
-    frames, _ = read_surfaces(DATA / "fibula/sweep.igs.mha", reading, None, no_bar)
-    return Subject("real fibula", {}, frames, {}, Target(from_mesh(read_mesh(DATA / "fibula/Fibula.stl"))))
-
-
-def error_mm(result, truth, points):
-    """The mean distance between where a result and the true `ct_to_reference` put these points of the CT."""
-    return mean_shift_mm(np.array(result.ct_to_reference), truth, points)
-
-
-def with_pause(frames, first):
-    """The same frames, with five seconds between two of them, which hides any step of the pose."""
-    return replace(frames, times_s=frames.times_s + 5 * (np.arange(len(frames)) >= first))
 
 
 def faulty(frames, seen):
@@ -144,7 +61,7 @@ def faulty(frames, seen):
         moves = [random_move(rng, centre, size_mm / 5, size_mm) for size_mm in (3, 5, 10, 20, 40)]
         for move in (*moves, translation(10 * principal_axes(seen)[2])):
             yield "bump", frames.moved_from(first, move), move
-            yield "bump in a pause", with_pause(frames.moved_from(first, move), first), move
+            yield "bump in a pause", faults.with_pause(frames.moved_from(first, move), first), move
 
 
 def fault_table():
@@ -205,35 +122,6 @@ def bound_table(plot, count):
         print(f"| {key} | {len(trials)} | {trusted.mean():.1%} | {np.mean(true <= bound):.1%} | {sizes} |", flush=True)
     if plot:
         draw(plot, {kind: np.array([row for row in rows[kind] if row[0]], float) for kind in COLOURS})
-
-
-COLOURS = {"fault-free sweep": "#1b6ca8", "lag": "#2a9d6a", "speed of sound": "#b8860b", "rough cloud": "#c0392b"}
-
-
-def draw(path, trials):
-    """Plot each trusted result's true error against its stated bound."""
-    from PIL import Image, ImageDraw
-
-    most_mm = 5
-
-    def at(bound_mm, true_mm):
-        return 70 + min(bound_mm, most_mm) * 110, 580 - min(true_mm, most_mm) * 110
-
-    image = Image.new("RGB", (650, 640), "white")
-    pen = ImageDraw.Draw(image)
-    for mm in range(most_mm + 1):
-        pen.line([at(mm, 0), at(mm, most_mm)], "#dddddd")
-        pen.line([at(0, mm), at(most_mm, mm)], "#dddddd")
-        pen.text((at(mm, 0)[0], 588), str(mm), "black", anchor="mt", font_size=14)
-        pen.text((60, at(0, mm)[1]), str(mm), "black", anchor="rm", font_size=14)
-    pen.line([at(0, 0), at(most_mm, most_mm)], "black")
-    pen.text((345, 612), "Stated 95% bound, mm", "black", anchor="mt", font_size=15)
-    pen.text((10, 6), "True error, mm. Points above the line exceed their bound.", "black", font_size=15)
-    for line, (kind, rows) in enumerate(trials.items()):
-        pen.text((85, 42 + 20 * line), kind, COLOURS[kind], font_size=15)
-        for _, true_mm, _, bound_mm in rows:
-            pen.circle(at(bound_mm, true_mm), 2, COLOURS[kind])
-    image.save(path, optimize=True)
 
 
 def each_bone_trial(scan, surfaces, moves, points):
@@ -361,7 +249,7 @@ def bump_table():
             first = len(again) + int(rng.integers(30, len(again) - 90))
             scan = both.moved_from(first, random_move(rng, np.zeros(3), 0, 5)).where(slice(first + 90))
             rows[is_real, "while scanning"].append(frames_until_caught(watch, scan, first))
-            rows[is_real, "in a pause"].append(frames_until_caught(watch, with_pause(scan, first), first))
+            rows[is_real, "in a pause"].append(frames_until_caught(watch, faults.with_pause(scan, first), first))
     print(f"| Frames | Bump | Trials | Caught | Within {RATE_HZ:.0f} frames | Median frames |\n|" + "---|" * 6)
     for (is_real, kind), counts in rows.items():
         caught = [count for count in counts if np.isfinite(count)]
@@ -391,6 +279,7 @@ def main():
     options = parser.parse_args()
     tables = {
         "faults": fault_table,
+        "pauses": pause_table,
         "bound": lambda: bound_table(options.plot, options.trials),
         "bones": bones_table,
         "levels": levels_table,

@@ -1,9 +1,10 @@
 """Notices that the reference marker has moved against the bone, from frames that a registration does not explain.
 
-Bone that is off the CT proves nothing, since it may be a neighbour. There are two proofs:
+Bone that is off the CT proves nothing, since it may be a neighbour. There are three proofs:
 
 - The CT's bone is missing from where the frames look straight at it, and one rigid move would put all right.
 - The pose takes a step while the image stays the same, and the scan fits the CT as well with the step undone.
+- The frames since a pause fit the CT far better a few millimetres away, where no neighbour can be.
 """
 
 from collections.abc import Iterator
@@ -11,19 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonostream.engine.arrays import Array
-from sonostream.engine.registration.corrections import (
-    Correction,
-    frame_interval_s,
-    line_starts_px,
-    placed,
-)
+from sonostream.engine.arrays import Array, transform_points
+from sonostream.engine.registration import limits
+from sonostream.engine.registration.corrections import Correction, frame_interval_s
 from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.field import cost
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import Layout
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
-from sonostream.engine.registration.steps import Step, find_steps, has_break
+from sonostream.engine.registration.sightlines import bone_extent_px, sightings
+from sonostream.engine.registration.steps import Step, find_breaks, find_steps, has_break
+from sonostream.engine.registration.stretches import Stretch
 from sonostream.engine.registration.target import Target
 
 _WINDOW_S = 0.6
@@ -34,22 +33,28 @@ _MOST_STEPS = 6
 _SMALL_STEP_MM = 4.5
 _ALLOWANCE_PER_MM = 0.01
 _LEAST_MOVE_MM = 3.0
-_LARGE_MOVE_MM = 12.0  # From here on a neighbour could pass for the moved bone, so more proof is needed.
 _LEAST_OFF_SHARE = 0.25
-_LINES = 24
 _LEAST_SHARE = 0.35  # A bone with fewer points than this, against the best held, has no pose to go by.
-_FACING_COSINE = 0.6
-_SHADOW_MM = 12.0  # Bone this far above the CT's is another bone, which hides it.
 
 
 class Bump(NamedTuple):
-    """frame: the index of the first frame after the marker moved. size_mm: how far that took the bone."""
+    """A move of the reference marker against the bone.
+
+    frame: the index of the first frame after it. size_mm: how far it took the bone.
+    is_certain: False if a neighbouring bone or a poor stretch of frames could look the same.
+    """
 
     frame: int
     size_mm: float
+    is_certain: bool = True
 
     @property
     def doubt(self) -> str:
+        if not self.is_certain:
+            return (
+                f"The reference marker may have been bumped: later frames fit the CT {self.size_mm:.1f} mm from where "
+                "earlier ones did. Scan a well-shaped part of this bone again."
+            )
         return (
             f"The reference marker was bumped: later frames put the bone {self.size_mm:.1f} mm from where earlier ones "
             "did. Keep only the frames since then, or reset and scan again."
@@ -69,6 +74,7 @@ class BumpWatch:
         self._layout = Layout.measured(target, points, held)
         self._correction = correction
         self._known = layout.in_ct(points)[layout.distances_mm < 3][:500]
+        self._distances_mm = layout.distances_mm
         self._scale_mm = roughness_mm(layout.distances_mm)
         self._tolerance_mm = max(1.2, 2.5 * self._scale_mm)
 
@@ -76,7 +82,7 @@ class BumpWatch:
         """The bump that the frames show, if any. since: those before this index have been checked already."""
         window = max(round(_WINDOW_S / frame_interval_s(frames)), _FEWEST_FRAMES)
         start = max(since - 4 * window, 0)
-        extent_px = _extent_px(frames)
+        extent_px = bone_extent_px(frames)
         recent = frames.where(slice(start, None))
         showing = np.flatnonzero(recent.counts >= _FEWEST_POINTS)
         if len(showing) < window or len(self._known) < _FEWEST_POINTS:
@@ -84,13 +90,18 @@ class BumpWatch:
         for step in find_steps(recent)[:_MOST_STEPS]:
             if np.count_nonzero(showing >= step.frame) >= window // 2 and self._is_undone(recent, step, start == 0):
                 return Bump(start + step.frame, step.size_mm)
+        breaks = [one.frame for one in find_breaks(recent) if one.is_blind]
         recent = self._correction.applied(recent)
         for chosen, first in _off_windows(showing, self._off_shares(recent)[showing], window, whole=start == 0):
             size_mm = self._move_mm(recent.where(chosen[-window:]), extent_px)
-            if size_mm and size_mm > _LARGE_MOVE_MM:
+            if size_mm and size_mm > limits.NEIGHBOUR_MM:
                 could_be = len(chosen) == 2 * window and has_break(frames, start + first)
                 size_mm = self._move_mm(recent.where(chosen), extent_px) if could_be else None
             if size_mm:
+                return Bump(start + first, size_mm)
+        for first in breaks[-1:]:
+            since_pause = showing[showing >= first + self._correction.unplaced_frames(frames)]
+            if len(since_pause) >= window and (size_mm := self._own_move_mm(recent.where(since_pause[: 4 * window]))):
                 return Bump(start + first, size_mm)
         return None
 
@@ -124,9 +135,9 @@ class BumpWatch:
     def _move_mm(self, frames: FrameSurfaces, extent_px: Array) -> float | None:
         """How far the bone has moved in these frames, if they prove that it has."""
         points = frames.points_mm()
-        expected, missing = self._expected(frames, extent_px)
+        expected, missing_share = sightings(self._target, self._layout, frames, extent_px, 1.25 * self._tolerance_mm)
         off_share = float(np.mean(self._layout.on(self._target, points).distances_mm > self._tolerance_mm))
-        if len(expected) < 2 * len(frames) or missing.mean() < max(_LEAST_OFF_SHARE, 0.55 * off_share):
+        if missing_share < max(_LEAST_OFF_SHARE, 0.55 * off_share):
             return None
         field = self._target.whole
         in_ct = _thinned(self._in_ct(points), 200)
@@ -142,9 +153,20 @@ class BumpWatch:
         sizes_mm = [mean_shift_mm(pose, np.eye(4), in_ct) for pose in poses]
         as_good = cost(distances, self._scale_mm).mean(axis=1) < cost(distances[best], self._scale_mm).mean() + 0.1
         size_mm = float(np.min(sizes_mm, where=as_good, initial=np.inf))
-        if size_mm > _LARGE_MOVE_MM and (missing.mean() < 0.85 or len(expected) < 0.15 * len(points)):
+        if size_mm > limits.NEIGHBOUR_MM and (missing_share < 0.85 or len(expected) < 0.15 * len(points)):
             return None
         return size_mm if size_mm >= _LEAST_MOVE_MM else None
+
+    def _own_move_mm(self, frames: FrameSurfaces) -> float | None:
+        """How far these frames put the bone from the pose that suits them and the known points, if beyond doubt."""
+        field = self._target.whole
+        in_ct = self._in_ct(frames.points_mm())
+        both = np.concatenate([_thinned(in_ct, 100), self._known])
+        pose = field.fit(np.eye(4)[None], both, np.geomspace(2, self._scale_mm, 12))[0][0]
+        own = Stretch(field, transform_points(pose, in_ct), self._distances_mm).own_pose()
+        if own and own.strength > limits.CERTAIN_STRENGTH and limits.HARMLESS_SHIFT_MM < own.apart_mm < limits.NEIGHBOUR_MM:
+            return own.apart_mm
+        return None
 
     def _reconciles(self, in_ct: Array, off_share: float) -> bool:
         """Whether one pose fits both these points and the known ones, as when a scan goes on to a bone's far end."""
@@ -154,39 +176,6 @@ class BumpWatch:
         new_mm, known_mm = np.split(distances, [len(in_ct)])
         unharmed = np.median(known_mm) < 1.25 * np.median(field.distances(self._known)) + 0.05
         return bool(unharmed and np.mean(new_mm > self._tolerance_mm) < 0.5 * off_share)
-
-    def _expected(self, frames: FrameSurfaces, extent_px: Array) -> tuple[Array, Array]:
-        """Where scan lines should have met the CT's bone squarely, and whether each of those spots went unseen."""
-        (left, _), (right, bottom) = extent_px
-        frame = np.repeat(np.arange(len(frames)), _LINES)
-        ends_px = np.column_stack([np.tile(np.linspace(left, right, _LINES), len(frames)), np.full(len(frame), bottom)])
-        poses = frames.image_to_reference[frame]
-        starts = placed(poses, line_starts_px(frames, frame, ends_px))
-        lengths_mm = np.linalg.norm(placed(poses, ends_px) - starts, axis=1)
-        beams = (placed(poses, ends_px) - starts) / (lengths_mm[:, None] + 1e-9)
-        depths_mm = np.zeros(len(frame))
-        for _ in range(24):  # Each step is as long as the distance to the bone, so it cannot pass through.
-            spots = starts + depths_mm[:, None] * beams
-            layout = self._layout.on(self._target, spots)
-            depths_mm = np.minimum(depths_mm + 0.9 * layout.distances_mm, lengths_mm)
-        before = self._layout.on(self._target, spots - beams).distances_mm
-        hit = (layout.distances_mm < 0.2) & (before > _FACING_COSINE)
-
-        points = frames.points_mm()
-        same_frame = frame[hit, None] == frames.frame_of_point()
-        offsets = points - spots[hit, None]
-        deeper_mm = np.einsum("hpd,hd->hp", offsets, beams[hit])
-        apart_mm = np.linalg.norm(offsets, axis=2)
-        seen = (same_frame & (apart_mm < 1.25 * self._tolerance_mm)).any(axis=1)
-        hidden = (same_frame & (deeper_mm < -_SHADOW_MM) & (apart_mm**2 - deeper_mm**2 < 2**2)).any(axis=1)
-        return spots[hit][~hidden], ~seen[~hidden]
-
-
-def _extent_px(frames: FrameSurfaces) -> Array:
-    """Two corners of the part of the image that is known to be able to show bone."""
-    if not len(frames.points_px):
-        return np.zeros((2, 2))
-    return np.asarray(np.percentile(_thinned(frames.points_px, 5000), [0.5, 99.5], axis=0))
 
 
 def _thinned(points: Array, count: int) -> Array:

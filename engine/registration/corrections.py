@@ -26,6 +26,14 @@ class Correction:
     depth_factor: float = 1.0
     image_factor: float = 1.0
 
+    def whole_lag_s(self, frames: FrameSurfaces) -> float:
+        """Both kinds of lag together."""
+        return float(self.lag_s + self.lag_frames * frame_interval_s(frames))
+
+    def unplaced_frames(self, frames: FrameSurfaces) -> int:
+        """How many of the first images after a pause were taken before the poses began again."""
+        return max(round(self.whole_lag_s(frames) / frame_interval_s(frames)), 0)
+
     def applied(self, frames: FrameSurfaces) -> FrameSurfaces:
         """The frames as they should have been."""
         if self == Correction():

@@ -51,7 +51,7 @@ class Explanation:
     factor: for a fault of scale, what the scan must be enlarged by. For a lag, 1.
     correction: what places the frames with this fault and the earlier ones undone.
     lead: of the fit with the fault undone, over the one without.
-    shift_mm: how far undoing it moves the CT, at the scanned bone.
+    shift_mm: how far undoing it may move the CT, at the scanned bone.
     """
 
     fault: Fault
@@ -135,14 +135,24 @@ def _best_size(fault: Fault, coarse: _Refit, fine: _Refit, plain: Layout, correc
     )
     main = plain.main_bone
     points = fine.cloud.points
+    shift_mm = mean_shift_mm(layout.poses[main], plain.poses[main], points[plain.owner == main])
+    if fault is Fault.IMAGE_SCALE:
+        # The image may have been scaled about its corner. No fit can see the shift that this adds.
+        shift_mm = float(np.hypot(shift_mm, size * _half_width_mm(fine.cloud)))
     return Explanation(
         fault=fault,
         factor=_factor(fault, size),
         correction=_with_fault(correction, fault, size, fine.cloud),
         lead=lead(points, layout.distances_mm, plain.distances_mm, FINE_SCALE_MM),
-        shift_mm=mean_shift_mm(layout.poses[main], plain.poses[main], points[plain.owner == main]),
+        shift_mm=shift_mm,
         layout=layout,
     )
+
+
+def _half_width_mm(cloud: Cloud) -> float:
+    """How far the middle of the probe's face lies from the image's first column."""
+    assert cloud.frames is not None
+    return float(cloud.frames.face_px[0, 0] * np.linalg.norm(cloud.frames.image_to_reference[0, :3, 0]))
 
 
 def _descend(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sonostream.engine.registration.corrections import ASSUMED_SOUND_SPEED_M_S, frame_interval_s
+from sonostream.engine.registration.corrections import ASSUMED_SOUND_SPEED_M_S
 from sonostream.engine.registration.explanations import Explanation, Fault
 from sonostream.engine.registration.result import Checks
 from sonostream.engine.registration.splits import Divide, Split
@@ -56,8 +56,8 @@ def _corrections(study: Study) -> tuple[Checks, list[str]]:
     if study.first_frame:
         notes.append(f"The first {study.first_frame} frames were left out, since the marker moved after them.")
     correction = study.correction
-    if lag_s := correction.lag_s + correction.lag_frames * frame_interval_s(frames):
-        checks = replace(checks, lag_s=round(float(lag_s), 3))
+    if lag_s := correction.whole_lag_s(frames):
+        checks = replace(checks, lag_s=round(lag_s, 3))
         order = "behind" if lag_s > 0 else "ahead of"
         notes.append(
             f"Corrected: the images are {abs(lag_s) * 1000:.0f} ms {order} the poses. The volume is not corrected."

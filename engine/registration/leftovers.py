@@ -17,7 +17,7 @@ from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
 from sonostream.engine.registration.poses import mean_shift_mm
 from sonostream.engine.registration.scan import Cloud
-from sonostream.engine.registration.steps import after_pauses, has_break
+from sonostream.engine.registration.steps import has_break
 from sonostream.engine.registration.target import Target
 
 _LEAST_SHARE = 0.06
@@ -28,7 +28,6 @@ _FEWEST_FRAMES = 15
 _FEWEST_UNDECIDED_FRAMES = 50
 _LARGEST_UNDECIDED_MM = 100.0
 _POINTS = 1000
-_LOOSE_RATIO = 2.0
 
 
 class SecondFit(NamedTuple):
@@ -46,10 +45,8 @@ class SecondFit(NamedTuple):
 
 def second_fit(target: Target, own: Cloud, left_out: Cloud, best: Layout, correction: Correction) -> SecondFit | None:
     """The second pose of a scan's last or first frames, or else of all that `best` does not explain."""
-    if own.frames is not None:
-        frames = correction.applied(own.frames)
-        if found := _of_either_end(target, frames, best) or _since_last_pause(target, frames, best):
-            return found
+    if own.frames is not None and (found := _of_either_end(target, correction.applied(own.frames), best)):
+        return found
     far = astray(own.points, best.distances_mm)
     points = np.concatenate([left_out.points, own.points[far]])
     share = len(points) / (len(own.points) + len(left_out.points))
@@ -79,24 +76,6 @@ def _of_either_end(target: Target, frames: FrameSurfaces, best: Layout) -> Secon
         if found.is_decisive or (is_likely and has_break(frames, parting)):
             return found._replace(frame=parting)
     return None
-
-
-def _since_last_pause(target: Target, frames: FrameSurfaces, best: Layout) -> SecondFit | None:
-    """The second pose of the frames since the last pause, if they lie on the CT, but loosely.
-
-    A bump that slides the bone along itself leaves too little off the CT for the other checks.
-    """
-    starts = [start for start in after_pauses(frames) if np.count_nonzero(frames.counts[start:]) >= _FEWEST_FRAMES]
-    if not starts:
-        return None
-    first = int(starts[-1])
-    points = frames.where(slice(first, None)).points_mm()
-    distances_mm = best.on(target, points[:: len(points) // _POINTS + 1]).distances_mm
-    is_loose = _LOOSE_RATIO * np.median(best.distances_mm) < np.median(distances_mm) <= _OFF_MM
-    if not is_loose or len(points) < 2 * FEWEST_POINTS:
-        return None
-    found = _searched(target, points, best)
-    return found._replace(frame=first) if found and found.apart_mm > _OFF_MM else None
 
 
 def _searched(target: Target, points: Array, first: Layout) -> SecondFit | None:

@@ -19,6 +19,12 @@ PART_LEAD = (1.25, 3.0)
 SIDE_LEAD = (1.25, 3.5)  # The best of many ways to divide a scan gains more by chance.
 GROSS_RATIO = 1.2
 
+# What a stretch of frames must gain from a pose of its own, as a multiple of what chance allows.
+SUSPECT_STRENGTH = 1.0
+CLEAR_STRENGTH = 1.8
+CERTAIN_STRENGTH = 3.0
+NEIGHBOUR_MM = 12.0  # From this far on, a neighbouring bone could pass for the moved one.
+
 # Poses closer than this are one pose. Those farther than this from the user's start are not wanted.
 SAME_POSE_MM = 5.0
 SAME_POSE_DEG = 8.0
@@ -40,9 +46,7 @@ _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fau
 def matters(fault: Explanation | Split) -> bool:
     """Whether a fault explains the scan clearly better, and is large enough to do harm."""
     if isinstance(fault, Split):
-        ratio, significance = SIDE_LEAD if fault.divide is Divide.PLACE else PART_LEAD
-        is_large = fault.shift_mm > HARMLESS_SHIFT_MM and fault.apart_mm > _HARMLESS_APART_MM
-        return is_large and fault.lead.exceeds(_for_roughness(ratio, fault.roughness_mm), significance)
+        return is_clear(fault) and fault.shift_mm > HARMLESS_SHIFT_MM
     size = abs(np.log(fault.factor))
     ratio, significance = CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD
     if size < _LARGE_SIZE:
@@ -52,6 +56,13 @@ def matters(fault: Explanation | Split) -> bool:
     if fault.fault not in _HARMLESS_SIZE:
         return True
     return bool(size > _HARMLESS_SIZE[fault.fault] or fault.shift_mm > HARMLESS_SHIFT_MM)
+
+
+def is_clear(split: Split) -> bool:
+    """Whether two parts of a scan clearly disagree, even if one pose between them would do little harm."""
+    ratio, significance = SIDE_LEAD if split.divide is Divide.PLACE else PART_LEAD
+    is_large = split.apart_mm > _HARMLESS_APART_MM
+    return is_large and split.lead.exceeds(_for_roughness(ratio, split.roughness_mm), significance)
 
 
 def _for_roughness(ratio: float, scan_roughness_mm: float) -> float:

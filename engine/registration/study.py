@@ -14,6 +14,7 @@ from sonostream.engine.registration.explanations import Explanation, explain
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
 from sonostream.engine.registration.leftovers import SecondFit, second_fit
+from sonostream.engine.registration.pauses import LateFrames
 from sonostream.engine.registration.poses import angles_deg, shifts_mm
 from sonostream.engine.registration.scan import AnyScan, Cloud, sample
 from sonostream.engine.registration.splits import Split, splits
@@ -45,6 +46,7 @@ class Study:
     mirrored: the best layout of the scan's mirror image.
     correction: the lag and the speed of sound that the fit allows for.
     fault: what explains the scan clearly better and cannot be corrected.
+    bump: one that the frames prove. late_bump: one that a fit of the latest frames suggests.
     second_fit: where points that the fit does not explain fit the CT as well, in a pose of their own.
     first_frame: the frames before this one were left out, because of a bump.
     """
@@ -56,6 +58,7 @@ class Study:
     correction: Correction = field(default_factory=Correction)
     fault: Explanation | Split | None = None
     bump: Bump | None = None
+    late_bump: Bump | None = None
     second_fit: SecondFit | None = None
     first_frame: int = 0
 
@@ -72,8 +75,8 @@ class Study:
         if isinstance(self.fault, Split) and self.fault.frame is not None:
             return Bump(self.fault.frame, self.fault.apart_mm)
         if self.second_fit and self.second_fit.frame is not None:
-            return Bump(self.second_fit.frame, self.second_fit.apart_mm)
-        return None
+            return Bump(self.second_fit.frame, self.second_fit.apart_mm, self.second_fit.is_decisive)
+        return self.late_bump
 
 
 def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
@@ -101,6 +104,8 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
         found = replace(found, bump=found.watch().check(cloud.frames))
     if not (found.bump or found.fault):
         found = replace(found, second_fit=second_fit(target, fit.cloud, fit.left_out, fit.best, correction))
+    if cloud.frames is not None and not (found.fault or found.moved_marker()):
+        found = replace(found, late_bump=LateFrames(target, fit.cloud, fit.best, correction).bump())
     return found
 
 
@@ -154,6 +159,9 @@ def _chosen(target: Target, points: Array, layouts: list[Layout], start: Matrix 
 
 def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explanation | Split | None:
     """Of the faults that matter, the one that explains most. One fault mimics others, but less well."""
-    faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction)]
-    faults += splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
-    return max(filter(limits.matters, faults), key=limits.explanatory_power, default=None)
+    parts = splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
+    faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction), *parts]
+    faults = list(filter(limits.matters, faults))
+    if faults:  # A slight bump does little harm, but to correct it as if it were a lag would do more.
+        faults += filter(limits.is_clear, parts)
+    return max(faults, key=limits.explanatory_power, default=None)

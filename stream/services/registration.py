@@ -141,10 +141,9 @@ class CtFollower:
             report = replace(self._empty_report(sweep), bones=results)
         else:
             report = replace(self._empty_report(sweep), result=results[""])
-        checks = next(iter(results.values())).checks
-        may_be_a_neighbour = found.second_fit is not None and not found.second_fit.is_decisive
-        if checks.moved_at_frame is not None and not may_be_a_neighbour:
-            return _Outcome(report, None, Bump(checks.moved_at_frame, checks.moved_mm or 0.0), found.bump is not None)
+        if (bump := found.moved_marker()) and bump.is_certain:
+            numbered = bump._replace(frame=int(sweep.numbers[bump.frame]))
+            return _Outcome(report, bump=numbered, is_proven=found.bump is not None)
         return _Outcome(report, found.watch() if any(result.trusted for result in results.values()) else None)
 
 

@@ -1,0 +1,135 @@
+"""Scans that are interrupted in many ways, each with and without a bump of the reference marker."""
+
+import os
+from collections import defaultdict
+
+import numpy as np
+from msgspec.structs import replace
+from registration_subjects import error_mm, fibula, real_subjects, rng, simulated_hips, spines
+
+from sonostream import register
+from sonostream.engine.arrays import affine, rigid_only
+from sonostream.engine.registration.poses import translation
+from sonostream.simulators.registration import faults
+from sonostream.simulators.registration.anatomy import random_move
+from sonostream.simulators.registration.sweeps import with_errors
+
+STILL = np.eye(4)
+
+
+def parted(frames, count):
+    """The frames less a random run of so many that shows bone, and that run."""
+    shown = np.convolve(frames.counts >= 4, np.ones(count), "valid")
+    first = rng.choice(np.flatnonzero(shown >= 0.8 * shown.max()))
+    is_late = (np.arange(len(frames)) >= first) & (np.arange(len(frames)) < first + count)
+    return frames.where(~is_late), frames.where(is_late)
+
+
+def put_back_elsewhere(frames, count, move):
+    early, late = parted(frames, count)
+    return faults.after_pause(early, late.moved_from(0, move))
+
+
+def frames_lost(frames, count, move):
+    first = len(frames) - count
+    return faults.after_pause(frames.where(slice(first - 20)), frames.where(slice(first, None)).moved_from(0, move))
+
+
+def paused_again(frames, count, move):
+    return faults.with_pause(put_back_elsewhere(frames, count, move), len(frames) - 8)
+
+
+def only_paused_frames(frames, count, move):
+    scan = put_back_elsewhere(frames, count, move)
+    return replace(scan, paused=np.arange(len(scan)) >= len(scan) - count)
+
+
+def with_a_lag(frames, count, move):
+    return put_back_elsewhere(faults.late_images(frames, 3), count, move)
+
+
+def probe_lifted(frames, count, move):
+    first = len(frames) - count - 30
+    return faults.lifted(faults.slipping(frames, first, 30, move), first, 30)
+
+
+def slow_slip(frames, count, move):
+    return faults.slipping(frames, len(frames) - count - 30, 30, move)
+
+
+VARIANTS = {
+    "The probe is put back elsewhere": put_back_elsewhere,
+    "The probe moves on unseen": frames_lost,
+    "A second pause follows": paused_again,
+    "Only paused frames follow": only_paused_frames,
+    "The images lag too": with_a_lag,
+    "The probe is lifted, with no pause": probe_lifted,
+    "The marker slips for a second while scanning": slow_slip,
+}
+
+
+def neighbour_of(one, count):
+    """So many frames of a tibia or a fibula that lies beside the subject's bone, which is then just out of view."""
+    own = parted(one.frames, 20)[1]
+    bone = fibula().frames if one.kind == "real tibia" else with_errors(real_subjects()[2].frames, rng, 0.7)
+    other = parted(bone, count)[1]
+    own_pose, other_pose = (held_like(frames) for frames in (own, other))
+    other = other.moved_from(0, own_pose @ np.linalg.inv(other_pose))
+    corner_px = 2 * other.face_px[0, 0], np.percentile(one.frames.points_px[:, 1], 99.5)
+    view_px = rng.uniform(0, corner_px, other.points_px.shape)
+    while one.target.whole.distances(replace(other, points_px=view_px).points_mm()).min() < 2:
+        other = other.moved_from(0, translation(2 * own_pose[:3, 0]))
+    return other
+
+
+def held_like(frames):
+    """A rigid pose with the first image's axes, at the middle of the frames' bone."""
+    across, down = (axis / np.linalg.norm(axis) for axis in frames.image_to_reference[0, :3, :2].T)
+    return rigid_only(affine(np.array([across, down, np.cross(across, down)]), frames.points_mm().mean(axis=0)), "It")
+
+
+def trials(one):
+    """For one subject: each variant's name, its scan, and the marker's move."""
+
+    def sweep():
+        frames = one.frames if one.kind == "real fibula" else with_errors(one.frames, rng, rng.uniform(0.5, 1.5))
+        ends_on_bone = np.convolve(frames.counts >= 4, np.ones(15))[: len(frames)] == 15
+        return frames.where(slice(np.flatnonzero(ends_on_bone)[-1] + 1))
+
+    def count():
+        return int(rng.choice([15, 25, 40, 80, 150]))
+
+    def bump():
+        size_mm = rng.choice([4, 6, 10, 20, 40])
+        return random_move(rng, one.seen.mean(axis=0), size_mm / 5, size_mm)
+
+    for name, variant in VARIANTS.items():
+        for move in (STILL, bump()):
+            yield name, variant(sweep(), count(), move), move
+    yield "Only a neighbouring bone follows", faults.after_pause(sweep(), neighbour_of(one, count())), STILL
+    for move in (STILL, bump()):
+        early, late = parted(sweep(), count())
+        late = faults.after_pause(neighbour_of(one, 25), late).moved_from(0, move)
+        yield "A neighbour follows, then the bone", faults.after_pause(early, late), move
+
+
+def pause_table(subjects=None):
+    """A trusted result is wrong if it is over 3 mm from the one that the marker's last place gives."""
+    rows = defaultdict(list)
+    for one in subjects or (*[fibula()] * 4, *spines()[:4], *simulated_hips(), *real_subjects()[::2]):
+        truth = np.array(register(one.frames, one.target).ct_to_reference)
+        for name, scan, move in trials(one):
+            result = register(scan, one.target)
+            off_mm = error_mm(result, move @ truth, one.seen)
+            for key in (name, one.kind, "all"):
+                rows[key].append((move is not STILL, result.trusted, off_mm))
+            if os.environ.get("VERBOSE") and (off_mm > 3 if result.trusted else move is STILL):
+                print(
+                    one.kind, name, f"{off_mm:.1f}", len(scan), result.checks.moved_at_frame, result.doubts, flush=True
+                )
+    print("| Scans | No bump: trusted | Bump: trusted and wrong | Worst trusted, mm |\n|" + "---|" * 4)
+    for key, own in rows.items():
+        bumped, trusted, errors_mm = np.array(own).T
+        sound = f"{trusted[bumped == 0].sum():.0f} of {np.sum(bumped == 0)}"
+        wrong = f"{np.sum(bumped * trusted * errors_mm > 3)} of {bumped.sum():.0f}"
+        print(f"| {key} | {sound} | {wrong} | {np.max(trusted * errors_mm):.1f} |", flush=True)

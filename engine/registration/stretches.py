@@ -1,0 +1,124 @@
+"""Whether a stretch of frames agrees with a registration, or has a pose of its own.
+
+A short stretch always fits a little better on its own, since its frames share the tracker's and the bone model's
+errors. So its own best pose is compared, not with the registration, but with the registration after a slight nudge.
+Points here are in the CT's frame, at the registration's pose.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.registration import limits
+from sonostream.engine.registration.evidence import FINE_SCALE_MM, lead, roughness_mm
+from sonostream.engine.registration.field import DistanceField, cost
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, principal_axes, translation
+from sonostream.engine.registration.search import search
+
+FEWEST_POINTS = 40
+_POINTS = 600
+_SEARCHING_POINTS = 100
+_LEAST_ROUGHNESS_MM = 0.15
+_SLIDES_MM = (-10, -4, 4, 10)
+_LEAST_OFF_SHARE = 0.3  # With less off the CT, the bone cannot have moved far.
+_LARGEST_TURN_DEG = 25.0
+_LARGEST_MM = 100.0
+_RIVAL_MM = 8.0
+_NUDGE_STIFFNESS = 0.3
+_CHANCE_LEAD_PER_MM = 0.45  # Of roughness. About one sound stretch in a hundred gains more.
+_MOST_LOST_SHARE = 0.12
+_AS_GOOD_COST = 0.03
+_AS_WELL_RATIO = 0.98
+
+
+class OwnPose(NamedTuple):
+    """Where a stretch fits the CT best.
+
+    apart_mm: how far that is from the registration's pose, on average.
+    strength: how much it gains there, as a multiple of what chance allows.
+    is_decisive: whether it fits there clearly better than anywhere else that was tried.
+    """
+
+    apart_mm: float
+    strength: float
+    is_decisive: bool
+
+
+class Stretch:
+    """The points of some consecutive frames.
+
+    scan_distances_mm: those of the whole scan from the CT, which show how tightly its bone should fit.
+    """
+
+    def __init__(self, field: DistanceField, points: Array, scan_distances_mm: Array) -> None:
+        self.points = np.random.default_rng(0).permutation(points)[:_POINTS]
+        self._field = field
+        self._roughness_mm = roughness_mm(scan_distances_mm, _LEAST_ROUGHNESS_MM)
+        self._scale_mm = max(self._roughness_mm, FINE_SCALE_MM)
+        self._tolerance_mm = max(1.2, 3 * self._roughness_mm)
+        self._held_mm = self._nudged_mm(self.points)
+
+    @property
+    def off_share(self) -> float:
+        """The share of the points that the registration does not explain."""
+        return float(np.mean(self._held_mm > self._tolerance_mm))
+
+    def own_pose(self, anywhere: bool = False) -> OwnPose | None:
+        """The best pose that a knock could have given the points, unless it only fits some other bone to the CT.
+
+        Of poses that fit as well, as along a shaft, it is the nearest.
+
+        anywhere: search the whole CT if much lies off it. Otherwise only a move of up to about 15 mm is found.
+        """
+        field = self._field
+        moves = [translation(axis * mm) for axis in principal_axes(self.points) for mm in _SLIDES_MM]
+        if anywhere and self.off_share > _LEAST_OFF_SHARE:
+            moves += list(search(field, self.points))
+        rough = field.fit(np.array([np.eye(4), *moves]), self.points[:_SEARCHING_POINTS], np.geomspace(4, 1, 8))[0]
+        poses, distances = field.fit(np.array([np.eye(4), *rough]), self.points, np.full(8, 1.5 * self._scale_mm))
+        costs = cost(distances, self._scale_mm).mean(axis=1)
+        shifts_mm = np.array([mean_shift_mm(pose, np.eye(4), self.points) for pose in poses])
+        is_knock = (shifts_mm < _LARGEST_MM) & (angles_deg(poses, np.eye(4)) < _LARGEST_TURN_DEG)
+        if not is_knock.any():
+            return None
+        best = np.where(is_knock, costs, np.inf).argmin()
+        own_mm = distances[best]
+        is_tight = roughness_mm(own_mm, least_mm=0) < 1.2 * self._roughness_mm + 0.03
+        # After a bump, the new pose explains what the old one did too. A neighbour's pose gives that up.
+        lost = (self._held_mm < self._tolerance_mm) & (own_mm > self._tolerance_mm)
+        if not is_tight or lost.mean() > _MOST_LOST_SHARE:
+            return None
+        differs = np.array([mean_shift_mm(pose, poses[best], self.points) > _RIVAL_MM for pose in poses])
+        rival_mm = distances[np.where(differs, costs, np.inf).argmin()] if differs.any() else self._held_mm
+        gain = lead(self.points, own_mm, self._held_mm, FINE_SCALE_MM).ratio - 1
+        return OwnPose(
+            apart_mm=float(shifts_mm[costs < costs[best] + _AS_GOOD_COST].min()),
+            strength=gain / (_CHANCE_LEAD_PER_MM * self._roughness_mm),
+            is_decisive=lead(self.points, own_mm, rival_mm).exceeds(*limits.CLEAR_LEAD),
+        )
+
+    def fits_as_well(self, move: Matrix) -> bool:
+        """Whether the points lie on the CT after one given move, and no less tightly than without it."""
+        moved_mm = self._nudged_mm(transform_points(move, self.points))
+        is_tight = roughness_mm(moved_mm, least_mm=0) < 1.5 * self._roughness_mm
+        return is_tight and lead(self.points, moved_mm, self._held_mm, FINE_SCALE_MM).ratio > _AS_WELL_RATIO
+
+    def _nudged_mm(self, points: Array) -> Array:
+        """The distances after the move that fits best while each point is also held in its place, as by a spring."""
+        centre = points.mean(axis=0)
+        arms = points - centre
+        spread = arms.T @ arms / len(arms)
+        springs = _NUDGE_STIFFNESS * np.eye(6)
+        springs[:3, :3] = _NUDGE_STIFFNESS * ((np.trace(spread) + 1e-6) * np.eye(3) - spread)
+        turn_and_shift = np.zeros(6)
+        move = np.eye(4)
+        for _ in range(4):
+            directions, distances_mm = self._field.offsets(transform_points(move, points))
+            weights = 1 / (1 + (distances_mm / (2 * self._scale_mm)) ** 2)
+            weights /= weights.sum()
+            rows = np.hstack([np.cross(arms, directions), directions])
+            slope = rows.T @ (weights * distances_mm) + springs @ turn_and_shift
+            turn_and_shift -= np.linalg.solve(rows.T @ (rows * weights[:, None]) + springs, slope)
+            move = moves_about(centre, np.degrees(turn_and_shift[None, :3]), turn_and_shift[3:])[0]
+        return self._field.distances(transform_points(move, points))
