@@ -164,7 +164,11 @@ class BumpWatch:
         both = np.concatenate([_thinned(in_ct, 100), self._known])
         pose = field.fit(np.eye(4)[None], both, np.geomspace(2, self._scale_mm, 12))[0][0]
         own = Stretch(field, transform_points(pose, in_ct), self._distances_mm).own_pose()
-        if own and own.strength > limits.CERTAIN_STRENGTH and limits.HARMLESS_SHIFT_MM < own.apart_mm < limits.NEIGHBOUR_MM:
+        if (
+            own
+            and own.strength > limits.CERTAIN_STRENGTH
+            and limits.HARMLESS_SHIFT_MM < own.apart_mm < limits.NEIGHBOUR_MM
+        ):
             return own.apart_mm
         return None
 

@@ -1,24 +1,27 @@
 """Turns what was measured into a verdict, with a sentence for each doubt. It searches for nothing."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix, rigid_only, transform_points
+from sonostream.engine.arrays import Matrix, rigid_only, transform_points
 from sonostream.engine.config import Rows
 from sonostream.engine.registration import limits
-from sonostream.engine.registration.accuracy import Accuracy
+from sonostream.engine.registration.accuracy import Hold
 from sonostream.engine.registration.evidence import Lead, lead, roughness_mm
-from sonostream.engine.registration.field import DistanceField, cost
+from sonostream.engine.registration.field import cost
 from sonostream.engine.registration.findings import findings
 from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
+from sonostream.engine.registration.refinement import Piece, Refined, refine
 from sonostream.engine.registration.result import Movement, Registration, Weakest
 from sonostream.engine.registration.rivals import Rivals
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
+_FEWEST_MOVED_POINTS = 80  # Fewer, as on a sliver at the CT's edge, fit better somewhere by chance.
 _UNKNOWN = Weakest(direction=(1, 0, 0), uncertainty_mm=999.0, rotation_axis=(1, 0, 0), uncertainty_deg=180.0)
 _NOT_REACHED = "The scan shows too little of this bone. Its pose is only that of its neighbour."
 _RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
@@ -51,7 +54,9 @@ class Judgement:
         scale_mm = roughness_mm(self._layout.distances_mm[own])
         poses, distances = target.picked.fit(seeds, self._points[own], np.geomspace(4, 1.5 * scale_mm, 16))
         pose = poses[cost(distances, scale_mm).mean(axis=1).argmin()]
-        return self._result(target.picked, pose, own, self._moved_bones(seen, pose))
+        piece = Piece(target.picked, pose, own)
+        (refined,) = refine(self._study.fit.cloud, [piece])
+        return self._result(piece, refined, self._moved_bones(seen, pose))
 
     def of_each_bone(self) -> dict[str, Registration]:
         """A pose for each picked bone, by its name."""
@@ -66,23 +71,28 @@ class Judgement:
         near = self._layout.distances_mm < max(3.0, 2 * roughness_mm(self._layout.distances_mm))
         return int(np.sum((self._layout.owner == bone) & near)) >= FEWEST_POINTS
 
+    @cached_property
+    def _refined(self) -> dict[int, Refined]:
+        """The final pose of each bone that the scan holds, and in any case of the one that it holds best."""
+        bones = [bone for bone in self._layout.poses if self.is_seen(bone) or bone == self._layout.main_bone]
+        return dict(zip(bones, refine(self._study.fit.cloud, [self._piece(bone) for bone in bones]), strict=True))
+
+    def _piece(self, bone: int) -> Piece:
+        return Piece(self._study.target.bones[bone].field, self._layout.poses[bone], self._layout.owner == bone)
+
     def _of_bone(self, bone: int) -> Registration:
-        target = self._study.target
-        if len(target.bones) == 1:
-            return self._result(target.whole, self._layout.poses[0], self._layout.owner == 0, [])
+        if len(self._study.target.bones) == 1:
+            return self._result(self._piece(bone), self._refined[bone], [])
         if not self.is_seen(bone):
             return self._unseen(bone)
-        joint_lead = self._rivals.other_pose_at_joint(bone)
-        own = self._layout.owner == bone
-        return self._result(target.bones[bone].field, self._layout.poses[bone], own, [], joint_lead)
+        return self._result(self._piece(bone), self._refined[bone], [], self._rivals.other_pose_at_joint(bone))
 
     def _result(
-        self, field: DistanceField, pose: Matrix, own: Array, doubts: list[str], joint_lead: Lead | None = None
+        self, piece: Piece, refined: Refined, doubts: list[str], joint_lead: Lead | None = None
     ) -> Registration:
-        points = self._points[own]
-        directions, distances_mm = field.offsets(transform_points(pose, points))
-        accuracy = Accuracy(points, directions @ pose[:3, :3], distances_mm)
-        weakest = accuracy.weakest()
+        points = self._points[piece.own]
+        directions, distances_mm = piece.field.offsets(transform_points(piece.pose, points))
+        weakest = Hold(points, directions @ piece.pose[:3, :3], distances_mm).weakest()
         residual_mm = float(np.median(distances_mm))
         leads = [one for one in (self._rival and self._rival[0], joint_lead) if one]
 
@@ -104,11 +114,11 @@ class Judgement:
         ):
             doubts.append("The scan can slide or turn on the bone. Include an end or a prominence.")
 
-        ct_to_reference = rigid_only(np.linalg.inv(pose), "The result")
+        ct_to_reference = rigid_only(np.linalg.inv(refined.pose), "The result")
         if self._target_mm is None:
-            expected_mm, bound_mm = accuracy.errors_mm(points[distances_mm <= max(_FITTING_MM, residual_mm)])
+            expected_mm, bound_mm = refined.error.at(points[distances_mm <= max(_FITTING_MM, residual_mm)])
         else:
-            expected_mm, bound_mm = accuracy.errors_mm(transform_points(ct_to_reference, self._target_mm[None]))
+            expected_mm, bound_mm = refined.error.at(transform_points(ct_to_reference, self._target_mm[None]))
         return Registration(
             ct_to_reference=msgspec.convert(ct_to_reference.tolist(), Rows),
             trusted=not doubts,
@@ -128,9 +138,8 @@ class Judgement:
     def _unseen(self, bone: int) -> Registration:
         """The result for a bone that the scan does not reach. It takes the pose of the nearest that it does."""
         bones = self._study.target.bones
-        seen = [other for other in self._layout.poses if self.is_seen(other)] or [self._layout.main_bone]
-        nearest = min(seen, key=lambda other: float(np.linalg.norm(bones[other].centre - bones[bone].centre)))
-        ct_to_reference = rigid_only(np.linalg.inv(self._layout.poses[nearest]), "The result")
+        nearest = min(self._refined, key=lambda other: float(np.linalg.norm(bones[other].centre - bones[bone].centre)))
+        ct_to_reference = rigid_only(np.linalg.inv(self._refined[nearest].pose), "The result")
         return Registration(
             ct_to_reference=msgspec.convert(ct_to_reference.tolist(), Rows),
             trusted=False,
@@ -167,6 +176,8 @@ class Judgement:
         for bone in seen:
             own = self._layout.owner == bone
             points = self._points[own]
+            if len(points) < _FEWEST_MOVED_POINTS:
+                continue
             rigid_mm = self._study.target.whole.distances(transform_points(pose, points))
             shift_mm = mean_shift_mm(self._layout.poses[bone], pose, points)
             own_lead = lead(points, self._layout.distances_mm[own], rigid_mm)
@@ -185,7 +196,7 @@ class Judgement:
             return None
         bones = self._study.target.bones
         main = self._layout.main_bone
-        own, base = (rigid_only(np.linalg.inv(self._layout.poses[index]), "The result") for index in (bone, main))
+        own, base = (rigid_only(np.linalg.inv(self._refined[index].pose), "The result") for index in (bone, main))
         return Movement(
             against=bones[main].name,
             shift_mm=round(float(shifts_mm(own, base, bones[bone].centre)), 2),

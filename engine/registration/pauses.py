@@ -60,7 +60,9 @@ class LateFrames:
         suspicions = []
         for one in sorted({*self._breaks[-_MOST_BREAKS:], *blind[-_MOST_BREAKS:]}):
             # Every test may raise a false alarm, so only at the last pause or break does a slight misfit count.
-            least_strength = limits.SUSPECT_STRENGTH if one in (*blind[-1:], self._breaks[-1]) else limits.CLEAR_STRENGTH
+            least_strength = (
+                limits.SUSPECT_STRENGTH if one in (*blind[-1:], self._breaks[-1]) else limits.CLEAR_STRENGTH
+            )
             suspicions += [self._since(one, least_strength), self._before(one.frame)]
         if not any(suspicions):
             suspicions = [self._since(one, limits.CLEAR_STRENGTH) for one in self._last_moments()]

@@ -40,3 +40,18 @@ def mean_shift_mm(pose: Matrix, other: Matrix, points: Array) -> float:
 def principal_axes(points: Array) -> Array:
     """Three unit rows, from the direction in which the points spread least to the one in which they spread most."""
     return np.asarray(np.linalg.eigh(np.cov(points.T))[1].T)
+
+
+def squared_motion(arms: Array) -> Array:
+    """The (6, 6) form that gives (n, 3) points' mean squared motion under a small turn about zero and a shift."""
+    spread = arms.T @ arms / len(arms)
+    form = np.eye(6)
+    form[:3, :3] = np.trace(spread) * np.eye(3) - spread
+    form[:3, 3:] = np.cross(np.eye(3), arms.mean(axis=0))
+    form[3:, :3] = form[:3, 3:].T
+    return form
+
+
+def small_move(centre: Array, turn_and_shift: Array) -> Matrix:
+    """The pose that turns about a centre by the first three numbers, in radians, and shifts by the other three."""
+    return np.asarray(moves_about(centre, np.degrees(turn_and_shift[None, :3]), turn_and_shift[3:])[0])

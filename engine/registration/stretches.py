@@ -13,7 +13,14 @@ from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.registration import limits
 from sonostream.engine.registration.evidence import FINE_SCALE_MM, lead, roughness_mm
 from sonostream.engine.registration.field import DistanceField, cost
-from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, principal_axes, translation
+from sonostream.engine.registration.poses import (
+    angles_deg,
+    mean_shift_mm,
+    principal_axes,
+    small_move,
+    squared_motion,
+    translation,
+)
 from sonostream.engine.registration.search import search
 
 FEWEST_POINTS = 40
@@ -108,9 +115,7 @@ class Stretch:
         """The distances after the move that fits best while each point is also held in its place, as by a spring."""
         centre = points.mean(axis=0)
         arms = points - centre
-        spread = arms.T @ arms / len(arms)
-        springs = _NUDGE_STIFFNESS * np.eye(6)
-        springs[:3, :3] = _NUDGE_STIFFNESS * ((np.trace(spread) + 1e-6) * np.eye(3) - spread)
+        springs = _NUDGE_STIFFNESS * squared_motion(arms) + 1e-6 * np.eye(6)
         turn_and_shift = np.zeros(6)
         move = np.eye(4)
         for _ in range(4):
@@ -120,5 +125,5 @@ class Stretch:
             rows = np.hstack([np.cross(arms, directions), directions])
             slope = rows.T @ (weights * distances_mm) + springs @ turn_and_shift
             turn_and_shift -= np.linalg.solve(rows.T @ (rows * weights[:, None]) + springs, slope)
-            move = moves_about(centre, np.degrees(turn_and_shift[None, :3]), turn_and_shift[3:])[0]
+            move = small_move(centre, turn_and_shift)
         return self._field.distances(transform_points(move, points))
