@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from registration_subjects import error_mm, fibula, real_subjects, rng, simulated_hips, spines
 
 from sonostream import register
-from sonostream.engine.arrays import affine, rigid_only
+from sonostream.engine.arrays import affine
+from sonostream.engine.registration.corrections import plane_poses
 from sonostream.engine.registration.poses import translation
 from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import random_move
@@ -84,8 +85,7 @@ def neighbour_of(one, count):
 
 def held_like(frames):
     """A rigid pose with the first image's axes, at the middle of the frames' bone."""
-    across, down = (axis / np.linalg.norm(axis) for axis in frames.image_to_reference[0, :3, :2].T)
-    return rigid_only(affine(np.array([across, down, np.cross(across, down)]), frames.points_mm().mean(axis=0)), "It")
+    return affine(plane_poses(frames.image_to_reference[:1])[0, :3, :3].T, frames.points_mm().mean(axis=0))
 
 
 def trials(one):

@@ -55,6 +55,10 @@ def register(
     threshold: Annotated[
         float | None, typer.Option(metavar="HU", help="Where bone begins in a CT. By default 200.")
     ] = None,
+    image: Annotated[
+        Path | None,
+        typer.Option(metavar="CT", help="The CT that the bones were segmented from, for the monitor's slices."),
+    ] = None,
     each_bone: Annotated[
         bool, typer.Option("--each-bone", help="Give each of the CT's bones a pose and a verdict of its own.")
     ] = False,
@@ -94,7 +98,7 @@ def register(
     if not files:
         if not (current or since_bump or lock is not None):
             raise SonostreamError("Give a CT. For the server's registration, give --current, --lock or --since-bump.")
-        if label or region or start or threshold or each_bone or target or has_sweep_options:
+        if label or region or start or threshold or image or each_bone or target or has_sweep_options:
             raise SonostreamError("Those options need the CT. Give it again, and the server registers afresh.")
         register_live(order, ct=None)
         return
@@ -105,8 +109,10 @@ def register(
     if not scans:
         if batch.asked or has_sweep_options:
             raise SonostreamError("Give the scans, then the CT.")
-        register_live(order, LiveCt(choice, start=start, each_bone=each_bone, target_mm=target))
+        register_live(order, LiveCt(choice, start=start, each_bone=each_bone, target_mm=target, image=image))
         return
+    if image:
+        raise SonostreamError("--image is for the monitor, so it goes with a live scan. Give only the CT.")
     if server or lock is not None:
         raise SonostreamError("Give SCAN and CT, or only CT to register a server's live volume.")
 

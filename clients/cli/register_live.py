@@ -28,12 +28,13 @@ class LiveOrder(NamedTuple):
 
 
 class LiveCt(NamedTuple):
-    """A CT to load, and what is wanted of it."""
+    """A CT to load, and what is wanted of it. image: the CT that it was segmented from."""
 
     choice: "CtChoice"
     start: Path | None
     each_bone: bool
     target_mm: tuple[float, float, float] | None
+    image: Path | None = None
 
 
 def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
@@ -42,6 +43,7 @@ def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
     from sonostream.stream.control import Control
     from sonostream.stream.formats.files.private import private_outputs
     from sonostream.stream.formats.geometry.transform_files import read_transform
+    from sonostream.stream.formats.volumes.ct_voxels import read_ct_voxels
 
     with private_outputs():
         if order.output and (order.output.suffix or (ct and not ct.each_bone)):
@@ -50,10 +52,13 @@ def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
         with Control(order.server) as control:
             case = control.status().case.id  # Ties the request to this case: a CT read slowly cannot join the next.
             surface = ct.choice.surface(ct.each_bone) if ct else None
+            voxels = read_ct_voxels(ct.choice.ct, ct.image) if ct else None
             if order.since_bump:
                 control.keep_since_bump(order.probe)
             if ct and surface:
                 control.load_ct(surface, start, order.probe, each_bone=ct.each_bone, target_mm=ct.target_mm)
+            if voxels:
+                control.load_ct_image(voxels)
             bones = _first_results(control, case, only_latest=ct is not None)
             if order.lock is not None:
                 control.lock_registration(order.lock)

@@ -32,9 +32,13 @@ class CtChoice:
 
     def surface(self, each_bone: bool = False) -> "Surface":
         """Read the chosen bone's surface. each_bone: refuse a CT that does not name its bones."""
+        from sonostream.engine.registration.surfaces import NotHounsfieldError
         from sonostream.stream.formats.volumes.ct import read_ct
 
-        surface = read_ct(self.ct, labels=self.labels, region=self.region, threshold_hu=self.threshold_hu)
+        try:
+            surface = read_ct(self.ct, labels=self.labels, region=self.region, threshold_hu=self.threshold_hu)
+        except NotHounsfieldError as error:
+            raise SonostreamError(f"{error} Give --threshold, or --label for a label map.") from None
         if each_bone and not all(surface.by_bone()):
             raise SonostreamError(f"{self.ct} is neither a mesh nor a label map. Segment the bones first.")
         return surface

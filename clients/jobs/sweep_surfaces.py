@@ -7,7 +7,7 @@ from sonostream.clients.jobs.job import Bar
 from sonostream.clients.jobs.sweeps import warm_model
 from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Frame, Restore, Scan
+from sonostream.engine.events import Command, Event, Frame, Restore, Scan
 from sonostream.engine.pipeline import Pipeline
 from sonostream.engine.registration.frames import FrameSurface, FrameSurfaces, frame_surface
 
@@ -23,16 +23,24 @@ def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: B
             epoch = pipeline.epoch
             result = pipeline.handle(event)
             if pipeline.epoch != epoch:
-                kept = []
+                kept = _kept_through(event, kept)
             if isinstance(event, Restore) and event.surfaces:
                 kept = list(event.surfaces)
             if result and isinstance(event, Frame | Scan):
                 kept += filter(None, (frame_surface(plane, event.time_s) for plane in result.planes or [result]))
                 advance()
-    descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+    if all(frame.paused for frame in kept):
+        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
     if verdict := pipeline.verdict():
         raise SonostreamError(verdict)
     notes = [source.warning, pipeline.warning]
     if pipeline.skipped:
         notes.append(descriptions.fates(pipeline.compounded, pipeline.skipped, pipeline.problems))
     return FrameSurfaces.of(kept), "\n".join(filter(None, notes))
+
+
+def _kept_through(restart: Event, frames: list[FrameSurface]) -> list[FrameSurface]:
+    """The frames that outlive an event that empties the volume: those since a bump, if the operator kept them."""
+    if isinstance(restart, Command) and restart.kept_frames:
+        return frames[-restart.kept_frames :]
+    return []

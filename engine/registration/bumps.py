@@ -18,10 +18,10 @@ from sonostream.engine.registration.corrections import Correction, frame_interva
 from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.field import cost
 from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.layout import Layout
+from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
 from sonostream.engine.registration.sightlines import bone_extent_px, sightings
-from sonostream.engine.registration.steps import Step, find_breaks, find_steps, has_break
+from sonostream.engine.registration.steps import PoseStep, find_breaks, find_steps, has_break
 from sonostream.engine.registration.stretches import Stretch
 from sonostream.engine.registration.target import Target
 
@@ -67,11 +67,11 @@ class BumpWatch:
     layout: of `points`, which the registration was made from. Only its bones are expected to be seen.
     """
 
-    def __init__(self, target: Target, layout: Layout, points: Array, correction: Correction) -> None:
+    def __init__(self, target: Target, layout: BoneLayout, points: Array, correction: Correction) -> None:
         self._target = target
         counts = np.bincount(layout.owner, minlength=len(target.bones))
         held = {bone: pose for bone, pose in layout.poses.items() if counts[bone] >= _LEAST_SHARE * counts.max()}
-        self._layout = Layout.measured(target, points, held)
+        self._layout = BoneLayout.measured(target, points, held)
         self._correction = correction
         self._known = layout.in_ct(points)[layout.distances_mm < 3][:500]
         self._distances_mm = layout.distances_mm
@@ -113,7 +113,7 @@ class BumpWatch:
         off = self._layout.on(self._target, frames.points_mm()).distances_mm > self._tolerance_mm
         return np.asarray(np.bincount(frames.frame_of_point(), off, len(frames)) / np.maximum(frames.counts, 1))
 
-    def _is_undone(self, frames: FrameSurfaces, step: Step, whole: bool) -> bool:
+    def _is_undone(self, frames: FrameSurfaces, step: PoseStep, whole: bool) -> bool:
         """Whether the frames fit the CT as well with a step of the pose taken out. A small step must fit better.
 
         whole: the frames are all that there are. Otherwise the registration's own points stand for the earlier ones.

@@ -7,7 +7,7 @@ import numpy as np
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.field import cost
-from sonostream.engine.registration.layout import Layout, articulate
+from sonostream.engine.registration.layout import BoneLayout, articulate
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
 from sonostream.engine.registration.scan import FEWEST_POINTS, groups, neighbours
 from sonostream.engine.registration.search import search, search_around
@@ -24,7 +24,9 @@ _MUCH_ASTRAY = 0.15
 _TIGHT_MM = 0.45
 
 
-def find_layouts(target: Target, points: Array, seeds: Sequence[Matrix] = (), thorough: bool = False) -> list[Layout]:
+def find_layouts(
+    target: Target, points: Array, seeds: Sequence[Matrix] = (), thorough: bool = False
+) -> list[BoneLayout]:
     """The best distinct layouts, best first.
 
     seeds: poses that are worth trying, as `reference_to_ct`.
@@ -48,7 +50,7 @@ def find_layouts(target: Target, points: Array, seeds: Sequence[Matrix] = (), th
     return sorted(layouts, key=lambda layout: layout.cost(scale_mm))
 
 
-def find_mirrored(target: Target, points: Array, best: Layout) -> Layout:
+def find_mirrored(target: Target, points: Array, best: BoneLayout) -> BoneLayout:
     """The best layout of the scan's mirror image, whose points are those that `MIRROR` gives."""
     pose = best.poses[best.main_bone]
     centre = np.median(points, axis=0)
@@ -61,7 +63,7 @@ def find_mirrored(target: Target, points: Array, best: Layout) -> Layout:
     return _search_part(target, mirrored, groups(points, _FAR_APART_MM) == 0, seeds, rivals=False)[0]
 
 
-def ranked(layouts: list[Layout]) -> list[Layout]:
+def ranked(layouts: list[BoneLayout]) -> list[BoneLayout]:
     """Best first, at the roughness of the tightest."""
     scale_mm = min(roughness_mm(layout.distances_mm) for layout in layouts)
     return sorted(layouts, key=lambda layout: layout.cost(scale_mm))
@@ -76,7 +78,7 @@ def astray(points: Array, distances_mm: Array) -> Array:
     return np.asarray(far[neighbours(points)].mean(axis=1) > 0.6)
 
 
-def foreign(points: Array, layout: Layout) -> Array:
+def foreign(points: Array, layout: BoneLayout) -> Array:
     """Whether each point belongs to something that the CT does not hold, such as a neighbouring bone.
 
     Leaving out whatever does not fit would flatter any pose. So points are left out only as whole separate parts
@@ -112,7 +114,7 @@ def _parts(points: Array, place: Array) -> Iterator[Array]:
 
 def _search_part(
     target: Target, points: Array, part: Array, seeds: Sequence[Matrix], rivals: bool = True
-) -> list[Layout]:
+) -> list[BoneLayout]:
     """Layouts of all the points, from a search for some of them. rivals: whether more than the best is wanted."""
     some = points[part] if np.count_nonzero(part) >= FEWEST_POINTS else points
     poses = search(target.whole, some)
@@ -129,7 +131,7 @@ def _search_part(
     return ranked([layout.refitted(target, points, scales_mm) for layout in layouts[:3]]) + layouts[3:]
 
 
-def _rigid_layouts(target: Target, points: Array, poses: Array) -> list[Layout]:
+def _rigid_layouts(target: Target, points: Array, poses: Array) -> list[BoneLayout]:
     field = target.whole
     if np.ptp(points, axis=0).max() > 4 * _FAR_APART_MM:  # A small turn at one end is a long way at the other.
         poses = np.concatenate([poses, field.fit(poses, points[:400], np.geomspace(20, 1, 12))[0]])
@@ -139,10 +141,10 @@ def _rigid_layouts(target: Target, points: Array, poses: Array) -> list[Layout]:
     best = np.argsort(cost(distances, scale_mm).mean(axis=1))[:16]
     poses, distances = field.fit(poses[best], points, np.full(12, 1.5 * scale_mm))
     owner = np.zeros(len(points), int)
-    return [Layout({0: pose}, owner, own.astype(float), {}) for pose, own in zip(poses, distances, strict=True)]
+    return [BoneLayout({0: pose}, owner, own.astype(float), {}) for pose, own in zip(poses, distances, strict=True)]
 
 
-def _with_other_levels(target: Target, points: Array, layouts: list[Layout]) -> list[Layout]:
+def _with_other_levels(target: Target, points: Array, layouts: list[BoneLayout]) -> list[BoneLayout]:
     """Adds the layouts that put the scan on the next bones of like size, until the best has both its neighbours."""
     for _ in range(4):
         best = layouts[0]
@@ -156,7 +158,7 @@ def _with_other_levels(target: Target, points: Array, layouts: list[Layout]) -> 
     return layouts
 
 
-def _level_shifts(target: Target, layout: Layout) -> list[Matrix]:
+def _level_shifts(target: Target, layout: BoneLayout) -> list[Matrix]:
     main = target.bones[layout.main_bone]
     alike = [
         bone

@@ -49,13 +49,11 @@ class Correction:
         poses = frames.image_to_reference
         if not (self.lag_s or self.lag_frames):
             return np.asarray(poses[indices])
+        if not frames.has_own_times():
+            return np.asarray(_moves_back(frames, self.lag_s)[indices] @ poses[indices])
         times_s = rising_times_s(frames)
-        place = np.interp(times_s[indices] - self.lag_s, times_s, np.arange(len(frames))) - self.lag_frames
-        place = np.clip(place, 0, len(frames) - 1)
-        before = place.astype(int)
-        after = np.minimum(before + 1, len(frames) - 1)
-        # Neighbouring poses differ by a degree or so, where blending the matrices is exact enough.
-        return np.asarray(poses[before] + (place - before)[:, None, None] * (poses[after] - poses[before]))
+        places = np.interp(times_s[indices] - self.lag_s, times_s, np.arange(len(frames))) - self.lag_frames
+        return _blended(poses, places)
 
     def pixels(self, frames: FrameSurfaces, indices: Array, points_px: Array) -> Array:
         """The true pixel positions of points, each in the frame with its index."""
@@ -66,6 +64,40 @@ class Correction:
             face_px = frames.face_px[indices]
             points_px = face_px + self.image_factor * (points_px - face_px)
         return points_px
+
+
+def _blended(poses: Array, places: Array) -> Array:
+    """The poses at fractional indices. Neighbours differ by a degree or so, where blending matrices is exact enough."""
+    places = np.clip(places, 0, len(poses) - 1)
+    before = places.astype(int)
+    after = np.minimum(before + 1, len(poses) - 1)
+    return np.asarray(poses[before] + (places - before)[:, None, None] * (poses[after] - poses[before]))
+
+
+def _moves_back(planes: FrameSurfaces, lag_s: float) -> Array:
+    """For each plane of some 3-D scans, the move that takes the probe back to where it was a lag earlier.
+
+    The probe is followed by the first plane of each scan. That is the same plane only in scans with the usual number.
+    """
+    firsts = np.append(0, np.flatnonzero(np.diff(planes.times_s)) + 1)
+    counts = np.diff(firsts, append=len(planes))
+    times_s = rising_times_s(planes.where(firsts))
+    is_usual = counts == np.bincount(counts).argmax()
+    track = plane_poses(planes.image_to_reference[firsts[is_usual]])
+    then, now = (
+        _blended(track, np.interp(at_s, times_s[is_usual], np.arange(len(track))))
+        for at_s in (times_s - lag_s, times_s)
+    )
+    return np.repeat(then @ np.linalg.inv(now), counts, axis=0)
+
+
+def plane_poses(image_to_reference: Array) -> Array:
+    """(n, 4, 4): the rigid pose of each image's plane, without the pixel size."""
+    left, _, right = np.linalg.svd(image_to_reference[:, :3, :2], full_matrices=False)
+    poses = image_to_reference.copy()
+    poses[:, :3, :2] = left @ right
+    poses[:, :3, 2] = np.cross(poses[:, :3, 0], poses[:, :3, 1])
+    return poses
 
 
 def placed(poses: Array, points_px: Array) -> Array:

@@ -13,7 +13,8 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.registration.corrections import Correction, frame_interval_s
 from sonostream.engine.registration.evidence import FINE_SCALE_MM, Lead, lead, roughness_mm
 from sonostream.engine.registration.field import cost
-from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.frames import FrameSurfaces
+from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.poses import mean_shift_mm, translation
 from sonostream.engine.registration.scan import Cloud
 from sonostream.engine.registration.target import Target
@@ -59,10 +60,10 @@ class Explanation:
     correction: Correction
     lead: Lead
     shift_mm: float
-    layout: Layout
+    layout: BoneLayout
 
 
-def explain(target: Target, cloud: Cloud, layouts: list[Layout], correction: Correction) -> list[Explanation]:
+def explain(target: Target, cloud: Cloud, layouts: list[BoneLayout], correction: Correction) -> list[Explanation]:
     """The best size of each fault that this scan can show, from the one that explains most.
 
     cloud: placed by `correction`. layouts: of that cloud, best first.
@@ -70,10 +71,10 @@ def explain(target: Target, cloud: Cloud, layouts: list[Layout], correction: Cor
     faults = [Fault.CT_SCALE]
     if cloud.frames is not None:
         faults += [Fault.SOUND_SPEED, Fault.IMAGE_SCALE]
-    if cloud.frames is not None and cloud.frames.has_own_times():
+    if cloud.frames is not None and cloud.frames.can_show_lag():
         faults.append(Fault.LAG_S)
-        if np.abs(np.diff(cloud.frames.times_s) / frame_interval_s(cloud.frames) - 1).mean() > 0.05:
-            faults.append(Fault.LAG_FRAMES)
+    if cloud.frames is not None and cloud.frames.has_own_times() and _is_uneven(cloud.frames):
+        faults.append(Fault.LAG_FRAMES)
     coarse = _Refit(target, cloud, layouts, _COARSE_POINTS)
     fine = _Refit(target, cloud, layouts, _FINE_POINTS)
     plain = fine.fit(fine.cloud.points, 1.0, [layouts[0]], annealed=False)
@@ -81,10 +82,15 @@ def explain(target: Target, cloud: Cloud, layouts: list[Layout], correction: Cor
     return sorted(explanations, key=lambda explanation: explanation.layout.cost(fine.scale_mm))
 
 
+def _is_uneven(frames: FrameSurfaces) -> bool:
+    """Whether frames come so unevenly that a lag in frames differs from one in seconds."""
+    return bool(np.abs(np.diff(frames.times_s) / frame_interval_s(frames) - 1).mean() > 0.05)
+
+
 class _Refit:
     """Fits the first points of a cloud again, after they were moved. Each keeps the bone that it had."""
 
-    def __init__(self, target: Target, cloud: Cloud, layouts: list[Layout], count: int) -> None:
+    def __init__(self, target: Target, cloud: Cloud, layouts: list[BoneLayout], count: int) -> None:
         best = layouts[0]
         count *= 1 if len(best.poses) == 1 else 2
         self.cloud = cloud.where(slice(count))
@@ -93,7 +99,7 @@ class _Refit:
         self._target = target
         self._owner = best.owner[:count]
 
-    def fit(self, points: Array, factor: float, starts: list[Layout], annealed: bool) -> Layout:
+    def fit(self, points: Array, factor: float, starts: list[BoneLayout], annealed: bool) -> BoneLayout:
         """The best layout of the moved points, with distances at the scan's own scale.
 
         starts: layouts of the points as they were, if annealed, or else of points moved much like these.
@@ -112,13 +118,13 @@ class _Refit:
             best = cost(distances / factor, self.scale_mm).mean(axis=1).argmin()
             poses[bone] = fitted[best]
             distances_mm[own] = distances[best] / factor
-        return Layout(poses, self._owner, distances_mm, starts[0].parents)
+        return BoneLayout(poses, self._owner, distances_mm, starts[0].parents)
 
 
-def _best_size(fault: Fault, coarse: _Refit, fine: _Refit, plain: Layout, correction: Correction) -> Explanation:
+def _best_size(fault: Fault, coarse: _Refit, fine: _Refit, plain: BoneLayout, correction: Correction) -> Explanation:
     centre = coarse.cloud.points.mean(axis=0)
 
-    def fitted(refit: _Refit, size: float, starts: list[Layout], annealed: bool) -> Layout:
+    def fitted(refit: _Refit, size: float, starts: list[BoneLayout], annealed: bool) -> BoneLayout:
         factor = _factor(fault, size)
         if fault is Fault.CT_SCALE:
             points = centre + factor * (refit.cloud.points - centre)
@@ -156,8 +162,8 @@ def _half_width_mm(cloud: Cloud) -> float:
 
 
 def _descend(
-    fitted: Callable[[float, Layout], Layout], size: float, step: float, start: Layout, scale_mm: float
-) -> tuple[float, Layout]:
+    fitted: Callable[[float, BoneLayout], BoneLayout], size: float, step: float, start: BoneLayout, scale_mm: float
+) -> tuple[float, BoneLayout]:
     """The size of least cost near this one, by parabolas through three sizes. A small gain is not followed up."""
     layout = fitted(size, start)
     for _ in range(3):

@@ -14,15 +14,18 @@ _NEED_FRAMES = ["lag", "speed of sound", "depth setting", "moved marker", "beam 
 _LEAST_NOTED_SHARE = 0.05
 
 
-class Findings(NamedTuple):
-    """doubts: faults that withhold trust. notes: what was corrected, left out or not checked."""
+class CheckReport(NamedTuple):
+    """What a scan's checks found.
+
+    doubts: faults that withhold trust. notes: what was corrected, left out or not checked.
+    """
 
     checks: Checks
     doubts: list[str]
     notes: list[str]
 
 
-def findings(study: Study) -> Findings:
+def findings(study: Study) -> CheckReport:
     """What the checks found."""
     checks, notes = _corrections(study)
     left_out = len(study.fit.left_out.points)
@@ -40,7 +43,7 @@ def findings(study: Study) -> Findings:
         doubts.append(_disagreement(study.fault.divide, study.fault.apart_mm))
     elif study.second_fit:
         doubts.append(_disagreement(Divide.PLACE, study.second_fit.apart_mm))
-    return Findings(checks, doubts, notes)
+    return CheckReport(checks, doubts, notes)
 
 
 def _corrections(study: Study) -> tuple[Checks, list[str]]:
@@ -50,9 +53,9 @@ def _corrections(study: Study) -> tuple[Checks, list[str]]:
         return Checks(not_made=_NEED_FRAMES), [f"Not checked, for lack of the frames: {listed}. Give the sweep itself."]
     checks = Checks()
     notes = []
-    if not frames.has_own_times():
+    if not frames.can_show_lag():
         checks = Checks(not_made=["lag"])
-        notes.append("Not checked: lag. It needs single frames with times of their own, not 3-D scans.")
+        notes.append("Not checked: lag. It needs a run of frames or 3-D scans, each with a time of its own.")
     if study.first_frame:
         notes.append(f"The first {study.first_frame} frames were left out, since the marker moved after them.")
     correction = study.correction

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sonostream.engine.pipeline import Result
 
 _MOST_POINTS_PER_FRAME = 48
+_FEWEST_SCANS = 6
 
 
 class FrameSurface(NamedTuple):
@@ -134,6 +135,10 @@ class FrameSurfaces(msgspec.Struct, frozen=True):
     def has_own_times(self) -> bool:
         """Whether frames came one by one. The planes of a 3-D scan share one time."""
         return 2 * int(np.count_nonzero(np.diff(self.times_s))) >= len(self) - 1
+
+    def can_show_lag(self) -> bool:
+        """Whether there are enough frames, or 3-D scans, with times of their own to follow the probe's motion."""
+        return self.has_own_times() or int(np.count_nonzero(np.diff(self.times_s))) + 1 >= _FEWEST_SCANS
 
     def frame_of_point(self) -> Array:
         """(points,): the index of each point's frame."""

@@ -13,7 +13,7 @@ from sonostream.engine.registration.accuracy import Hold
 from sonostream.engine.registration.evidence import Lead, lead, roughness_mm
 from sonostream.engine.registration.field import cost
 from sonostream.engine.registration.findings import findings
-from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
 from sonostream.engine.registration.refinement import Piece, Refined, refine
 from sonostream.engine.registration.result import Movement, Registration, Weakest
@@ -153,7 +153,7 @@ class Judgement:
             checks=self._checks,
         )
 
-    def _rival_doubt(self, rival: Layout) -> str:
+    def _rival_doubt(self, rival: BoneLayout) -> str:
         start = self._study.start
         if start is not None and not is_near(rival, start, self._points):
             return "Another pose, far from the starting pose, fits clearly better. Check the start."
@@ -164,7 +164,7 @@ class Judgement:
             )
         return _RIVAL
 
-    def _names(self, layout: Layout) -> str:
+    def _names(self, layout: BoneLayout) -> str:
         """The bones that a layout puts the scan on."""
         counts = np.bincount(layout.owner, layout.distances_mm < 3)
         bones = np.flatnonzero(counts >= 0.25 * counts.max())

@@ -26,7 +26,7 @@ _PLACING_SCALES_MM = np.array([6, 4, 3, 2, 2, 1.5, 1, 1, 1])
 
 
 @dataclass(frozen=True)
-class Layout:
+class BoneLayout:
     """One way to lay a CT on a scan's points.
 
     poses: `reference_to_ct` for each bone that the scan reaches, by the bone's index in the target.
@@ -42,7 +42,7 @@ class Layout:
     @classmethod
     def measured(
         cls, target: Target, points: Array, poses: dict[int, Matrix], parents: dict[int, int] | None = None
-    ) -> "Layout":
+    ) -> "BoneLayout":
         """Share the points among bones in these poses."""
         distances = _distances(target, points, poses)
         owner = np.array(list(poses))[distances.argmin(axis=0)]
@@ -73,7 +73,7 @@ class Layout:
             offsets[own] = directions @ pose[:3, :3] * distances_mm[:, None]
         return offsets
 
-    def refitted(self, target: Target, points: Array, scales_mm: Array) -> "Layout":
+    def refitted(self, target: Target, points: Array, scales_mm: Array) -> "BoneLayout":
         """Fit each bone to its own points, and share them out again."""
         poses = dict(self.poses)
         for bone, pose in self.poses.items():
@@ -84,22 +84,22 @@ class Layout:
             parent = self.parents.get(bone)
             if parent is None or within_joint(fitted, poses[parent], target.joint(bone, parent))[0]:
                 poses[bone] = fitted[0]
-        return Layout.measured(target, points, poses, self.parents)
+        return BoneLayout.measured(target, points, poses, self.parents)
 
-    def where(self, chosen: Array) -> "Layout":
+    def where(self, chosen: Array) -> "BoneLayout":
         """The same poses, with some of the points."""
-        return Layout(self.poses, self.owner[chosen], self.distances_mm[chosen], self.parents)
+        return BoneLayout(self.poses, self.owner[chosen], self.distances_mm[chosen], self.parents)
 
-    def on(self, target: Target, points: Array) -> "Layout":
+    def on(self, target: Target, points: Array) -> "BoneLayout":
         """The same poses, with other points."""
-        return Layout.measured(target, points, self.poses, self.parents)
+        return BoneLayout.measured(target, points, self.poses, self.parents)
 
 
-def articulate(target: Target, points: Array, pose: Matrix) -> Layout:
+def articulate(target: Target, points: Array, pose: Matrix) -> BoneLayout:
     """Give each bone its own pose, starting from one for them all."""
     some = points[:_PLACING_POINTS]
     waiting = dict.fromkeys(_bones_in_reach(target, transform_points(pose, some)), pose)
-    joint_fit = Layout.measured(target, some, waiting)
+    joint_fit = BoneLayout.measured(target, some, waiting)
     scale_mm = min(roughness_mm(joint_fit.distances_mm), 1.5)
     placed: dict[int, Matrix] = {}
     parents: dict[int, int] = {}
@@ -118,7 +118,7 @@ def articulate(target: Target, points: Array, pose: Matrix) -> Layout:
         parents[bone] = parent
         seeds = np.array([placed[parent], pose])
         joint = target.joint(bone, parent)
-    layout = Layout.measured(target, some, placed, parents)
+    layout = BoneLayout.measured(target, some, placed, parents)
     return layout.refitted(target, some, np.full(6, 1.5 * roughness_mm(layout.distances_mm))).on(target, points)
 
 

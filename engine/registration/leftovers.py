@@ -14,7 +14,7 @@ from sonostream.engine.registration.candidates import astray, find_layouts
 from sonostream.engine.registration.corrections import Correction
 from sonostream.engine.registration.evidence import lead, roughness_mm
 from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.poses import mean_shift_mm
 from sonostream.engine.registration.scan import Cloud
 from sonostream.engine.registration.steps import has_break
@@ -43,7 +43,9 @@ class SecondFit(NamedTuple):
     frame: int | None = None
 
 
-def second_fit(target: Target, own: Cloud, left_out: Cloud, best: Layout, correction: Correction) -> SecondFit | None:
+def second_fit(
+    target: Target, own: Cloud, left_out: Cloud, best: BoneLayout, correction: Correction
+) -> SecondFit | None:
     """The second pose of a scan's last or first frames, or else of all that `best` does not explain."""
     if own.frames is not None and (found := _of_either_end(target, correction.applied(own.frames), best)):
         return found
@@ -58,7 +60,7 @@ def second_fit(target: Target, own: Cloud, left_out: Cloud, best: Layout, correc
     return found
 
 
-def _of_either_end(target: Target, frames: FrameSurfaces, best: Layout) -> SecondFit | None:
+def _of_either_end(target: Target, frames: FrameSurfaces, best: BoneLayout) -> SecondFit | None:
     """The second pose of a run of frames off the CT, paused ones too, that lasts to the end or from the start."""
     points = frames.points_mm()
     frame = frames.frame_of_point()
@@ -78,7 +80,7 @@ def _of_either_end(target: Target, frames: FrameSurfaces, best: Layout) -> Secon
     return None
 
 
-def _searched(target: Target, points: Array, first: Layout) -> SecondFit | None:
+def _searched(target: Target, points: Array, first: BoneLayout) -> SecondFit | None:
     """Where these points fit the CT as tightly as the scan does in its first layout, if anywhere."""
     points = np.random.default_rng(0).permutation(points)[:_POINTS]
     best, *others = find_layouts(target, points)

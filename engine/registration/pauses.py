@@ -12,7 +12,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.registration import limits
 from sonostream.engine.registration.bumps import Bump
 from sonostream.engine.registration.corrections import Correction, frame_interval_s
-from sonostream.engine.registration.layout import Layout
+from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.scan import Cloud
 from sonostream.engine.registration.sightlines import bone_extent_px, sightings
 from sonostream.engine.registration.steps import Break, find_breaks, step_in_pause
@@ -43,7 +43,7 @@ class LateFrames:
     cloud: from frames, and placed by `correction`. layout: of that cloud.
     """
 
-    def __init__(self, target: Target, cloud: Cloud, layout: Layout, correction: Correction) -> None:
+    def __init__(self, target: Target, cloud: Cloud, layout: BoneLayout, correction: Correction) -> None:
         assert cloud.frames is not None and cloud.frame is not None
         self._target = target
         self._layout = layout

@@ -27,8 +27,8 @@ _WANDER_KNOTS = 7
 
 # Standard deviations on each axis, in millimetres and in degrees. They grow with the scan's roughness.
 _LEAST_CALIBRATION_ERROR = 0.2
-_CALIBRATION_PER_ROUGHNESS = 0.9
-_WANDER_PER_ROUGHNESS = 0.7
+_CALIBRATION_PER_ROUGHNESS = 1.0
+_WANDER_PER_ROUGHNESS = 0.8
 _PATCH_PER_ROUGHNESS = 1.0
 _LOOSE_POSE = np.array([0.5] * 3 + [20.0] * 3)  # Radians and millimetres. It only keeps the equations solvable.
 

@@ -7,7 +7,7 @@ from sonostream.engine.registration import limits
 from sonostream.engine.registration.candidates import MIRROR, astray
 from sonostream.engine.registration.evidence import LEAST_SCALE_MM, Lead, lead, roughness_mm
 from sonostream.engine.registration.field import cost
-from sonostream.engine.registration.layout import Layout, joint_starts, within_joint
+from sonostream.engine.registration.layout import BoneLayout, joint_starts, within_joint
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm
 from sonostream.engine.registration.scan import neighbours
 from sonostream.engine.registration.study import Study, is_near
@@ -46,7 +46,7 @@ class Rivals:
         is_scattered = self._patches is not None
         return own_lead.exceeds(*limits.CLEAR_LEAD) or (is_scattered and own_lead.exceeds(*limits.STEADY_LEAD))
 
-    def other_pose(self) -> tuple[Lead, Layout] | None:
+    def other_pose(self) -> tuple[Lead, BoneLayout] | None:
         """The least lead over a layout that puts the scan elsewhere, and that layout.
 
         A layout far from the user's start counts only if it is clearly the better.
@@ -100,7 +100,7 @@ class Rivals:
             return None
         rival = poses[allowed][cost(distances[allowed], scale_mm).mean(axis=1).argmin()]
         rival_mm = field.distances(transform_points(rival, self._points))
-        other = Layout(best.poses | {bone: rival}, best.owner, rival_mm, best.parents)
+        other = BoneLayout(best.poses | {bone: rival}, best.owner, rival_mm, best.parents)
         return lead(points, self._best_mm[own], self._misfit_mm(other, self._points)[own])
 
     def mirror_image(self) -> tuple[Lead, bool]:
@@ -123,7 +123,7 @@ class Rivals:
             return own_lead, own_lead.significance > -limits.CLEAR_LEAD[1] or own_lead.ratio > 0.98
         return own_lead, own_lead.ratio > 1
 
-    def _misfit_mm(self, layout: Layout, points: Array) -> Array:
+    def _misfit_mm(self, layout: BoneLayout, points: Array) -> Array:
         if self._patches is None:
             return layout.distances_mm
         offsets = layout.offsets(self._study.target, points)
@@ -136,7 +136,7 @@ def _differs(pose: Matrix, other: Matrix, points: Array, distances_mm: Array) ->
     return bool(mean_shift_mm(pose, other, points[:200]) > limit_mm or angles_deg(pose, other) > limits.SAME_POSE_DEG)
 
 
-def _is_another_level(best: Layout, other: Layout) -> bool:
+def _is_another_level(best: BoneLayout, other: BoneLayout) -> bool:
     """Whether the other layout gives the points to other bones, which lie the same way round."""
     turn_deg = angles_deg(other.poses[other.main_bone], best.poses[best.main_bone])
     return bool(turn_deg < _LEVEL_TURN_DEG and np.mean(best.owner == other.owner) < 0.3)

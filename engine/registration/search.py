@@ -24,7 +24,10 @@ _MOST_STARTS = 60_000
 
 
 class _Round(NamedTuple):
-    """points: how many are fitted. scales_mm: one for each step, and a last one that ranks the poses."""
+    """One round of fitting the poses and dropping the worst.
+
+    points: how many are fitted. scales_mm: one for each step, and a last one that ranks the poses.
+    """
 
     points: int
     scales_mm: tuple[float, ...]

@@ -7,7 +7,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.registration.corrections import line_starts_px, placed
 from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.layout import Layout
+from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.target import Target
 
 _LINES = 24
@@ -27,7 +27,9 @@ class Sightings(NamedTuple):
     missing_share: float
 
 
-def sightings(target: Target, layout: Layout, frames: FrameSurfaces, extent_px: Array, within_mm: float) -> Sightings:
+def sightings(
+    target: Target, layout: BoneLayout, frames: FrameSurfaces, extent_px: Array, within_mm: float
+) -> Sightings:
     """Trace a few scan lines of each frame to the CT. A spot was seen if its frame has bone `within_mm` of it."""
     (left, _), (right, bottom) = extent_px
     frame = np.repeat(np.arange(len(frames)), _LINES)

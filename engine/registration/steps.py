@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.registration.corrections import frame_interval_s, placed, rising_times_s
+from sonostream.engine.registration.corrections import frame_interval_s, placed, plane_poses, rising_times_s
 from sonostream.engine.registration.frames import FrameSurfaces
 
 _LEAST_STEP_MM = 2.5
@@ -18,8 +18,11 @@ _FEWEST_POINTS = 4
 _BREAK_MARGIN = 12
 
 
-class Step(NamedTuple):
-    """frame: the first after the step. undoing: takes later points back to where they would have been."""
+class PoseStep(NamedTuple):
+    """A sudden move of the pose.
+
+    frame: the first after it. undoing: takes later points back to where they would have been.
+    """
 
     frame: int
     size_mm: float
@@ -37,7 +40,7 @@ class Break(NamedTuple):
     is_blind: bool
 
 
-def find_steps(frames: FrameSurfaces) -> list[Step]:
+def find_steps(frames: FrameSurfaces) -> list[PoseStep]:
     """The steps, from the largest. A step is a move that the speeds before and after it do not account for."""
     if len(frames) < 8 or not len(frames.points_px) or not frames.has_own_times():
         return []
@@ -47,7 +50,7 @@ def find_steps(frames: FrameSurfaces) -> list[Step]:
     for before in np.flatnonzero(stands_out & (intervals_s < _LONGEST_GAP_S)).tolist():
         if _shows_the_same(frames, before, _SAME_IMAGE_MM):
             undoing = _undoing(frames, before, usual_move=moves[before] - surprises[before])
-            steps.append(Step(before + 1, float(np.linalg.norm(surprises[before])), undoing))
+            steps.append(PoseStep(before + 1, float(np.linalg.norm(surprises[before])), undoing))
     return sorted(steps, key=lambda step: -step.size_mm)
 
 
@@ -82,7 +85,7 @@ def find_breaks(frames: FrameSurfaces) -> list[Break]:
     ]
 
 
-def step_in_pause(frames: FrameSurfaces, first: int) -> Step | None:
+def step_in_pause(frames: FrameSurfaces, first: int) -> PoseStep | None:
     """The step of the pose before this frame, if the image shows that the probe stayed where it was on the bone."""
     if not _shows_the_same(frames, first - 1, _STILL_IMAGE_MM):
         return None
@@ -93,7 +96,7 @@ def step_in_pause(frames: FrameSurfaces, first: int) -> Step | None:
     size_mm = float(np.linalg.norm(moves[before] - usual_move))
     if size_mm < _LEAST_STEP_MM:
         return None
-    return Step(first, size_mm, _undoing(around, before, usual_move))
+    return PoseStep(first, size_mm, _undoing(around, before, usual_move))
 
 
 def _shortest_pause_s(frames: FrameSurfaces) -> float:
@@ -108,7 +111,7 @@ def _track(frames: FrameSurfaces) -> Array:
 
 def _undoing(frames: FrameSurfaces, before: int, usual_move: Array) -> Matrix:
     """The move that puts the next frame where it would have been, had the probe gone on as usual from this one."""
-    earlier, later = (_rigid(frames.image_to_reference[index]) for index in (before, before + 1))
+    earlier, later = plane_poses(frames.image_to_reference[before : before + 2])
     undoing = earlier @ np.linalg.inv(later)
     undoing[:3, 3] += usual_move
     return undoing
@@ -135,12 +138,3 @@ def _shows_the_same(frames: FrameSurfaces, index: int, within_mm: float) -> bool
     pixel_mm = np.linalg.norm(one.image_to_reference[:3, :2], axis=0)
     apart_mm = np.linalg.norm((one.points_px[:, None] - other.points_px) * pixel_mm, axis=2)
     return bool(max(np.median(apart_mm.min(axis=0)), np.median(apart_mm.min(axis=1))) < within_mm)
-
-
-def _rigid(image_to_reference: Matrix) -> Array:
-    """The pose of the image's plane, without the pixel size."""
-    left, _, right = np.linalg.svd(image_to_reference[:3, :2], full_matrices=False)
-    x, y = (left @ right).T
-    pose = np.eye(4)
-    pose[:3] = np.column_stack([x, y, np.cross(x, y), image_to_reference[:3, 3]])
-    return pose

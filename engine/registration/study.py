@@ -12,7 +12,7 @@ from sonostream.engine.registration.corrections import Correction
 from sonostream.engine.registration.evidence import lead, roughness_mm
 from sonostream.engine.registration.explanations import Explanation, explain
 from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.layout import FEWEST_POINTS, Layout
+from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.leftovers import SecondFit, second_fit
 from sonostream.engine.registration.pauses import LateFrames
 from sonostream.engine.registration.poses import angles_deg, shifts_mm
@@ -34,8 +34,8 @@ class Fit:
 
     cloud: Cloud
     left_out: Cloud
-    best: Layout
-    others: list[Layout]
+    best: BoneLayout
+    others: list[BoneLayout]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Study:
     target: Target
     start: Matrix | None
     fit: Fit
-    mirrored: Layout
+    mirrored: BoneLayout
     correction: Correction = field(default_factory=Correction)
     fault: Explanation | Split | None = None
     bump: Bump | None = None
@@ -119,7 +119,7 @@ def study_since_bump(scan: AnyScan, target: Target, start: Matrix | None = None)
     return found
 
 
-def is_near(layout: Layout, start: Matrix, points: Array) -> bool:
+def is_near(layout: BoneLayout, start: Matrix, points: Array) -> bool:
     """Whether a layout lies as near a rough pose as the user promises that the truth does."""
     pose = layout.poses[layout.main_bone]
     centre = np.median(points[layout.owner == layout.main_bone], axis=0)
@@ -141,12 +141,14 @@ def _fit(target: Target, cloud: Cloud, start: Matrix | None, seeds: list[Matrix]
     return Fit(own, cloud.where(left_out), best, others)
 
 
-def _chosen(target: Target, points: Array, layouts: list[Layout], start: Matrix | None) -> tuple[Layout, list[Layout]]:
+def _chosen(
+    target: Target, points: Array, layouts: list[BoneLayout], start: Matrix | None
+) -> tuple[BoneLayout, list[BoneLayout]]:
     """The layout to report, and the others. It is near the start, and on a picked bone unless that is clearly wrong."""
     allowed = layouts
     if start is not None:
         allowed = [layout for layout in layouts if is_near(layout, start, points)]
-        allowed = allowed or [Layout.measured(target, points, dict.fromkeys(layouts[0].poses, start))]
+        allowed = allowed or [BoneLayout.measured(target, points, dict.fromkeys(layouts[0].poses, start))]
     best = allowed[0]
     picked = np.array([bone.picked for bone in target.bones])
     for layout in allowed:
@@ -163,5 +165,5 @@ def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explana
     faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction), *parts]
     faults = list(filter(limits.matters, faults))
     if faults:  # A slight bump does little harm, but to correct it as if it were a lag would do more.
-        faults += filter(limits.is_clear, parts)
+        faults += [split for split in parts if limits.is_clear(split)]
     return max(faults, key=limits.explanatory_power, default=None)

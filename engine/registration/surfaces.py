@@ -22,6 +22,10 @@ _MOST_VOXELS = 40e6
 _SPECK_MM3 = 300
 
 
+class NotHounsfieldError(SonostreamError):
+    """A volume was taken for a CT, but its values put no bone above the threshold, or nothing else below it."""
+
+
 @dataclass(frozen=True)
 class Surface:
     """Points spread evenly over a CT's bone.
@@ -186,9 +190,9 @@ def _around_bone(volume: Volume, threshold_hu: float) -> Volume:
         threshold_hu < 900 and some.min() >= 0 and np.mean((some > 900) & (some < 1150)) > 0.5 * np.mean(some > 200)
     )
     if shifted or not dense.any():
-        raise SonostreamError(
+        raise NotHounsfieldError(
             f"Bone is taken to lie above {threshold_hu:g} HU, but the CT's values, {volume.voxels.min():g} to "
-            f"{volume.voxels.max():g}, do not look like Hounsfield units. Give --threshold, or --label for a label map."
+            f"{volume.voxels.max():g}, do not look like Hounsfield units."
         )
     return volume.around(dense, 10.0)
 

@@ -33,7 +33,7 @@ _PAUSED_FRAMES = 30  # So many more are worth a look, though they add nothing to
 _SAME_BUMP_FRAMES = 15
 
 
-class Sweep(NamedTuple):
+class FramesCopy(NamedTuple):
     """A copy of one probe's frames. numbers: the server's for each. version: of the volume that they make."""
 
     probe: str
@@ -42,14 +42,14 @@ class Sweep(NamedTuple):
     numbers: Array = np.empty(0, int)
     frames: FrameSurfaces = FrameSurfaces.of([])
 
-    def updated(self, control: Control) -> "Sweep":
+    def updated(self, control: Control) -> "FramesCopy":
         """The copy with the frames that have come since."""
         since = int(self.numbers[-1]) + 1 if len(self.numbers) else 0
         header, numbers, frames = control.surfaces(self.probe, self.epoch, since)
         if header.epoch != self.epoch:
-            return Sweep(self.probe, header.epoch, header.version, numbers, frames)
+            return FramesCopy(self.probe, header.epoch, header.version, numbers, frames)
         if len(self.numbers) > 1.5 * header.held:  # The server has thinned them out.
-            return Sweep(self.probe).updated(control)
+            return FramesCopy(self.probe).updated(control)
         if not len(numbers):
             return self._replace(version=header.version)
         return self._replace(
@@ -60,7 +60,10 @@ class Sweep(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """watch: None unless some result is trusted. bump: by the frame's number. is_proven: by more than a better fit."""
+    """What one registration gave.
+
+    watch: None unless some result is trusted. bump: by the frame's number. is_proven: by more than a better fit.
+    """
 
     report: RegistrationReport
     watch: BumpWatch | None = None
@@ -76,9 +79,9 @@ class CtFollower:
         surface = Surface.from_rows(surface_from_wire(parts[0]), self._header.plan)
         self._target = executor.submit(Target, surface)
         self._executor = executor
-        self._follow(Sweep(probe=""))
+        self._follow(FramesCopy(probe=""))
 
-    def _follow(self, sweep: Sweep) -> None:
+    def _follow(self, sweep: FramesCopy) -> None:
         """Forgets what came of another volume."""
         self._volume = (sweep.probe, sweep.epoch)
         self._version = -1
@@ -89,7 +92,7 @@ class CtFollower:
         self._watched_number = -1
         self._suspected: Bump | None = None
 
-    def step(self, sweep: Sweep) -> Iterator[RegistrationReport]:
+    def step(self, sweep: FramesCopy) -> Iterator[RegistrationReport]:
         """What there is to report, given the frames so far. It does not wait."""
         if (sweep.probe, sweep.epoch) != self._volume:
             self._follow(sweep)
@@ -104,7 +107,7 @@ class CtFollower:
             self._frame_count = len(sweep.numbers)
             self._running = self._executor.submit(self._register, sweep)
 
-    def _watched(self, sweep: Sweep) -> Bump | None:
+    def _watched(self, sweep: FramesCopy) -> Bump | None:
         if self._watch is None or not len(sweep.numbers) or sweep.numbers[-1] == self._watched_number:
             return None
         since = int(np.searchsorted(sweep.numbers, self._watched_number, side="right"))
@@ -124,10 +127,10 @@ class CtFollower:
         self._watch = outcome.watch or self._watch
         return outcome.report
 
-    def _empty_report(self, sweep: Sweep) -> RegistrationReport:
+    def _empty_report(self, sweep: FramesCopy) -> RegistrationReport:
         return RegistrationReport(self._header.bone, self._header.ct, sweep.probe, sweep.epoch, sweep.version, None)
 
-    def _register(self, sweep: Sweep) -> _Outcome:
+    def _register(self, sweep: FramesCopy) -> _Outcome:
         header = self._header
         try:
             start = rigid_only(np.reshape(header.start, (4, 4)), "The starting pose") if header.start else None
@@ -157,7 +160,7 @@ def _numbered(result: Registration, numbers: Array) -> Registration:
 def main() -> None:
     post: Post[str] = Post(str)
     followers: dict[str, CtFollower] = {}
-    sweeps: dict[str, Sweep] = {}
+    sweeps: dict[str, FramesCopy] = {}
     with Control(post.server, timeout_s=60) as control, ThreadPoolExecutor(1) as executor:
         while True:
             status = control.status()
@@ -170,7 +173,7 @@ def main() -> None:
                 with suppress(SonostreamError):  # The probe or the CT went between two requests.
                     if ct not in followers:
                         followers[ct] = CtFollower(control, name, executor)
-                    sweeps[probe] = sweeps.get(probe, Sweep(probe)).updated(control)
+                    sweeps[probe] = sweeps.get(probe, FramesCopy(probe)).updated(control)
                     for report in followers[ct].step(sweeps[probe]):
                         post.report(report)
             time.sleep(_POLL_S)

@@ -91,6 +91,23 @@ def test_a_bump_in_a_pause_withdraws_trust_until_only_the_later_frames_are_kept(
         assert result.trusted and error_mm(result.ct_to_reference, BUMP, phantom) < 1
 
 
+def test_a_recording_registers_from_the_frames_that_were_kept_since_a_bump(
+    cli, address, phantom, frames, recording, tmp_path
+):
+    with Control(address) as control, Sender(phantom.config, address, source="replay") as sender:
+        control.load_ct(from_mesh(phantom.mesh))
+        control.record()
+        send(sender, frames)
+        assert settled(control).result.trusted
+        send(sender, moved(frames, BUMP, 60))
+        eventually(lambda: not control.status().registration.result.trusted)
+        control.keep_since_bump()
+        control.record(False)
+    (path,) = tmp_path.rglob("*.mcap")
+    result = json.loads(cli("register", path, recording[3], "--json"))
+    assert result["trusted"] and error_mm(result["ct_to_reference"], BUMP, phantom) < 1
+
+
 def test_a_locked_result_stays_and_is_saved_but_a_bump_still_withdraws_trust(cli, address, phantom, frames, tmp_path):
     with Control(address) as control, Sender(phantom.config, address, source="replay") as sender:
         control.load_ct(from_mesh(phantom.mesh), target_mm=(0, 58, 0))

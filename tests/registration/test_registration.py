@@ -18,6 +18,7 @@ from sonostream import (
     ridge_surface,
     write_volume,
 )
+from sonostream.clients.jobs.register import CtChoice
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.prior import CtPrior
@@ -129,7 +130,9 @@ def test_inputs_of_the_wrong_kind_are_explained(reconstructed, phantom, tmp_path
         from_mesh(Mesh(phantom.mesh.vertices / 1000, phantom.mesh.faces))
     ct = simulated_ct(phantom.mesh)
     write_volume(tmp_path / "shifted.nrrd", Volume(ct.voxels + 1024, ct.voxel_to_reference))
-    with pytest.raises(SonostreamError, match="--threshold"):
+    with pytest.raises(SonostreamError, match="Give --threshold"):
+        CtChoice(tmp_path / "shifted.nrrd").surface()
+    with pytest.raises(SonostreamError, match="do not look like Hounsfield units"):
         read_ct(tmp_path / "shifted.nrrd")
 
 

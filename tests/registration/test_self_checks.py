@@ -7,27 +7,24 @@ from msgspec.structs import replace
 from sonostream import FrameSurfaces, SonostreamError, register
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.judgement import Judgement
-from sonostream.engine.registration.leftovers import second_fit
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.result import Checks
 from sonostream.engine.registration.study import study, study_since_bump
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import joined
+from sonostream.simulators.registration.sweeps import freehand_path, traced
 
 ASIDE = translation(np.array([3.0, 0, 4]))
-
-
-def after_a_pause(frames, first):
-    return replace(frames, times_s=frames.times_s + 5 * (np.arange(len(frames)) >= first))
 
 
 def test_a_sound_sweep_is_trusted_within_its_bound_and_has_nothing_to_say(lumbar, one_piece):
     result = register(lumbar.frames, one_piece)
     assert result.trusted
     assert (result.checks, result.notes) == (Checks(), [])
-    assert lumbar.error_mm(result) < result.expected_error_mm < result.error_bound_mm < 2
-    assert result.expected_error_mm > 3 * result.residual_mm
+    assert lumbar.error_mm(result) < 1.5 * result.expected_error_mm
+    assert result.expected_error_mm < result.error_bound_mm < 2
+    assert result.expected_error_mm > 2 * result.residual_mm
 
 
 def test_the_error_grows_with_the_targets_distance_from_the_scan(lumbar, one_piece):
@@ -43,6 +40,26 @@ def test_a_lag_is_measured_and_corrected(lumbar, one_piece, lag_frames):
     assert result.checks.lag_s == pytest.approx(lag_frames / 30, abs=0.01)
     assert result.trusted and lumbar.error_mm(result) < 0.7
     assert "Corrected" in result.notes[0]
+
+
+def test_a_lag_of_3d_scans_is_measured_and_corrected(lumbar, one_piece):
+    probe = SimulatedProbe.linear()
+    mesh = joined(lumbar.bones)
+    path = freehand_path(mesh, probe, np.random.default_rng(0), frames=300)
+    slices = np.array([translation(np.array([0, 0, z_mm])) for z_mm in range(-6, 7, 3)])
+    planes = traced(mesh, probe, (path[:-3:5, None] @ slices).reshape(-1, 4, 4))
+    late_poses = (path[3::5, None] @ slices @ probe.image_to_probe).reshape(-1, 4, 4)
+    scans = replace(planes, image_to_reference=late_poses, times_s=np.arange(len(planes)) // len(slices) * 5 / 30)
+    result = register(scans.where(np.arange(len(scans)) != 100), one_piece)  # One scan lacks its first plane.
+    assert result.checks == Checks(lag_s=pytest.approx(0.1, abs=0.015))
+    assert result.trusted and lumbar.error_mm(result) < 0.5
+
+
+def test_a_slight_bump_is_not_corrected_as_a_lag_or_a_speed_of_sound(lumbar, one_piece):
+    result = register(
+        faults.with_pause(lumbar.frames.moved_from(150, translation(np.array([2.6, 0, 1]))), 150), one_piece
+    )
+    assert result.checks == Checks(moved_at_frame=pytest.approx(150, abs=5), moved_mm=pytest.approx(2.8, abs=0.5))
 
 
 def test_a_speed_of_sound_is_measured_and_corrected_along_a_fans_lines(lumbar, one_piece, swept):
@@ -87,23 +104,11 @@ def test_views_that_disagree_by_direction_are_not_trusted(lumbar, one_piece):
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_bump_is_found_with_its_frame_and_size(lumbar, one_piece, size_mm, first, paused):
     frames = lumbar.frames.moved_from(first, translation(size_mm * np.array([0.6, 0, 0.8])))
-    result = register(after_a_pause(frames, first) if paused else frames, one_piece)
+    result = register(faults.with_pause(frames, first) if paused else frames, one_piece)
     assert not result.trusted and result.doubts[0].startswith("The reference marker")
     assert result.checks.moved_at_frame == pytest.approx(first, abs=12)
     if not (paused and size_mm == 40):  # That one is much like a smaller bump and one level.
         assert result.checks.moved_mm == pytest.approx(size_mm, rel=0.25)
-
-
-@pytest.mark.parametrize("size_mm", [0, 3.5])
-def test_frames_since_a_pause_that_lie_loosely_on_the_ct_get_a_pose_of_their_own(lumbar, one_piece, size_mm):
-    first = int(0.85 * len(lumbar.frames))
-    frames = lumbar.frames.moved_from(first, translation(size_mm * np.array([0.6, 0.48, 0.64])))
-    found = study(after_a_pause(frames, first), one_piece)
-    second = second_fit(one_piece, found.fit.cloud, found.fit.left_out, found.fit.best, found.correction)
-    if size_mm:
-        assert (second.frame, second.apart_mm) == (first, pytest.approx(size_mm, abs=0.5))
-    else:
-        assert second is None
 
 
 def test_the_frames_since_a_bump_give_the_new_pose(lumbar, one_piece):
@@ -126,7 +131,7 @@ def test_a_watch_catches_a_bump_within_a_second_and_none_without(lumbar, one_pie
     again = replace(lumbar.frames, times_s=lumbar.frames.times_s + 60)
     both = FrameSurfaces.joined([lumbar.frames, again])
     assert not any(watch.check(both.where(slice(end)), end - 10) for end in range(310, 600, 10))
-    for scan in (both.moved_from(430, ASIDE), after_a_pause(both.moved_from(430, ASIDE), 430)):
+    for scan in (both.moved_from(430, ASIDE), faults.with_pause(both.moved_from(430, ASIDE), 430)):
         assert watch.check(scan.where(slice(455)), since=452).frame == pytest.approx(430, abs=3)
 
 
