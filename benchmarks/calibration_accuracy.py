@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from sonostream import SonostreamError, open_sweep, read_config
-from sonostream.clients.calibration import pivot_from, tool_poses, wire_views
+from sonostream.clients.calibration import pivot_from, tool_poses
 from sonostream.clients.datasets import data_folder
 from sonostream.engine.arrays import transform_points
+from sonostream.engine.calibration.collectors import WireCollector
 from sonostream.engine.calibration.landmarks import calibrate_phantom
-from sonostream.engine.calibration.probe import calibrate_probe
 from sonostream.engine.config import Config
 from sonostream.stream.formats.configurations.plus_phantom import read_phantom
 from sonostream.stream.formats.poses.options import PoseOptions
@@ -25,7 +25,7 @@ PUBLISHED_TIP_MM = (-17.780, 1.111, -156.865)
 def pivots(folder):
     heading("Pivot", "From the published tip, mm", "Held-out error, mm")
     for name in ("pivot.txt", "pivot-outliers.txt"):
-        result = pivot_from(folder / name, "Stylus", Config(), PoseOptions())
+        result, _ = pivot_from(folder / name, "Stylus", Config(), PoseOptions())
         row(name, np.linalg.norm(result.matrix[:3, 3] - PUBLISHED_TIP_MM), result.error_mm)
 
 
@@ -40,7 +40,7 @@ def landmarks(folder):
     row("landmarks", np.linalg.norm(apart, axis=1).max(), result.error_mm)
 
 
-def missed_by(matrix, report, views, patterns):
+def missed_by(matrix, report, poses, patterns):
     """The mean distance from the slanted wires to the spots that PLUS found in the validation sweep."""
     misses_mm = []
     for frame in report.find(".//ValidationData"):
@@ -49,7 +49,7 @@ def missed_by(matrix, report, views, patterns):
             continue
         for pattern, (first, middle, last) in zip(patterns, np.array(found, float).reshape(-1, 3, 3), strict=True):
             share = np.linalg.norm(middle - first) / np.linalg.norm(last - first)
-            true = transform_points(views[int(frame.get("Index"))].phantom_to_probe, pattern.crossing(share[None]))
+            true = transform_points(poses[int(frame.get("Index"))], pattern.crossing(share[None]))
             misses_mm.append(np.linalg.norm(transform_points(matrix, middle[None]) - true))
     return np.mean(misses_mm)
 
@@ -66,14 +66,28 @@ def with_text(pixels):
     return np.array(picture)
 
 
+def collected(frames, phantom, config):
+    collector = WireCollector("Probe", phantom.patterns, config)
+    for frame in frames:
+        collector.add(frame)
+    return collector
+
+
 def probes(folder):
     config = read_config(folder / "nwire.xml")
     phantom = read_phantom(folder / "nwire.xml")
     report = ElementTree.parse(folder / "nwire-plus-result.xml")
-    validation = wire_views(open_sweep(folder / "nwire-validation.igs.mha"), "Probe", phantom, config)
+    validation = collected(open_sweep(folder / "nwire-validation.igs.mha"), phantom, config)
     by_plus = np.array(report.find(".//Transform").get("Matrix").split(), float).reshape(4, 4)
-    heading("Probe", "Frames used", "Misses PLUS's validation spots by, mm", "Its own validation error, mm")
-    row("PLUS", "", missed_by(by_plus, report, validation, phantom.patterns), "")
+    lag_s = collected(open_sweep(folder / "nwire.igs.mha"), phantom, config).result().lag_s
+
+    def misses_mm(matrix):
+        tracks = (validation.track.poses, validation.track.delayed(lag_s))
+        return [f"{missed_by(matrix, report, poses, phantom.patterns):.3f}" for poses in tracks]
+
+    as_recorded = "Misses PLUS's validation spots by, mm"
+    heading("Probe", "Frames used", as_recorded, f"With a lag of {lag_s} s", "Its own validation error, mm")
+    row("PLUS", "", *misses_mm(by_plus), "")
     rng = np.random.default_rng(0)
     changes = {
         "As recorded": lambda pixels: pixels,
@@ -82,15 +96,16 @@ def probes(folder):
         "Noise": lambda pixels: np.clip(pixels + rng.rayleigh(20, pixels.shape), 0, 255).astype(np.uint8),
         "JPEG": as_jpeg,
         "Text": with_text,
+        "Text, and a quarter of the gain": lambda pixels: with_text(pixels // 4),
     }
     for name, change in changes.items():
         frames = (replace(frame, pixels=change(frame.pixels)) for frame in open_sweep(folder / "nwire.igs.mha"))
         try:
-            result = calibrate_probe(wire_views(frames, "Probe", phantom, config), phantom.patterns, validation)
+            result = collected(frames, phantom, config).result(validation)
         except SonostreamError as error:
-            row(name, str(error), "", "")
+            row(name, str(error), "", "", "")
         else:
-            row(name, result.used, missed_by(result.matrix, report, validation, phantom.patterns), result.error_mm)
+            row(name, result.used, *misses_mm(result.matrix), f"{result.error_mm:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,28 +1,26 @@
-"""Calibration from recordings: reads the poses and frames, and writes the new configuration."""
+"""Calibration from recordings: reads a tool's poses, and a probe's frames."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.calibration.chains import Chain, outdated_by
-from sonostream.engine.calibration.phantom import CalibrationPhantom
+from sonostream.clients.sources import OpenedSweep
+from sonostream.engine.arrays import Array
+from sonostream.engine.calibration.chains import Chain
+from sonostream.engine.calibration.feeds import ToolFeed
 from sonostream.engine.calibration.pivot import calibrate_pivot
-from sonostream.engine.calibration.probe import WireView, view_of
 from sonostream.engine.calibration.result import Calibration
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.tracking.names import TransformName, parsed
-from sonostream.stream.formats.configurations.config_file import toml_content
-from sonostream.stream.formats.configurations.plus_phantom import calibrated_copy
 from sonostream.stream.formats.poses import table
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.posed_sweep import open_poses
 from sonostream.stream.formats.poses.table import PoseTable
+from sonostream.stream.formats.sweeps.sweep import not_frames_error
 
 _BARE_COLUMNS = ("x,y,z,qx,qy,qz,qw", "x,y,z,qw,qx,qy,qz")
 
@@ -34,47 +32,65 @@ def tool_poses(
 
     needs_reference: otherwise the tracker's frame serves, where no reference marker was seen.
     """
-    track = open_poses(path, options)
-    if isinstance(track, PoseTable):
-        is_valid = np.array(track.statuses) == "OK"
-        if track.times is None or track.time_unit_s is None:
-            return track.matrices[is_valid], None
-        return track.matrices[is_valid], track.times[is_valid] * track.time_unit_s
-    poses = [pose for pose in track.poses() if any(text.startswith(f"{tool}To") for text in pose.transforms)]
-    if not poses:
-        seen = dict.fromkeys(text for pose in track.poses() for text in pose.transforms)
-        raise SonostreamError(f"There is no pose named {tool}To... Seen: {', '.join(seen) or 'none'}. Give --tool.")
-    fixed_frame = config.reference_frame if needs_reference else _fixed_frame(poses, tool, config)
-    chain = Chain(TransformName(tool, fixed_frame), config)
-    followed = [(chain.at(pose), pose.time_s) for pose in poses]
-    valid = [(matrix, time_s) for matrix, time_s in followed if matrix is not None]
-    if not valid:
-        raise SonostreamError(f"{path} holds no valid pose of {tool}. {chain.problem}")
-    return np.array([matrix for matrix, _ in valid]), np.array([time_s for _, time_s in valid])
+    if not _is_table(path):
+        track = open_poses(path, options)
+        assert not isinstance(track, PoseTable)
+        if options != PoseOptions():
+            raise SonostreamError(f"{path} is no table, so the options for a table's columns and tools do not apply.")
+        feed = ToolFeed(tool, config, needs_reference)
+        for pose in track.poses():
+            feed.add(pose)
+        return feed.poses()
+    rows = _table_of(path, tool, options)
+    if needs_reference and not (options.reference_tool or _is_relative(rows, config)):
+        raise SonostreamError(
+            f"{path} has no reference marker, so its poses may be the tracker's. If they are relative to the "
+            "phantom's marker already, give --reference-tool none."
+        )
+    is_valid = np.array(rows.statuses) == "OK"
+    if rows.times is None or rows.time_unit_s is None:
+        return rows.matrices[is_valid], None
+    is_valid &= np.isfinite(rows.times)
+    order = np.argsort(rows.times[is_valid], kind="stable")
+    return rows.matrices[is_valid][order], rows.times[is_valid][order] * rows.time_unit_s
 
 
-def _fixed_frame(poses: list[Pose], tool: str, config: Config) -> str:
-    """The reference frame, if its marker was ever seen. Otherwise the frame that the tool's pose is given in."""
-    valid = (text for pose in poses for text in pose.transforms if pose.statuses.get(text, "OK") == "OK")
-    names = [name for text in dict.fromkeys(valid) if (name := parsed(text))]
-    if any(config.reference_frame in name for name in names):
-        return config.reference_frame
-    return next((name.end for name in names if name.start == tool), config.reference_frame)
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in table.SUFFIXES
 
 
-def pivot_from(path: Path, tool: str, config: Config, options: PoseOptions) -> Calibration:
-    """The pivot calibration of a file's poses.
+def _table_of(path: Path, tool: str, options: PoseOptions) -> PoseTable:
+    """The poses of the tool with this name, or of a table's only tool. Left to itself, a table gives the probe's."""
+    try:
+        return PoseTable(path, replace(options, probe_tool=options.probe_tool or tool))
+    except SonostreamError:
+        if options.probe_tool:
+            raise
+        only = PoseTable(path, options)
+        if len(only.tools) > 1:
+            raise
+        return only
+
+
+def _is_relative(rows: PoseTable, config: Config) -> bool:
+    """Whether the table has a reference marker's poses too, or names its poses as relative to one."""
+    ends = [name.end.removesuffix("Transform") for text in rows.tools if (name := parsed(text.replace(" ", "")))]
+    return bool(rows.note) or (bool(ends) and set(ends) == {config.reference_frame})
+
+
+def pivot_from(path: Path, tool: str, config: Config, options: PoseOptions) -> tuple[Calibration, PoseOptions]:
+    """The pivot calibration of a file's poses, and how they had to be read.
 
     A table of seven bare numbers does not say in which order its quaternions are, but only the right order swivels.
     """
-    is_table = path.is_file() and path.suffix.lower() in table.SUFFIXES
-    if options.columns or not (is_table and table.is_bare(path, columns=7)):
-        return calibrate_pivot(tool_poses(path, tool, config, options)[0])
+    if options.columns or not (_is_table(path) and table.is_bare(path, columns=7)):
+        return calibrate_pivot(tool_poses(path, tool, config, options)[0]), options
     found = []
     refusals = []
     for columns in _BARE_COLUMNS:
+        tried = replace(options, columns=columns)
         try:
-            found.append(calibrate_pivot(tool_poses(path, tool, config, replace(options, columns=columns))[0]))
+            found.append((calibrate_pivot(tool_poses(path, tool, config, tried)[0]), tried))
         except SonostreamError as error:
             refusals.append(error)
     if len(found) == 2:
@@ -84,35 +100,17 @@ def pivot_from(path: Path, tool: str, config: Config, options: PoseOptions) -> C
     return found[0]
 
 
-def wire_views(frames: Iterable[Frame], probe: str, phantom: CalibrationPhantom, config: Config) -> list[WireView]:
-    """What each tracked frame shows of the phantom."""
-    chain = Chain(TransformName(probe, "Phantom"), config)
-    to_grey = GreyScale()
-    views = []
-    for frame in _of_one_size(frames):
-        probe_to_phantom = chain.at(frame)
-        if probe_to_phantom is not None:
-            views.append(view_of(to_grey(frame.pixels), np.linalg.inv(probe_to_phantom), phantom.patterns))
-    if not views:
-        raise SonostreamError(f"No frame has the probe's pose against the phantom. {chain.problem}")
-    return views
+def known_tip_mm(tool: str, config: Config) -> Array:
+    """Where the configuration puts a tool's tip, in its marker's frame."""
+    name = TransformName(f"{tool}Tip", tool)
+    tip_to_tool = Chain(name, config).at(Pose({}, time_s=0))
+    if tip_to_tool is None:
+        raise SonostreamError(f"The configuration has no {name}. Run calibrate-pivot first.")
+    return np.asarray(tip_to_tool[:3, 3])
 
 
-def _of_one_size(frames: Iterable[Frame]) -> Iterator[Frame]:
-    size = None
-    for frame in frames:
-        if frame.image_valid:
-            size = size or frame.pixels.shape
-            if frame.pixels.shape != size:
-                raise SonostreamError("The frames change in size. A calibration is for one depth and one size.")
-            yield frame
-
-
-def config_content(
-    output: Path, source: Path | None, old: Config, new: Config, fitted: Mapping[TransformName, tuple[Matrix, float]]
-) -> bytes:
-    """The new configuration as TOML, or for an .xml output a copy of the source with the fitted transforms."""
-    if output.suffix.lower() == ".toml":
-        return toml_content(new)
-    assert source is not None
-    return calibrated_copy(source, fitted, [text for name in fitted if (text := outdated_by(name, old))])
+def frames_and_poses(source: OpenedSweep, path: Path) -> Iterator[Frame | Pose]:
+    """A sweep's frames, with any poses that were recorded between them."""
+    if source.sweep.holds_scans:
+        raise not_frames_error(path)
+    return (event for event in source.events() if isinstance(event, Frame | Pose))

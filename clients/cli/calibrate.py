@@ -1,27 +1,29 @@
-"""The commands that calibrate a stylus, a phantom and a probe from recordings."""
+"""The commands that calibrate a stylus, a phantom and a probe, from a recording or live."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sonostream.clients import descriptions
 from sonostream.clients.cli import options, terminal
+from sonostream.clients.cli.calibrate_live import Caption, LiveChoices, guided, live_options
 from sonostream.clients.cli.groups import Poses, grouped, pose_options
-from sonostream.clients.cli.options import ConfigOption, JsonOption, SweepArgument
+from sonostream.clients.cli.options import ConfigOption, JsonOption
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.names import TransformName
+from sonostream.stream.formats.poses.options import PoseOptions
 
 if TYPE_CHECKING:
-    from sonostream.engine.arrays import Matrix
     from sonostream.engine.calibration.phantom import CalibrationPhantom
-    from sonostream.engine.calibration.probe import WireView
     from sonostream.engine.calibration.result import Calibration
     from sonostream.engine.config import Config
 
-PosesArgument = Annotated[Path, typer.Argument(metavar="POSES", help="A pose table, a PLUS sequence or a recording.")]
-PhantomOption = Annotated[Path, typer.Option("--config", help="The PLUS device-set XML that defines the phantom.")]
+PosesArgument = Annotated[
+    Path | None,
+    typer.Argument(metavar="[POSES]", help="A pose table, a PLUS sequence or a recording. Without one, it runs live."),
+]
 StylusOption = Annotated[str, typer.Option("--tool", metavar="NAME", help="The stylus's marker, as in NAMEToTracker.")]
 OutputOption = Annotated[
     Path | None,
@@ -30,99 +32,171 @@ OutputOption = Annotated[
     ),
 ]
 
+PIVOT = Caption("the stylus's tip", "Dots: how the stylus has leant. Rings: the sides that it has still to lean to.")
+PHANTOM = Caption("the phantom's pose", "The phantom's landmarks, seen from above its front. The bold ring is next.")
+WIRES = Caption("the probe, on wires", "Rings: the wires that are found now. Dots: where the slanted wires have been.")
+TIP = Caption("the probe, on a stylus", "Rings: the echoes that are found now. Dots: where the tip has been.")
 
-@grouped(poses=pose_options)
+
+def table_options(
+    poses: Annotated[Path | None, typer.Option(metavar="FILE", help="The poses, if POSES holds only images.")] = None,
+    units: Annotated[
+        str, typer.Option(metavar="m,rad,ms", help="The table's units, where its header gives none.")
+    ] = "",
+    euler: Annotated[str | None, typer.Option(metavar="AXES", help="Its angles' order, such as xyz or XYZ.")] = None,
+    quaternion: Annotated[str | None, typer.Option(metavar="wxyz|xyzw", help="The order of its q0 to q3.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="NAMES", help="Names for its columns.")] = None,
+    probe_tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of its tools is the stylus, if not the one of --tool.")
+    ] = None,
+    reference_tool: Annotated[
+        str | None, typer.Option(metavar="NAME|none", help="Which of its tools is the reference marker.")
+    ] = None,
+) -> Poses:
+    """The options for a table of a tool's poses. With no images, there is nothing to pair or to lag."""
+    reading = PoseOptions(
+        units=units,
+        euler=euler,
+        quaternion=quaternion,
+        columns=columns,
+        probe_tool=probe_tool,
+        reference_tool=reference_tool,
+    )
+    return Poses(path=poses, options=reading)
+
+
+@grouped(poses=table_options, choices=live_options)
 def calibrate_pivot(
-    path: PosesArgument,
+    path: PosesArgument = None,
     config: ConfigOption = None,
     output: OutputOption = None,
     tool: StylusOption = "Stylus",
+    spin: Annotated[
+        Path | None, typer.Option(metavar="POSES", help="Poses in which it spins about its shaft, to find that too.")
+    ] = None,
     as_json: JsonOption = False,
     *,
     poses: Poses,
+    choices: LiveChoices,
 ) -> None:
     """Find a stylus's or a needle's tip, from poses in which it swivels about it."""
-    from sonostream.clients.calibration import pivot_from
+    from sonostream.clients.calibration import pivot_from, tool_poses
+    from sonostream.clients.calibration_live import LiveCalibration
+    from sonostream.clients.cli import calibrate_results as results
     from sonostream.engine.calibration.chains import with_transform
+    from sonostream.engine.calibration.feeds import ToolFeed
+    from sonostream.engine.calibration.guides import PivotGuide
+    from sonostream.engine.calibration.pivot import with_shaft
 
-    _check_output(output, config, path)
-    old = options.load_config(config, lag_s=None)
-    result = pivot_from(path, tool, old, poses.options)
-    name = TransformName(f"{tool}Tip", tool)
-    if output:
-        fitted = {name: (result.matrix, result.error_mm)}
-        new = with_transform(old, name, result.matrix)
-        _save(output, config, old, new, fitted, result, "The stylus's tilt, in degrees")
-    tip_mm = result.matrix[:3, 3].tolist()
-    if as_json:
-        terminal.print_json({"tip_mm": tip_mm, **_figures(result)})
+    path = _recording(poses.path or path, poses, choices)
+    results.check_destination(output, config, path, spin)
+    known = options.load_config(config, lag_s=None)
+    reading = poses.options
+    live = None
+    if path:
+        result, reading = pivot_from(path, tool, known, reading)
     else:
-        print(f"The tip is at {_millimetres(tip_mm)} in the frame of {tool}.")
-        _print_figures(result, "poses")
+        live = LiveCalibration(
+            choices.server, choices.probe, tool, known, lambda own: PivotGuide(ToolFeed(tool, own, False))
+        )
+        result = guided(live, choices, PIVOT).result()
+        known = live.known
+    if spin:
+        result = replace(result, matrix=with_shaft(result.matrix, tool_poses(spin, tool, known, reading)[0]))
+
+    name = TransformName(f"{tool}Tip", tool)
+    new = results.NewTransform(
+        name, result, lambda old: with_transform(old, name, result.matrix), "The stylus's tilt, in degrees", "poses"
+    )
+    results.save(new, known, config, output)
+    if live and choices.apply:
+        results.send(new, live)
+    fields = {"tip_mm": result.matrix[:3, 3].tolist(), "shaft": result.matrix[:3, 0].tolist()}
+    results.show(new, fields, [f"The tip is at {results.millimetres(fields['tip_mm'])} from {tool}'s marker."], as_json)
 
 
-@grouped(poses=pose_options)
+@grouped(poses=table_options, choices=live_options)
 def calibrate_phantom(
-    path: PosesArgument,
-    config: PhantomOption,
+    config: Annotated[Path, typer.Option("--config", help="The PLUS device-set XML that defines the phantom.")],
+    path: PosesArgument = None,
     output: OutputOption = None,
     tool: StylusOption = "Stylus",
     as_json: JsonOption = False,
     *,
     poses: Poses,
+    choices: LiveChoices,
 ) -> None:
     """Find a phantom's pose, from a stylus that touches its landmarks in order."""
     import numpy as np
 
-    from sonostream.clients.calibration import tool_poses
+    from sonostream.clients.calibration import known_tip_mm, tool_poses
+    from sonostream.clients.calibration_live import LiveCalibration
+    from sonostream.clients.cli import calibrate_results as results
     from sonostream.engine.calibration import landmarks
-    from sonostream.engine.calibration.chains import Chain, with_transform
-    from sonostream.engine.calibration.pivot import tip_frame
-    from sonostream.engine.events import Pose
+    from sonostream.engine.calibration.chains import with_tip, with_transform
+    from sonostream.engine.calibration.feeds import ToolFeed
+    from sonostream.engine.calibration.guides import TouchGuide
     from sonostream.stream.formats.configurations.plus_phantom import read_phantom
 
-    _check_output(output, config, path)
-    phantom = read_phantom(config)
-    old = options.load_config(config, lag_s=None)
+    path = _recording(poses.path or path, poses, choices)
+    results.check_destination(output, config, path)
+    points_mm = read_phantom(config).landmarks
+    known = options.load_config(config, lag_s=None)
+    live = None
+    if path:
+        tip_mm = known_tip_mm(tool, known)
+        matrices, times_s = tool_poses(path, tool, known, poses.options, needs_reference=True)
+        if times_s is None:
+            raise SonostreamError(f"{path} has no times, so a touch cannot be told from a movement. Add a time column.")
+        found = landmarks.calibrate_phantom(matrices, times_s, tip_mm, points_mm)
+    else:
+
+        def start(own: "Config") -> TouchGuide:
+            return TouchGuide(ToolFeed(tool, own, needs_reference=True), known_tip_mm(tool, own), points_mm)
+
+        live = LiveCalibration(choices.server, choices.probe, tool, known, start)
+        found = guided(live, choices, PHANTOM).found()
+        known = live.known
+
+    name = TransformName("Phantom", known.reference_frame)
     tip_name = TransformName(f"{tool}Tip", tool)
-    tip_to_tool = Chain(tip_name, old).at(Pose({}, time_s=0))
-    if tip_to_tool is None:
-        raise SonostreamError(f"{config} has no {tip_name}. Run calibrate-pivot first.")
-    matrices, times_s = tool_poses(path, tool, old, poses.options, needs_reference=True)
-    if times_s is None:
-        raise SonostreamError(f"{path} has no times, so a touch cannot be told from a movement. Add a time column.")
-    found = landmarks.calibrate_phantom(matrices, times_s, tip_to_tool[:3, 3], phantom.landmarks)
-    result = found.calibration
-    name = TransformName("Phantom", old.reference_frame)
-    fitted = {name: (result.matrix, result.error_mm)}
-    new = with_transform(old, name, result.matrix)
-    if moved_mm := np.linalg.norm(found.tip_mm - tip_to_tool[:3, 3]):
+    if moved_mm := np.linalg.norm(found.tip_mm - known_tip_mm(tool, known)):
         terminal.note(
             f"The touches contradict {tip_name}: the tip lies {moved_mm:.1f} mm from there, at "
-            f"{_millimetres(found.tip_mm.tolist())}. That tip was used, and replaces it in any output."
+            f"{results.millimetres(found.tip_mm.tolist())}. That tip was used, and replaces it in any output."
         )
-        fitted[tip_name] = (tip_frame(found.tip_mm), result.error_mm)
-        new = with_transform(new, tip_name, tip_frame(found.tip_mm))
-    if output:
-        _save(output, config, old, new, fitted, result, "The landmarks, in mm")
-    if as_json:
-        matrix = result.matrix.tolist()
-        terminal.print_json({"phantom_to_reference": matrix, "tip_mm": found.tip_mm.tolist(), **_figures(result)})
-    else:
-        _print_matrix(name, result.matrix)
-        _print_figures(result, "landmarks")
+
+    def updated(old: "Config") -> "Config":
+        placed = with_transform(old, name, found.calibration.matrix)
+        return with_tip(placed, tip_name, found.tip_mm) if moved_mm else placed
+
+    new = results.NewTransform(name, found.calibration, updated, "The landmarks, from above the front", "landmarks")
+    results.save(new, known, config, output)
+    if live and choices.apply:
+        results.send(new, live)
+    fields = {"phantom_to_reference": found.calibration.matrix.tolist(), "tip_mm": found.tip_mm.tolist()}
+    results.show(new, fields, results.matrix_lines(new), as_json)
 
 
-@grouped(poses=pose_options)
+@grouped(poses=pose_options, choices=live_options)
 def calibrate_probe(
-    sweep: SweepArgument,
-    config: PhantomOption,
-    output: OutputOption = None,
-    validate: Annotated[
-        Path | None, typer.Option(metavar="SWEEP", help="A second sweep of the phantom, to measure the error on.")
+    sweep: Annotated[
+        Path | None, typer.Argument(metavar="[SWEEP]", help=f"{options.SWEEP_HELP} Without one, it runs live.")
     ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A PLUS XML with the phantom, or any configuration with the stylus's tip.")
+    ] = None,
+    output: OutputOption = None,
+    stylus: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this stylus's tip in the image, and no phantom.")
+    ] = None,
+    validate: Annotated[
+        Path | None, typer.Option(metavar="SWEEP", help="A second sweep, to measure the error on.")
+    ] = None,
+    validate_poses: Annotated[Path | None, typer.Option(metavar="FILE", help="As --poses, for that sweep.")] = None,
     depth_mm: Annotated[
-        float | None, typer.Option(metavar="MM", help="Store it for this depth setting, beside those of others.")
+        float | None,
+        typer.Option(min=1, max=800, metavar="MM", help="Store it for this depth, beside those of others."),
     ] = None,
     add_to: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The configuration to add it to, in place of --config.")
@@ -131,99 +205,119 @@ def calibrate_probe(
     as_json: JsonOption = False,
     *,
     poses: Poses,
+    choices: LiveChoices,
 ) -> None:
-    """Find where the image lies against the probe's marker, from a sweep of an N-wire phantom."""
-    from sonostream.engine.calibration import probe
+    """Find where the image lies against the probe's marker, from an N-wire phantom or from a stylus's tip."""
+    from sonostream.clients.calibration_live import LiveCalibration
+    from sonostream.clients.cli import calibrate_results as results
     from sonostream.engine.calibration.chains import with_probe_calibration
+    from sonostream.engine.calibration.guides import Guide, TipGuide, WireGuide
     from sonostream.engine.tracking.transforms import pixel_size
-    from sonostream.stream.formats.configurations.plus_phantom import read_phantom
+    from sonostream.stream.formats.configurations.plus_phantom import has_phantom, read_phantom
 
+    sweep = _recording(sweep, poses, choices)
     source = add_to or config
-    _check_output(output, source, sweep, validate, config if add_to else None)
+    results.check_destination(output, source, sweep, validate, config if add_to else None)
+    _check_probe_options(sweep, validate, validate_poses, output, depth_mm)
+    known = options.load_config(source, poses.options.lag_s)
+    phantom = read_phantom(config) if config and not stylus and has_phantom(config) else None
+    stylus = stylus or "Stylus"
+    live = None
+    if sweep:
+        _check_depth(known, tool, depth_mm)
+        checking = (validate, poses._replace(path=validate_poses)) if validate else None
+        result = _from_sweeps(_collecting(phantom, tool, stylus), config, (sweep, poses), checking)
+    else:
+
+        def start(own: "Config") -> Guide:
+            _check_depth(own, tool, depth_mm)
+            collector = _collecting(phantom, tool, stylus)(own)
+            return WireGuide(collector) if phantom else TipGuide(collector)
+
+        live = LiveCalibration(choices.server, choices.probe, None, options.load_config(config, None), start)
+        result = guided(live, choices, WIRES if phantom else TIP).result()
+        known = known if add_to else live.known
+
+    name = TransformName(known.image_frame, tool)
+    new = results.NewTransform(
+        name, result, lambda old: with_probe_calibration(old, name, result, depth_mm), "The image, in pixels", "frames"
+    )
+    if result.lag_s:
+        terminal.note(
+            f"The images come {abs(result.lag_s) * 1000:.0f} ms {'after' if result.lag_s > 0 else 'before'} their "
+            "poses. The fit and its error allow for that. Correct it for scanning too: see calibrate-lag."
+        )
+    results.save(new, known, source, output)
+    if live and choices.apply:
+        results.send(new, live)
+    width_mm, height_mm = pixel_size(result.matrix)
+    fields = {"image_to_probe": result.matrix.tolist(), "pixel_mm": (width_mm, height_mm), "lag_s": result.lag_s}
+    size = f"A pixel is {width_mm:.4f} mm wide and {height_mm:.4f} mm high."
+    results.show(new, fields, [*results.matrix_lines(new), size], as_json)
+
+
+def _recording(path: Path | None, poses: Poses, choices: LiveChoices) -> Path | None:
+    """The recording, or None for a live calibration. The options of the one are refused for the other."""
+    if path and choices != LiveChoices():
+        raise SonostreamError("--server and the other live options are for a calibration that is given no recording.")
+    if not path and poses != Poses(None, PoseOptions()):
+        raise SonostreamError("--lag and the options for poses are for a recording. Live, the server's own lag counts.")
+    return path
+
+
+def _check_probe_options(
+    sweep: Path | None, validate: Path | None, validate_poses: Path | None, output: Path | None, depth_mm: float | None
+) -> None:
     if depth_mm is not None and output and output.suffix.lower() != ".toml":
         raise SonostreamError("PLUS's XML holds one depth only. With --depth-mm, write a .toml file.")
-    if validate and validate.resolve() == sweep.resolve():
-        raise SonostreamError("--validate needs another sweep than the one that is fitted.")
-    phantom = read_phantom(config)
-    old = options.load_config(source, poses.options.lag_s)
-    known = options.load_config(config, poses.options.lag_s) if add_to else old
-    views = _wire_views(sweep, phantom, known, tool, poses)
-    validation = _wire_views(validate, phantom, known, tool, poses._replace(path=None)) if validate else None
-    result = probe.calibrate_probe(views, phantom.patterns, validation)
-    name = TransformName(old.image_frame, tool)
-    if output:
-        new = with_probe_calibration(old, name, result, depth_mm)
-        _save(output, source, old, new, {name: (result.matrix, result.error_mm)}, result, "The image, in pixels")
-    pixel_mm = pixel_size(result.matrix)
-    if as_json:
-        terminal.print_json({"image_to_probe": result.matrix.tolist(), "pixel_mm": pixel_mm, **_figures(result)})
-    else:
-        _print_matrix(name, result.matrix)
-        print(f"A pixel is {pixel_mm[0]:.4f} mm wide and {pixel_mm[1]:.4f} mm high.")
-        _print_figures(result, "tracked frames")
+    if validate and (sweep is None or validate.resolve() == sweep.resolve()):
+        raise SonostreamError("--validate needs two recordings: the sweep that is fitted, and another.")
+    if validate_poses and not validate:
+        raise SonostreamError("--validate-poses needs --validate.")
 
 
-def _wire_views(
-    path: Path, phantom: "CalibrationPhantom", known: "Config", tool: str, poses: Poses
-) -> "list[WireView]":
-    from sonostream.clients.calibration import wire_views
-    from sonostream.stream.formats.poses.posed_sweep import PosedSweep
-    from sonostream.stream.formats.sweeps.opening import open_sweep
+def _check_depth(config: "Config", tool: str, depth_mm: float | None) -> None:
+    from sonostream.engine.calibration.chains import check_depth
 
-    sweep = open_sweep(path, as_frames=poses.path is not None)
-    if poses.path:
-        sweep = PosedSweep(sweep, poses.path, known, poses.options)
-    views = wire_views(terminal.tracked(sweep, "Finding the wires", len(sweep)), tool, phantom, known)
-    terminal.note(sweep.warning)
-    return views
+    try:
+        check_depth(config, TransformName(config.image_frame, tool), depth_mm)
+    except SonostreamError as error:
+        advice = "Give --depth-mm." if depth_mm is None else "Remove that one, or leave out --depth-mm to replace it."
+        raise SonostreamError(f"{error} {advice}") from error
 
 
-def _check_output(output: Path | None, source: Path | None, *inputs: Path | None) -> None:
-    """Only a TOML configuration may be rewritten in place. Of PLUS's XML a copy is made."""
-    from sonostream.stream.formats.files.outputs import check_output, keep_inputs
+def _collecting(phantom: "CalibrationPhantom | None", probe: str, stylus: str) -> "Callable[[Config], Any]":
+    """What makes a collector from a configuration: of the phantom's wires, or else of the stylus's tip."""
+    from sonostream.engine.calibration.collectors import TipCollector, WireCollector
 
-    if output is None:
-        return
-    is_xml = check_output(output, [".toml", ".xml"]) == ".xml"
-    if is_xml and not (source and source.suffix.lower() == ".xml"):
-        raise SonostreamError("An .xml output is a copy of a PLUS device-set file. Give one, or write a .toml file.")
-    keep_inputs(output, *inputs, source if is_xml else None)
+    if phantom:
+        return lambda config: WireCollector(probe, phantom.patterns, config)
+    terminal.note(f"With no phantom, it looks for the tip of {stylus} in the image.")
+    return lambda config: TipCollector(probe, stylus, config)
 
 
-def _save(
-    output: Path,
-    source: Path | None,
-    old: "Config",
-    new: "Config",
-    fitted: "Mapping[TransformName, tuple[Matrix, float]]",
-    result: "Calibration",
-    coverage: str,
-) -> None:
-    from sonostream.clients.calibration import config_content
-    from sonostream.clients.calibration_picture import calibration_picture
-    from sonostream.stream.formats.files.outputs import write_files
-    from sonostream.stream.formats.files.private import as_private_as
+def _from_sweeps(
+    collecting: "Callable[[Config], Any]",
+    config: Path | None,
+    fitted: tuple[Path, Poses],
+    checking: tuple[Path, Poses] | None,
+) -> "Calibration":
+    from sonostream.clients.calibration import frames_and_poses
+    from sonostream.clients.sources import OpenedSweep, Reading
+    from sonostream.engine.events import Frame
 
-    picture_path = output.with_name(f"{output.stem}.errors.png")
-    picture = calibration_picture(result, str(next(iter(fitted))), coverage)
-    with as_private_as(source):
-        write_files({output: config_content(output, source, old, new, fitted), picture_path: picture})
-    terminal.note(f"Wrote {output} and {picture_path}.")
+    def collected(path: Path, poses: Poses) -> Any:
+        # Any calibration that the file contradicts is about to be replaced.
+        source = OpenedSweep(path, Reading(config, poses.path, poses.options), strict=False)
+        collector = collecting(source.config)
+        with terminal.progress_bar("Finding echoes", len(source.sweep)) as advance:
+            for event in frames_and_poses(source, path):
+                collector.add(event)
+                if isinstance(event, Frame):
+                    advance()
+        collector.finish()
+        terminal.note(source.sweep.warning)
+        return collector
 
-
-def _figures(result: "Calibration") -> dict[str, float]:
-    return {"error_mm": round(result.error_mm, 4), "used": result.used, "offered": result.offered}
-
-
-def _print_figures(result: "Calibration", samples: str) -> None:
-    print(f"It used {result.used} of {result.offered} {samples}.")
-    print(f"The mean error is {result.error_mm:.2f} mm, on data that it was not fitted to.")
-
-
-def _print_matrix(name: TransformName, matrix: "Matrix") -> None:
-    print(name)
-    print(descriptions.matrix(matrix))
-
-
-def _millimetres(point: list[float]) -> str:
-    return f"({', '.join(f'{value:.2f}' for value in point)}) mm"
+    calibration: Calibration = collected(*fitted).result(collected(*checking) if checking else None)
+    return calibration

@@ -3,7 +3,8 @@
 import msgspec
 import numpy as np
 
-from sonostream.engine.arrays import Matrix
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.calibration.pivot import tip_frame
 from sonostream.engine.calibration.result import Calibration
 from sonostream.engine.config import MEAN_DISTANCE_IN_SIGMAS, Config, Depth, parse_config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
@@ -53,14 +54,42 @@ def with_transform(config: Config, name: TransformName, matrix: Matrix) -> Confi
     return parse_config(msgspec.to_builtins(config) | {"transforms": transforms})
 
 
+def with_tip(config: Config, name: TransformName, tip_mm: Array) -> Config:
+    """The configuration with a tool's tip moved. Its shaft stays as it was."""
+    earlier = Chain(name, config).at(Pose({}, time_s=0))
+    matrix = tip_frame(tip_mm) if earlier is None else earlier
+    matrix[:3, 3] = tip_mm
+    return with_transform(config, name, matrix)
+
+
+def completed(config: Config, spare: Config) -> Config:
+    """The configuration, with those of another's settings and transforms that it says nothing of."""
+    transforms = dict(config.transforms)
+    for text, rows in spare.transforms.items():
+        name = TransformName.parse(text)
+        if name.end not in paths_from(name.start, tuple(transforms)):
+            transforms[text] = rows
+    fields = msgspec.to_builtins(spare) | msgspec.to_builtins(config) | {"transforms": transforms}
+    if TransformGraph(config).is_calibrated:
+        fields["depths"] = msgspec.to_builtins(config.depths)
+    return parse_config(fields)
+
+
+def check_depth(config: Config, name: TransformName, depth_mm: float | None) -> None:
+    """Refuse to mix a calibration whose depth is stated with one whose depth is not."""
+    if depth_mm is None and config.depths:
+        raise SonostreamError("The configuration has a calibration for each depth, and this one's is not stated.")
+    if depth_mm is not None and not config.depths and outdated_by(name, config):
+        raise SonostreamError("The configuration already has a calibration, whose depth it does not state.")
+
+
 def with_probe_calibration(config: Config, name: TransformName, result: Calibration, depth_mm: float | None) -> Config:
     """The configuration with a probe's calibration and its error. With several depths, the worst error counts."""
+    check_depth(config, name, depth_mm)
     error_mm = round(result.error_mm / MEAN_DISTANCE_IN_SIGMAS, 3)
     if depth_mm is not None:
         calibrated = _with_depth(config, name, result.matrix, depth_mm)
         error_mm = max(error_mm, config.calibration_error_mm)
-    elif config.depths:
-        raise SonostreamError("The configuration has a calibration for each depth. Give --depth-mm.")
     else:
         calibrated = with_transform(config, name, result.matrix)
     return msgspec.structs.replace(calibrated, calibration_error_mm=error_mm)
@@ -68,11 +97,6 @@ def with_probe_calibration(config: Config, name: TransformName, result: Calibrat
 
 def _with_depth(config: Config, name: TransformName, matrix: Matrix, depth_mm: float) -> Config:
     """The configuration with a calibration for one depth. The marks of an earlier entry for that depth are kept."""
-    if not config.depths and outdated_by(name, config):
-        raise SonostreamError(
-            "The configuration already has a calibration, whose depth it does not state. Remove that one, or "
-            "leave out --depth-mm to replace it."
-        )
     earlier = next((depth for depth in config.depths if depth.depth_mm == depth_mm), Depth(depth_mm, {}))
     entry = msgspec.structs.replace(earlier, transforms={str(name): matrix.tolist()})
     depths = [entry if depth is earlier else depth for depth in config.depths]

@@ -36,8 +36,7 @@ class PhantomCalibration:
 
 def calibrate_phantom(poses: Array, times_s: Array, tip_mm: Array, landmarks: Array) -> PhantomCalibration:
     """`phantom_to_reference`, from the (n, 4, 4) poses of the stylus's marker in the reference frame."""
-    if len(landmarks) < _LEAST_LANDMARKS or _spreads_mm(landmarks)[1] < _LEAST_SPREAD_MM:
-        raise SonostreamError(f"The phantom needs at least {_LEAST_LANDMARKS} landmarks, not all on one line.")
+    require_landmarks(landmarks)
     swivelled_mm = _swivelled_tip(poses, times_s, tip_mm)
     rests = _rests(poses, times_s, swivelled_mm)
     places = np.array([tip_positions(rest, swivelled_mm).mean(axis=0) for rest in rests])
@@ -53,10 +52,36 @@ def calibrate_phantom(poses: Array, times_s: Array, tip_mm: Array, landmarks: Ar
     points = tip_positions(means, tip_mm)
     if errors_mm.mean() > LARGEST_ERROR_MM:
         raise SonostreamError(_explain(points, landmarks, errors_mm))
-    centred = landmarks - landmarks.mean(axis=0)
-    coverage = centred @ np.linalg.svd(centred)[2][:2].T
-    count = len(landmarks)
-    return PhantomCalibration(Calibration(_rigid_fit(landmarks, points), errors_mm, coverage, count, count), tip_mm)
+    calibration = Calibration(
+        matrix=_rigid_fit(landmarks, points),
+        errors_mm=errors_mm,
+        coverage=drawn_flat(landmarks),
+        used=len(landmarks),
+        offered=len(landmarks),
+    )
+    return PhantomCalibration(calibration, tip_mm)
+
+
+def require_landmarks(landmarks: Array) -> None:
+    """Refuse landmarks that cannot fix a pose."""
+    if len(landmarks) < _LEAST_LANDMARKS or _spreads_mm(landmarks)[1] < _LEAST_SPREAD_MM:
+        raise SonostreamError(f"The phantom needs at least {_LEAST_LANDMARKS} landmarks, not all on one line.")
+
+
+def count_touched(poses: Array, times_s: Array, tip_mm: Array, landmarks: Array) -> int:
+    """How many of the first landmarks have been touched so far. Where the stylus lay at first is no touch."""
+    swivelled_mm = _swivelled_tip(poses, times_s, tip_mm)
+    places = np.array([tip_positions(rest, swivelled_mm).mean(axis=0) for rest in _rests(poses, times_s, swivelled_mm)])
+    first_mm = tip_positions(poses[:1], swivelled_mm)
+    if not len(places) or np.linalg.norm(places - first_mm, axis=1).max() < _SAME_PLACE_MM:
+        return 0
+    return len(_longest_matching(places[-_MOST_RESTS:], landmarks))
+
+
+def drawn_flat(landmarks: Array) -> Array:
+    """The landmarks as (n, 2) in a slanted view from above, in which those of a box do not hide each other."""
+    x, y, z = landmarks.T
+    return np.column_stack([x + 0.5 * y, -z - 0.7 * y])
 
 
 def _spreads_mm(points: Array) -> Array:
@@ -111,6 +136,17 @@ def _matching(places: Array, landmarks: Array) -> tuple[int, ...]:
             f"The tip rested at {len(places)} places, and the phantom has {len(landmarks)} landmarks. "
             "Hold the tip in each, in order, for two seconds."
         )
+    chosen = _longest_matching(places, landmarks)
+    if len(chosen) < len(landmarks):
+        raise SonostreamError(
+            f"No touch fits landmark {len(chosen) + 1}. Touch the landmarks in their order, and check that the "
+            "configuration describes this phantom and this stylus."
+        )
+    return chosen
+
+
+def _longest_matching(places: Array, landmarks: Array) -> tuple[int, ...]:
+    """The indices of the places of as many of the first landmarks as have one. There must be at least one place."""
     apart_mm = np.linalg.norm(places[:, None] - places, axis=2)
     choices: list[tuple[float, tuple[int, ...]]] = [(0.0, (index,)) for index in range(len(places))]
     for number in range(1, len(landmarks)):
@@ -121,10 +157,7 @@ def _matching(places: Array, landmarks: Array) -> tuple[int, ...]:
             fitting = (int(index) for index in np.flatnonzero(misses_mm < _DISTANCE_MM) if index > chosen[-1])
             longer += [(cost + misses_mm[index] ** 2, (*chosen, index)) for index in fitting]
         if not longer:
-            raise SonostreamError(
-                f"No touch fits landmark {number + 1}. Touch the landmarks in their order, and check that the "
-                "configuration describes this phantom and this stylus."
-            )
+            break
         choices = sorted(longer)[:_KEPT_CHOICES]
     return choices[0][1]
 

@@ -17,6 +17,8 @@ _AGREEMENT_MM = 2.0
 _LARGEST_SLIP_MM = 4.0
 _SLIP_IN_MEDIANS = 3.0
 _LEAST_AGREEING_SHARE = 0.4
+_LEAST_SPIN_DEG = 25.0
+_LARGEST_WOBBLE_DEG = 2.0
 _TRIALS = 300
 _POSES_PER_TRIAL = 4
 _MOST_TRIED_POSES = 2000
@@ -24,6 +26,24 @@ _MOST_TRIED_POSES = 2000
 
 def calibrate_pivot(poses: Array) -> Calibration:
     """The tip's frame in the marker's, from (n, 4, 4) poses of the marker. Its x axis runs from marker to tip."""
+    kept = pivoting_poses(poses)
+    errors_mm = held_out_errors(len(kept), lambda fitted, tested: _misses_mm(kept[tested], _solve(kept[fitted])))
+    if errors_mm.mean() > LARGEST_ERROR_MM:
+        raise SonostreamError(
+            f"The tip wanders by {errors_mm.mean():.1f} mm. Is the stylus bending, or its marker loose?"
+        )
+    tip_mm = _solve(kept)[:3]
+    return Calibration(
+        matrix=tip_frame(tip_mm),
+        errors_mm=errors_mm,
+        coverage=tilts_deg(kept, tip_mm, around=kept),
+        used=len(kept),
+        offered=len(poses),
+    )
+
+
+def pivoting_poses(poses: Array) -> Array:
+    """Those of the poses that swivel about one point. It is an error if they are too few, or swivel too little."""
     if len(poses) < LEAST_POSES:
         raise SonostreamError(f"There are {len(poses)} valid poses; a pivot needs at least {LEAST_POSES}.")
     moving = _without_rests(poses)
@@ -36,13 +56,27 @@ def calibrate_pivot(poses: Array) -> Calibration:
         )
     kept = moving[agrees]
     _require_swivel(kept)
-    errors_mm = held_out_errors(len(kept), lambda fitted, tested: _misses_mm(kept[tested], _solve(kept[fitted])))
-    if errors_mm.mean() > LARGEST_ERROR_MM:
+    return np.asarray(kept)
+
+
+def with_shaft(tip_to_marker: Matrix, poses: Array) -> Matrix:
+    """The tip's frame with its x axis along the shaft, from (n, 4, 4) poses in which the tool spins about that.
+
+    The shaft is the direction that the spin leaves in place.
+    """
+    rotations = _without_rests(poses)[:, :3, :3]
+    _, turns, directions = np.linalg.svd((rotations - rotations.mean(axis=0)).reshape(-1, 3), full_matrices=False)
+    spin_deg, _, wobble_deg = np.degrees(turns / np.sqrt(len(rotations)))
+    if spin_deg < _LEAST_SPIN_DEG:
+        raise SonostreamError(f"The tool spins by only {spin_deg:.0f}°. Turn it at least half way round its shaft.")
+    if wobble_deg > _LARGEST_WOBBLE_DEG:
         raise SonostreamError(
-            f"The tip wanders by {errors_mm.mean():.1f} mm. Is the stylus bending, or its marker loose?"
+            f"The shaft wobbles by {wobble_deg:.1f}° as it spins. Spin it in a sleeve, and record only that."
         )
-    tip_mm = _solve(kept)[:3]
-    return Calibration(tip_frame(tip_mm), errors_mm, _tilts_deg(kept, tip_mm), used=len(kept), offered=len(poses))
+    tip_mm = tip_to_marker[:3, 3]
+    matrix = tip_frame(np.copysign(1, directions[2] @ tip_mm) * directions[2])
+    matrix[:3, 3] = tip_mm
+    return matrix
 
 
 def tip_frame(tip_mm: Array) -> Matrix:
@@ -112,8 +146,11 @@ def _misses_mm(poses: Array, tip_and_pivot: Array) -> Array:
     return np.linalg.norm(tip_positions(poses, tip_and_pivot[:3]) - tip_and_pivot[3:], axis=1)
 
 
-def _tilts_deg(poses: Array, tip_mm: Array) -> Array:
-    """The shaft's two angles from its mean direction."""
-    shafts = poses[:, :3, :3] @ tip_frame(tip_mm)[:3, 0]
-    sideways = tip_frame(shafts.mean(axis=0))[:3, 1:3]
-    return np.degrees(np.arcsin(np.clip(shafts @ sideways, -1, 1)))
+def tilts_deg(poses: Array, tip_mm: Array, around: Array) -> Array:
+    """The shaft's two angles in each pose, from the middle of the cone that it sweeps in the poses `around`."""
+    shaft = tip_frame(tip_mm)[:3, 0]
+    swept = around[:, :3, :3] @ shaft
+    # The middle of the extent, since the mean would follow a hand that lingers on one side.
+    sideways = tip_frame(swept.mean(axis=0))[:3, 1:3]
+    middle = np.percentile(swept @ sideways, [2, 98], axis=0).mean(axis=0)
+    return np.degrees(np.arcsin(np.clip(poses[:, :3, :3] @ shaft @ sideways - middle, -1, 1)))

@@ -17,6 +17,7 @@ class Calibration:
     errors_mm: (n,), each from a sample that the transform was not fitted to.
     coverage: (n, 2), where each of those samples lay: a tilt, a landmark's place or a pixel.
     used, offered: how many poses, landmarks or frames were fitted, and how many there were.
+    lag_s: how much later than the poses the images were found to be. The fit and its errors allow for that.
     """
 
     matrix: Matrix
@@ -24,6 +25,7 @@ class Calibration:
     coverage: Array
     used: int
     offered: int
+    lag_s: float = 0.0
 
     @property
     def error_mm(self) -> float:

@@ -6,16 +6,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw
 
 from sonostream import SonostreamError
 from sonostream.engine.arrays import transform_points
+from sonostream.engine.calibration.collectors import TipCollector, WireCollector
+from sonostream.engine.calibration.feeds import ToolFeed
 from sonostream.engine.calibration.landmarks import calibrate_phantom
 from sonostream.engine.calibration.phantom import NWire
-from sonostream.engine.calibration.pivot import calibrate_pivot
-from sonostream.engine.calibration.probe import calibrate_probe, view_of
+from sonostream.engine.calibration.pivot import calibrate_pivot, tip_frame, with_shaft
+from sonostream.engine.config import parse_config
+from sonostream.engine.events import Frame, Pose
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.bone.probes import SimulatedProbe
-from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
+from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench, n_wire
 from sonostream.simulators.lab.equipment import Equipment
 
 CORNERS = np.array([(0, 0, 0), (209, 0, 0), (0, 179, 0), (209, 179, 0)], float)
@@ -42,13 +46,39 @@ def touched(bench, tip_mm=None, landmarks=PHANTOM.landmarks, events=None):
     )
 
 
-def views(bench, frames, patterns=None):
+def fed(collector, events):
+    for event in events:
+        collector.add(event)
+    collector.finish()
+    return collector
+
+
+def wires(bench, events, patterns=None):
+    config = parse_config({"transforms": {"PhantomToReference": bench.phantom_to_reference.tolist()}})
+    return fed(WireCollector("Probe", patterns or bench.phantom.patterns, config), events)
+
+
+def tips(bench, frames):
+    return fed(TipCollector("Probe", "Stylus", bench.equipment.config), frames)
+
+
+def late(frames, count):
+    return [replace(frame, pixels=earlier.pixels) for frame, earlier in zip(frames[count:], frames, strict=False)]
+
+
+def with_text(frame, gain):
+    picture = Image.fromarray((frame.pixels * gain).astype(np.uint8))
+    draw = ImageDraw.Draw(picture)
+    draw.text((4, 2), "L14-5  10 MHz  Gain 50%  MI 0.7  TIS 0.1", fill=255)
+    for row in range(20, picture.height, 12):
+        draw.rectangle((1, row, 3, row + 2), fill=255)
+    return replace(frame, pixels=np.array(picture))
+
+
+def bumped(frames, shift_mm):
+    slip = rigid((0, 0, 0), shift_mm)
     return [
-        view_of(
-            frame.pixels,
-            np.linalg.solve(in_reference(frame, "Probe"), bench.phantom_to_reference),
-            patterns or bench.phantom.patterns,
-        )
+        replace(frame, transforms=frame.transforms | {"ProbeToTracker": frame.transforms["ProbeToTracker"] @ slip})
         for frame in frames
     ]
 
@@ -121,7 +151,7 @@ def test_touches_are_refused_with_their_cause():
 
 def test_the_probe_is_calibrated_among_bubbles_and_over_a_floor(scanned):
     bench, frames = scanned
-    result = calibrate_probe(views(bench, frames), PHANTOM.patterns)
+    result = wires(bench, frames).result()
     assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.3
     assert result.used >= 50 and 0.1 < result.error_mm < 0.45
 
@@ -131,7 +161,7 @@ def test_a_flipped_image_gets_the_calibration_of_that_image(scanned, axes):
     bench, frames = scanned
     flipped = [replace(frame, pixels=np.flip(frame.pixels, axes)) for frame in frames]
     corners = np.abs(CORNERS - (209 * (1 in axes), 179 * (0 in axes), 0))
-    found = transform_points(calibrate_probe(views(bench, flipped), PHANTOM.patterns).matrix, corners)
+    found = transform_points(wires(bench, flipped).result().matrix, corners)
     assert found == pytest.approx(transform_points(bench.equipment.image_to_probe, CORNERS), abs=0.3)
 
 
@@ -139,37 +169,126 @@ def test_the_order_in_which_wires_are_listed_does_not_matter(scanned):
     bench, frames = scanned
     top, middle, bottom = PHANTOM.patterns
     listed = (NWire(middle.ends[::-1]), NWire(bottom.ends[:, ::-1]), top)
-    result = calibrate_probe(views(bench, frames, listed), listed)
+    result = wires(bench, frames, listed).result()
     assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.3
 
 
+def rising(height_mm):
+    return n_wire(height_mm, 20, (25, 45), 50)
+
+
+def falling(height_mm):
+    return n_wire(height_mm, 20, (45, 25), 50)
+
+
 @pytest.mark.parametrize(
-    ("count", "shape", "pixel_mm"), [(2, (360, 420), 0.12), (3, (300, 300), 0.25), (3, (800, 900), 0.05)]
+    ("patterns", "shape", "pixel_mm"),
+    [
+        ((rising(5), falling(0)), (180, 210), 0.24),
+        ((rising(10), falling(5), rising(0)), (420, 480), 0.1),
+        (PHANTOM.patterns, (220, 200), 0.45),
+    ],
+    ids=["two Ns that a half turn swaps", "close Ns of which two are alike", "deep"],
 )
-def test_other_phantoms_and_depths_need_no_settings(count, shape, pixel_mm):
-    phantom = replace(PHANTOM, patterns=PHANTOM.patterns[:count])
-    bench = small_bench(seed=3, phantom=phantom, shape=shape, pixel_mm=pixel_mm)
-    result = calibrate_probe(views(bench, bench.scanning(40)), phantom.patterns)
+def test_other_phantoms_and_depths_need_no_settings(patterns, shape, pixel_mm):
+    bench = small_bench(seed=3, phantom=replace(PHANTOM, patterns=patterns), shape=shape, pixel_mm=pixel_mm)
+    result = wires(bench, bench.scanning(50)).result()
     middle = np.array([(0.3, 0.3, 0), (0.7, 0.3, 0), (0.5, 0.7, 0)]) * (shape[1], shape[0], 0)
     assert worst_mm(result.matrix, bench.equipment.image_to_probe, middle) < 0.4
 
 
+def test_text_on_the_screen_does_not_hide_faint_wires(scanned):
+    bench, frames = scanned
+    result = wires(bench, [with_text(frame, gain=0.3) for frame in frames]).result()
+    assert result.used >= 50
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.4
+
+
+@pytest.mark.parametrize("count", [0, 4])
+def test_a_lag_is_found_and_allowed_for(scanned, count):
+    bench, frames = scanned
+    result = wires(bench, late(frames, count)).result()
+    assert result.lag_s == pytest.approx(count / 30, abs=0.012)
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.4
+
+
+def test_poses_may_come_apart_from_the_frames_and_after_them(scanned):
+    bench, frames = scanned
+    events = []
+    for frame in frames:
+        events.append(Frame(frame.pixels, time_s=frame.time_s))
+        events += [Pose({name: matrix}, frame.time_s) for name, matrix in frame.transforms.items()]
+    assert wires(bench, events).result().matrix == pytest.approx(wires(bench, frames).result().matrix, abs=0.05)
+
+
 def test_a_sweep_of_the_wires_is_refused_with_its_cause(scanned):
     bench, frames = scanned
-    seen = views(bench, frames)
     swapped = [NWire(pattern.ends * (1, -1, 1) + (0, 40, 0)) for pattern in PHANTOM.patterns]
     with pytest.raises(SonostreamError, match="mirror image"):
-        calibrate_probe(seen, swapped)
+        wires(bench, frames, swapped).result()
     with pytest.raises(SonostreamError, match="too little motion"):
-        calibrate_probe(views(bench, bench.scanning(20, motion=0.02)), PHANTOM.patterns)
-    with pytest.raises(SonostreamError, match="show in 0 of the sweep's 20"):
-        calibrate_probe(views(bench, [replace(frame, pixels=0 * frame.pixels) for frame in frames[:20]]), swapped)
-    late = [view._replace(phantom_to_probe=other.phantom_to_probe) for view, other in zip(seen, seen[6:], strict=False)]
+        wires(bench, bench.scanning(20, motion=0.02)).result()
+    with pytest.raises(SonostreamError, match="show in 0 of the sweep's 30"):
+        wires(bench, [replace(frame, pixels=0 * frame.pixels) for frame in frames[:30]]).result()
     with pytest.raises(SonostreamError, match="lag behind"):
-        calibrate_probe(late, PHANTOM.patterns)
-    bumped = [view._replace(phantom_to_probe=rigid((0, 0, 0), (3, 0, 0)) @ view.phantom_to_probe) for view in seen]
+        wires(bench, late(frames, 18)).result()
     with pytest.raises(SonostreamError, match="a marker move"):
-        calibrate_probe(seen, PHANTOM.patterns, validation=bumped)
+        wires(bench, frames).result(validation=wires(bench, bumped(frames, (3, 0, 0))))
+
+
+@pytest.fixture(scope="module")
+def shown():
+    bench = small_bench(seed=7)
+    return bench, list(bench.showing_the_tip(160))
+
+
+def test_a_stylus_in_the_image_calibrates_the_probe_despite_text_and_lag(shown):
+    bench, frames = shown
+    result = tips(bench, [with_text(frame, gain=0.6) for frame in late(frames, 3)]).result()
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.7
+    assert result.lag_s == pytest.approx(0.1, abs=0.015)
+    assert 0.3 < result.error_mm < 1
+
+
+def test_a_tip_that_is_always_pushed_through_the_image_does_not_shift_it():
+    bench = small_bench(seed=8)
+    result = tips(bench, bench.showing_the_tip(160, overshoot_mm=3)).result()
+    assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.7
+
+
+def test_a_sweep_of_the_tip_is_refused_with_its_cause(shown):
+    bench, frames = shown
+    with pytest.raises(SonostreamError, match="too little motion"):
+        tips(bench, frames[:8]).result()
+    with pytest.raises(SonostreamError, match="No echo follows the stylus's tip through the sweep"):
+        tips(bench, late(frames, 45)).result()
+    with pytest.raises(SonostreamError, match="cannot be told from its shaft"):
+        tips(bench, bench.showing_the_tip(100, lean_deg=5, overshoot_mm=3)).result()
+    with pytest.raises(SonostreamError, match=r"through the validation sweep|misses its echo"):
+        tips(bench, frames).result(validation=tips(bench, bumped(frames, (2, 2, 2))))
+
+
+def test_a_tool_and_the_reference_may_each_have_their_own_events():
+    bench = small_bench()
+    feed = ToolFeed("Stylus", bench.equipment.config, needs_reference=True)
+    together = list(bench.pivoting(30))
+    for pose in together:
+        for name in ("ReferenceToTracker", "StylusToTracker"):
+            feed.add(Pose({name: pose.transforms[name]}, pose.time_s))
+    assert feed.poses()[0] == pytest.approx(stylus_poses(together))
+    feed.add(Pose({"StylusToTracker": np.eye(4)}, time_s=9))
+    assert len(feed) == 30 and "No chain" in feed.problem
+
+
+def test_a_spin_finds_a_shaft_that_misses_the_marker():
+    tip_mm = np.array([120.0, 50, 0])
+    to_shaft = rigid((0, 0, 0), -tip_mm)
+    spins = np.array([rigid((angle, 0, 0), (0, 0, 0)) @ to_shaft for angle in range(0, 200, 2)])
+    assert pytest.approx(np.array([(1, 0, 0), tip_mm])) == with_shaft(tip_frame(tip_mm), spins)[:3, [0, 3]].T
+    with pytest.raises(SonostreamError, match="spins by only"):
+        with_shaft(tip_frame(tip_mm), spins[:10])
+    with pytest.raises(SonostreamError, match="wobbles"):
+        with_shaft(tip_frame(tip_mm), np.array([rigid((0, 10 * (n % 2), 0), (0, 0, 0)) for n in range(100)]) @ spins)
 
 
 def test_wires_that_are_no_n_are_refused():

@@ -1,22 +1,27 @@
 """A calibration phantom's definition in a PLUS device-set file, and a copy of such a file with new calibrations."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.calibration.phantom import CalibrationPhantom, NWire
+from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.names import TransformName
-from sonostream.stream.formats.configurations.config_file import MAX_BYTES
+from sonostream.stream.formats.configurations.config_file import MAX_BYTES, read_config
 from sonostream.stream.formats.configurations.plus_xml import numbers_of, parse_root, transform_name
 from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.files.text import read_text
 
 _MAX_LANDMARKS = 64
+
+
+def has_phantom(path: Path) -> bool:
+    """Whether a configuration's file defines a phantom."""
+    return path.suffix.lower() == ".xml" and "<PhantomDefinition" in read_text(path, MAX_BYTES)
 
 
 def read_phantom(path: Path) -> CalibrationPhantom:
@@ -49,27 +54,29 @@ def phantom_content(phantom: CalibrationPhantom) -> bytes:
     return ElementTree.tostring(root, encoding="utf-8") + b"\n"
 
 
-def calibrated_copy(
-    path: Path, transforms: Mapping[TransformName, tuple[Matrix, float]], outdated: Collection[str]
-) -> bytes:
-    """The file's content with new transforms, each with its error in millimetres, and without the outdated ones."""
+def calibrated_copy(path: Path, config: Config, errors_mm: Mapping[str, float]) -> bytes:
+    """The file's content with a configuration's transforms in place of its own. errors_mm: of the new ones, by name."""
     root = parse_root(read_text(path, MAX_BYTES))
     definitions = root.find(".//CoordinateDefinitions")
     if definitions is None:
         definitions = ElementTree.SubElement(root, "CoordinateDefinitions")
-    replaced = {*outdated, *map(str, transforms)}
+    stored = read_config(path).transforms
+    changed = [name for name in stored | config.transforms if stored.get(name) != config.transforms.get(name)]
     for element in definitions.findall("Transform"):
-        if transform_name(element) in replaced:
+        if transform_name(element) in changed:
             definitions.remove(element)
-    for name, (matrix, error_mm) in transforms.items():
-        numbers = "  ".join(map(_text, matrix))
-        fields = {"From": name.start, "To": name.end, "Matrix": numbers, "Error": f"{error_mm:.3f}"}
-        ElementTree.SubElement(definitions, "Transform", fields)
+    for name, rows in config.transforms.items():
+        if name in changed:
+            start, end = TransformName.parse(name)
+            element = ElementTree.SubElement(definitions, "Transform", From=start, To=end)
+            element.set("Matrix", "  ".join(map(_text, rows)))
+            if name in errors_mm:
+                element.set("Error", f"{errors_mm[name]:.3f}")
     ElementTree.indent(definitions, level=1)
     return ElementTree.tostring(root, encoding="utf-8") + b"\n"
 
 
-def _text(numbers: Array) -> str:
+def _text(numbers: Iterable[float]) -> str:
     return " ".join(f"{value:.9g}" for value in numbers)
 
 
