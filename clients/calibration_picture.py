@@ -41,7 +41,10 @@ def _scatter(
     shares: Array,
     label: str,
 ) -> None:
-    """limits: the values at the top left and the bottom right. shares: each point's colour, from blue to orange."""
+    """Draw one panel of dots.
+
+    limits: the values at the top left and the bottom right. shares: each point's colour, from blue to orange.
+    """
     left, top, right, bottom = box
     first, last = limits
     draw.rectangle((left - 8, top - 8, right + 8, bottom + 8), outline="grey")

@@ -28,7 +28,7 @@ _WRONG_TIP_MM = 1.0
 
 @dataclass(frozen=True)
 class PhantomCalibration:
-    """tip_mm: the tip that was used. It is the recording's own if that contradicts the given one."""
+    """A phantom's pose, and the tip that was used: the recording's own, if that contradicts the given one."""
 
     calibration: Calibration
     tip_mm: Array

@@ -52,7 +52,7 @@ class NWire:
 
 @dataclass(frozen=True)
 class CalibrationPhantom:
-    """landmarks: (n, 3), in the order in which they are touched."""
+    """A phantom's Ns, and its (n, 3) landmarks in the order in which they are touched."""
 
     patterns: tuple[NWire, ...]
     landmarks: Array

@@ -32,14 +32,14 @@ _START_MM = 25.0
 _MOVE_S = 2.0
 
 
-class Landmark(NamedTuple):
+class BoneLandmark(NamedTuple):
     """A point on a bone's surface, in the CT."""
 
     bone: str
     point_mm: Array
 
 
-class Screw(NamedTuple):
+class PedicleScrew(NamedTuple):
     """A planned screw, in the CT."""
 
     bone: str
@@ -70,9 +70,9 @@ class Patient:
         self.screws = {}
         for name, mesh in self.bones.items():
             hindmost = mesh.vertices[mesh.vertices[:, 1].argmin()]
-            self.landmarks[f"{name} spinous process"] = Landmark(name, hindmost)
-            self.screws[f"{name} left"] = Screw(name, *_through_pedicle(mesh, side=-1))
-            self.screws[f"{name} right"] = Screw(name, *_through_pedicle(mesh, side=1))
+            self.landmarks[f"{name} spinous process"] = BoneLandmark(name, hindmost)
+            self.screws[f"{name} left"] = PedicleScrew(name, *_through_pedicle(mesh, side=-1))
+            self.screws[f"{name} right"] = PedicleScrew(name, *_through_pedicle(mesh, side=1))
 
     @cached_property
     def ct(self) -> Volume:
@@ -117,7 +117,7 @@ class Patient:
         return self._moving(self.ct_to_reference[bone], stops, hold_s)
 
     def _moving(self, ct_to_reference: Matrix, stops: list[tuple[Array, Array]], hold_s: float) -> Iterator[Pose]:
-        """stops: the tip's place and direction in the CT. It goes smoothly from each to the next."""
+        """The tip goes smoothly from stop to stop. Each is a place and a direction in the CT."""
         course: Array = np.array(stops).reshape(len(stops), 6)
         stop_times_s = _MOVE_S * np.arange(len(stops))
         for index in range(round((stop_times_s[-1] + hold_s) * RATE_HZ) + 1):
