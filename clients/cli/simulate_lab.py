@@ -10,7 +10,7 @@ from sonostream.engine.events import Frame, Pose
 from sonostream.simulators.lab.bench import CalibrationBench
 from sonostream.simulators.lab.equipment import Equipment
 from sonostream.simulators.lab.files import write_lab, write_recording
-from sonostream.simulators.lab.patient import USUAL_LANDMARK, USUAL_SCREW, Patient
+from sonostream.simulators.lab.patient import USUAL_LANDMARK, USUAL_SCREW, SimulatedPatient
 from sonostream.simulators.replay import paced
 from sonostream.stream.formats.configurations.config_file import read_config
 from sonostream.stream.sender import Sender
@@ -23,7 +23,7 @@ def save_lab(equipment: Equipment, folder: Path | None) -> None:
     """Write the lab's files, and name them."""
     if folder is None:
         raise SonostreamError("The lab's files need a folder. Give -o DIR.")
-    written = write_lab(folder, CalibrationBench(equipment), Patient(equipment))
+    written = write_lab(folder, CalibrationBench(equipment), SimulatedPatient(equipment))
     print("Saved", ", ".join(map(str, written)))
 
 
@@ -42,11 +42,11 @@ def movement(
         case "tip":
             return CalibrationBench(equipment).showing_the_tip(count)
         case "spine":
-            return Patient(equipment).sweeping(count)
+            return SimulatedPatient(equipment).sweeping(count)
         case "landmark":
-            return Patient(equipment).touching(name or USUAL_LANDMARK, hold_s)
+            return SimulatedPatient(equipment).touching(name or USUAL_LANDMARK, hold_s)
         case _:
-            return Patient(equipment).drilling(name or USUAL_SCREW, hold_s)
+            return SimulatedPatient(equipment).drilling(name or USUAL_SCREW, hold_s)
 
 
 def save(events: Iterable[Frame | Pose], path: Path) -> None:

@@ -58,9 +58,9 @@ def _notice(coverage: Coverage, has_ended: bool) -> Notice:
         return Notice("WAITING", "idle", coverage.advice)
     if coverage.hidden:
         return Notice("NOT TRACKED", "warning", coverage.advice)
-    if not coverage.unmet and coverage.refusal:
-        return Notice("NO FIT YET", "warning", coverage.advice)
-    return Notice("CALIBRATING", "idle", coverage.advice)
+    if coverage.unmet:
+        return Notice(coverage.unmet[0].order.upper(), "idle", coverage.advice)
+    return Notice("NO FIT YET", "warning", coverage.advice) if coverage.refusal else Notice("FINISHING", "idle")
 
 
 class _Body(QWidget):

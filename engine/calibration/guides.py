@@ -21,6 +21,7 @@ _SECTOR_TILT_DEG = 12.0
 _POSES_PER_SECTOR = 5
 _ENOUGH_POSES = 200
 _ENOUGH_FRAMES = 150
+_ENOUGH_TIP_FRAMES = 250
 _ALONG_WIRES_SHARE = 0.3
 _ACROSS_WIRES_MM = 6.0
 _TIP_RANGE_MM = 18.0
@@ -32,10 +33,15 @@ def _no_points() -> Array:
 
 
 class Goal(NamedTuple):
-    """Something that a calibration needs. share: how much of it is there, up to 1. advice: how to get more."""
+    """Something that a calibration needs.
+
+    share: how much of it is there, up to 1.
+    order, advice: how to get more, in two words and in a sentence.
+    """
 
     name: str
     share: float
+    order: str
     advice: str
 
 
@@ -132,8 +138,10 @@ class PivotGuide(Guide):
         reached = np.bincount(sectors, minlength=_SECTORS) >= _POSES_PER_SECTOR
         angles = np.arange(_SECTORS) * 2 * np.pi / _SECTORS
         goals = (
-            Goal("Sides", reached.mean(), "Hold the tip in a divot, and swing the stylus round in a wide cone."),
-            _goal("Poses", len(tilts_deg) / _ENOUGH_POSES, "Keep swinging the stylus round."),
+            Goal(
+                "Sides", reached.mean(), "Swivel", "Hold the tip in a divot, and swing the stylus round in a wide cone."
+            ),
+            _goal("Poses", len(tilts_deg) / _ENOUGH_POSES, "Swivel", "Keep swinging the stylus round."),
         )
         targets = 1.7 * _SECTOR_TILT_DEG * np.column_stack([np.cos(angles), np.sin(angles)])
         return Coverage(goals, targets=targets, reached=tuple(reached.tolist()))
@@ -169,7 +177,7 @@ class TouchGuide(Guide):
         if touched:
             advice += " If it is not taken, start again at landmark 1."
         return Coverage(
-            goals=(Goal("Landmarks", touched / count, advice),),
+            goals=(Goal("Landmarks", touched / count, f"Touch number {touched + 1}", advice),),
             targets=landmarks.drawn_flat(self._points_mm),
             reached=tuple(number < touched for number in range(count)),
         )
@@ -209,11 +217,23 @@ class WireGuide(Guide):
         showing = f"Bring all {3 * len(patterns)} wires into the image, and move the probe slowly."
         return Coverage(
             goals=(
-                _goal("Wires seen", len(spots) / LEAST_FRAMES, showing),
-                _goal("Along", along / _ALONG_WIRES_SHARE, "Slide the probe along the wires, from end to end."),
-                _goal("Sideways", across_mm[0] / _ACROSS_WIRES_MM, "Move the probe left and right, across the wires."),
-                _goal("Up and down", across_mm[1] / _ACROSS_WIRES_MM, "Raise and lower the probe."),
-                _goal("Frames", len(spots) / _ENOUGH_FRAMES, "Keep moving, and tilt the probe a little."),
+                _goal("Wires seen", len(spots) / LEAST_FRAMES, "Find the wires", showing),
+                _goal(
+                    "Along",
+                    along / _ALONG_WIRES_SHARE,
+                    "Slide along",
+                    "Slide the probe along the wires, from end to end.",
+                ),
+                _goal(
+                    "Sideways",
+                    across_mm[0] / _ACROSS_WIRES_MM,
+                    "Move sideways",
+                    "Move the probe left and right, across the wires.",
+                ),
+                _goal("Up and down", across_mm[1] / _ACROSS_WIRES_MM, "Raise and lower", "Raise and lower the probe."),
+                _goal(
+                    "Frames", len(spots) / _ENOUGH_FRAMES, "Keep moving", "Keep moving, and tilt the probe a little."
+                ),
             )
         )
 
@@ -238,6 +258,7 @@ class TipGuide(Guide):
 
     def _covered(self, result: Calibration | None) -> Coverage:
         range_mm = _extent(result.coverage) * pixel_size(result.matrix) if result else np.zeros(2)
+        used = result.used if result else 0
         turn_deg = 0.0
         if self._collector.views:
             poses = self._collector.track.poses
@@ -245,16 +266,26 @@ class TipGuide(Guide):
         tilting = "Bring the tip into the image, until its echo is brightest. Come at it from several directions."
         return Coverage(
             goals=(
-                _goal("Directions", turn_deg / _ENOUGH_TILT_DEG, tilting),
-                _goal("Sideways", range_mm[0] / _TIP_RANGE_MM, "Take the tip to every corner of the image."),
-                _goal("Up and down", range_mm[1] / _TIP_RANGE_MM, "Take the tip to the image's top and bottom."),
-                _goal("Frames", (result.used if result else 0) / _ENOUGH_FRAMES, "Keep the tip moving, slowly."),
+                _goal("Directions", turn_deg / _ENOUGH_TILT_DEG, "Tilt the stylus", tilting),
+                _goal(
+                    "Sideways",
+                    range_mm[0] / _TIP_RANGE_MM,
+                    "Move sideways",
+                    "Take the tip to every corner of the image.",
+                ),
+                _goal(
+                    "Up and down",
+                    range_mm[1] / _TIP_RANGE_MM,
+                    "Raise and lower",
+                    "Take the tip to the image's top and bottom.",
+                ),
+                _goal("Frames", used / _ENOUGH_TIP_FRAMES, "Keep moving", "Keep the tip moving, slowly."),
             )
         )
 
 
-def _goal(name: str, share: float, advice: str) -> Goal:
-    return Goal(name, min(float(share), 1.0), advice)
+def _goal(name: str, share: float, order: str, advice: str) -> Goal:
+    return Goal(name, min(float(share), 1.0), order, advice)
 
 
 def _extent(values: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.volume.dense import Volume
 from sonostream.simulators.lab.bench import CalibrationBench
-from sonostream.simulators.lab.patient import Patient
+from sonostream.simulators.lab.patient import SimulatedPatient
 from sonostream.stream.formats.configurations.config_file import toml_content
 from sonostream.stream.formats.configurations.plus_phantom import phantom_content
 from sonostream.stream.formats.files.outputs import make_folder, write_files
@@ -22,7 +22,7 @@ from sonostream.stream.formats.volumes.images import write_volume
 _NO_IMAGE = np.zeros((16, 16), np.uint8)
 
 
-def write_lab(folder: Path, bench: CalibrationBench, patient: Patient) -> list[Path]:
+def write_lab(folder: Path, bench: CalibrationBench, patient: SimulatedPatient) -> list[Path]:
     """Save the phantom's definition, the patient's CT, labels, plan and landmarks, and the truth. Returns the paths."""
     contents = {
         folder / "phantom.xml": phantom_content(bench.phantom),
@@ -48,7 +48,7 @@ def write_recording(path: Path, events: Iterable[Frame | Pose]) -> None:
                 writer.write(Frame(_NO_IMAGE, event.transforms, event.time_s, image_valid=False))
 
 
-def _plan(patient: Patient) -> list[Markup]:
+def _plan(patient: SimulatedPatient) -> list[Markup]:
     return [
         Markup(
             kind="Line",
@@ -62,7 +62,7 @@ def _plan(patient: Patient) -> list[Markup]:
     ]
 
 
-def _landmarks(patient: Patient) -> Markup:
+def _landmarks(patient: SimulatedPatient) -> Markup:
     points = np.array([landmark.point_mm for landmark in patient.landmarks.values()])
     labels = list(patient.landmarks)
     return Markup(kind="Fiducial", name="landmarks", key=None, points=points, labels=labels, normal=None)
@@ -84,7 +84,7 @@ def _segmentation(labels: Volume, names: Sequence[str]) -> bytes:
     return content.getvalue()
 
 
-def _true_poses(bench: CalibrationBench, patient: Patient) -> bytes:
+def _true_poses(bench: CalibrationBench, patient: SimulatedPatient) -> bytes:
     truth = {
         "tip_mm": patient.equipment.tip_mm.tolist(),
         "phantom_to_reference": bench.phantom_to_reference.tolist(),

@@ -47,7 +47,7 @@ class PedicleScrew(NamedTuple):
     target_mm: Array
 
 
-class Patient:
+class SimulatedPatient:
     """Three vertebrae, in the CT's RAS millimetres and on the table.
 
     bones: each level as the CT shows it, from the head down.

@@ -17,7 +17,7 @@ from sonostream.engine.calibration.guides import PivotGuide, TouchGuide
 from sonostream.engine.config import Config
 from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
 from sonostream.simulators.lab.equipment import Equipment
-from sonostream.simulators.lab.patient import Patient
+from sonostream.simulators.lab.patient import SimulatedPatient
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_the_guide_names_the_next_landmark():
 
 
 def test_the_patients_screws_stay_in_their_own_bones_and_the_levels_have_moved():
-    patient = Patient(Equipment(seed=1))
+    patient = SimulatedPatient(Equipment(seed=1))
     labels = patient.labels
     for screw in patient.screws.values():
         path_mm = screw.entry_mm + np.linspace(0.1, 1, 20)[:, None] * (screw.target_mm - screw.entry_mm)
