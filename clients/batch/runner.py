@@ -156,7 +156,8 @@ def _fingerprint(job: Job) -> str:
     for path in files:
         with suppress(OSError, ValueError):  # The job itself will say what is wrong with the file.
             stamps.append(stamp(path))
-    return hashlib.sha256(ascii((VERSION, job.settings(), job.writes(), stamps)).encode()).hexdigest()
+    dependencies = (VERSION, job.settings(), job.writes(), stamps, *job.digests())
+    return hashlib.sha256(ascii(dependencies).encode()).hexdigest()
 
 
 def _still_holds(earlier: JournalEntry, planned: _PlannedJob) -> bool:

@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from importlib.util import find_spec
 from typing import Any, Protocol
 
+from sonostream.clients.read_ahead import usable_cores
 from sonostream.engine.errors import SonostreamError
 
 _CLUSTER_CAPACITY = 1024
@@ -38,7 +39,7 @@ class LocalWorkers:
     """
 
     def __init__(self, capacity: int | None = None) -> None:
-        self.capacity = capacity or _usable_cores()
+        self.capacity = capacity or usable_cores()
         self._latest_jobs: dict[ProcessPoolExecutor, Future[Any]] = {}
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -95,12 +96,6 @@ class ClusterWorkers:
             raise SonostreamError(f"Cannot reach a Dask scheduler at {self._address}. {error}") from error
         if not self._client.nthreads():
             self._tell("Waiting for the cluster's first worker.")
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _prepare_process() -> None:

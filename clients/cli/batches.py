@@ -44,17 +44,19 @@ class Batch:
         make_job: "MakeJob",
         as_json: bool,
         writes_folder: bool = False,
+        is_listed: bool = False,
     ) -> None:
         """Run the job on each input, and print the result.
 
         arguments: the inputs, or `@FILE` for a list of them.
         output: the main output's option, as the user gave it.
         writes_folder: `output` is a folder even for one input.
+        is_listed: the inputs came from a list, so even one of them is a batch.
         """
         from sonostream.clients.batch import paths
 
         inputs = paths.expand_inputs(arguments)
-        takes_list = len(arguments) > 1 or inputs != arguments
+        takes_list = is_listed or len(arguments) > 1 or inputs != arguments
         names_many = output is not None and not writes_folder and paths.names_many_outputs(output)
         if not (self.asked or takes_list or names_many):
             job = make_job(paths.InputPaths(inputs[0]))

@@ -80,14 +80,16 @@ def _tour(case: "DemoCase", frames: int) -> None:
 
 
 def _fetus(address: str, out: Path) -> None:
-    from sonostream.clients.fetal_report import describe, write_report
+    from sonostream.clients.fetal.report import ReportSource, write_report
+    from sonostream.clients.fetal.values import answer_text
     from sonostream.simulators.fetal.scan import simulate_scan
     from sonostream.stream.control import Control
 
     with Control(address, _PATIENCE_S) as control, terminal.progress_bar("Measuring a fetal head", 1) as advance:
-        control.send_volume(simulate_scan(3, weeks=22).volume)
+        volume = simulate_scan(3, weeks=22).volume
+        control.send_volume(volume)
         _, detection = control.detect(weeks=22)
-        write_report(out / "fetal", "a simulated head", detection)
+        source = ReportSource.of_volume("a simulated head", volume, detection.result.head_pose)
+        write_report(out / "fetal", source, detection)
         advance()
-    for key, finding in detection.result.findings.items():
-        print(f"{key}: {describe(finding)}")
+    print(answer_text(detection.result))

@@ -1,66 +1,99 @@
 """The job that measures a fetal head in a file."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sonostream.clients.fetal_report import describe, write_report
+from sonostream.clients.fetal.report import ReportSource, write_report
+from sonostream.clients.fetal.series import VolumeSeries
+from sonostream.clients.fetal.values import answer_text, batch_columns
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
+from sonostream.engine import fetal
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, keys_for
-from sonostream.engine.fetal.findings import Detection, Findings
+from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.fetal.following import Follower
+from sonostream.engine.fetal.views import aligned_volume
+from sonostream.engine.fetal.voxel_size import VoxelSizeError
+from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.fetal.model import FetalModel
 
+_MODEL_SUFFIXES = (".npz", ".onnx")
 
-def reported(detection: Detection, name: str, folder: Path | None, inputs: Sequence[Path] = ()) -> Outcome:
-    """Put a detection into words and columns and, given a folder, write its report there.
 
-    name: what was measured.
-    inputs: files that the report must not replace.
+@dataclass(frozen=True)
+class FetalOutputs:
+    """What to write of an answer.
+
+    out: the folder for the report.
+    aligned: the file for the volume, turned to the head's own axes.
     """
-    result = detection.result
-    lines = [f"{ANATOMIES[key].title}: {describe(finding)}" for key, finding in result.findings.items()]
-    lines.append(result.note)
-    if folder:
-        lines.append(f"Saved the report in {write_report(folder, name, detection, inputs)}")
-    return Outcome(result, text="\n".join(lines), columns=_columns(result))
 
+    out: Path | None = None
+    aligned: Path | None = None
 
-def _columns(result: Findings) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    for key, finding in result.findings.items():
-        columns[f"{key}_found"] = finding.found
-        columns[f"{key}_probability"] = finding.probability
-        columns[f"{key}_mm"] = finding.value_mm
-        columns[f"{key}_centile"] = finding.centile
-        if head := finding.head:
-            columns["bpd_mm"] = head.bpd_mm
-            columns["ofd_mm"] = head.ofd_mm
-            columns["head_age_weeks"] = head.age_weeks
-        if finding.other_side_mm:
-            columns[f"{key}_other_side_mm"] = finding.other_side_mm
-    columns["model_note"] = result.note
-    return columns
+    def check(self, inputs: Sequence[Path]) -> None:
+        """Refuse, before any work is done, an aligned volume that could not be written."""
+        from sonostream.stream.formats.volumes.images import SUFFIXES
+
+        if self.aligned:
+            keep_inputs(self.aligned, *inputs)
+            check_output(self.aligned, SUFFIXES)
+
+    def write(self, detection: Detection, source: ReportSource, inputs: Sequence[Path] = ()) -> Outcome:
+        """Write them, and put the answer into words and columns. inputs: files that must not be replaced."""
+        from sonostream.stream.formats.volumes.images import write_volume
+
+        lines = [answer_text(detection.result)]
+        note = ""
+        if self.out:
+            lines.append(f"Saved the report in {write_report(self.out, source, detection, inputs)}")
+        if self.aligned and source.volume is not None and source.head is not None:
+            write_volume(self.aligned, aligned_volume(source.volume, source.head))
+            lines.append(f"Saved the aligned volume in {self.aligned}")
+        elif self.aligned:
+            note = f"No head was found in 3-D, so {self.aligned} was not written."
+        return Outcome(detection.result, text="\n".join(lines), columns=batch_columns(detection.result), note=note)
 
 
 @lru_cache(maxsize=1)
-def _model(path: Path, file_stamp: object) -> tuple["FetalModel", str]:
-    """A model and its digest, kept for the next input of a batch until the file changes."""
+def _model(path: Path, digest: str) -> "FetalModel":
+    """A model, kept for the next input of a batch until its content changes."""
     from sonostream.engine.fetal.model import load_fetal_model
 
-    return load_fetal_model(path), hashlib.sha256(path.read_bytes()).hexdigest()
+    return load_fetal_model(path)
+
+
+def _digest(path: Path) -> str:
+    """A model file's SHA-256. It is empty if the file cannot be read, which loading it will explain."""
+    try:
+        return _digest_at(path, path.stat().st_ctime_ns, stamp(path))
+    except OSError:
+        return ""
+
+
+@lru_cache(maxsize=32)
+def _digest_at(path: Path, changed_ns: int, file_stamp: object) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=1)
+def _shipped_models() -> list[Path]:
+    return sorted(path for path in Path(fetal.__file__).parent.rglob("*") if path.suffix in _MODEL_SUFFIXES)
 
 
 @dataclass(frozen=True)
 class Detect(Job):
-    """Find and measure anatomy in a volume, or the head on one plane.
+    """Find and measure anatomy in a volume or on a plane, or follow it through a series of either.
 
-    out: the folder for the report.
+    out, aligned: as in `FetalOutputs`.
+    table_columns: the user's own columns for this input, which join its results.
     """
 
     keywords: tuple[str, ...] = ()
@@ -69,44 +102,92 @@ class Detect(Job):
     pixel_mm: float | None = None
     model: Path | None = None
     out: Path | None = None
+    aligned: Path | None = None
+    table_columns: dict[str, str | float] = field(default_factory=dict)
 
     def writes(self) -> list[Path]:
-        return [self.out] if self.out else []
+        return [path for path in (self.out, self.aligned) if path]
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        own = settings.pop("table_columns")
+        return settings | {f"table_{name}": value for name, value in own.items()}
+
+    def digests(self) -> list[str]:
+        own = [self.model] if self.model else []
+        return [_digest(path) for path in (*own, *_shipped_models())]
 
     def work(self, bar: Bar) -> Outcome:
-        from sonostream.stream.formats.volumes.planes import is_plane
+        from sonostream.stream.formats.volumes.planes import NoPixelSizeError, holds_planes
 
-        keys = keys_for(list(self.keywords))
-        if is_plane(self.input):
-            return self._on_plane(keys)
-        return self._in_volume(keys, bar)
+        outputs = FetalOutputs(out=self.out, aligned=self.aligned)
+        outputs.check([self.input])
+        if holds_planes(self.input, has_voxel_size=self.voxel_mm is not None):
+            try:
+                outcome = self._on_planes(outputs, bar)
+            except (NoPixelSizeError, VoxelSizeError) as error:
+                raise SonostreamError(f"{error} Use --pixel-mm, or a table with a column pixel_mm.") from error
+        else:
+            outcome = self._in_volumes(outputs, bar)
+        digests = {f"{job}_sha256": digest for job, digest in outcome.result.models.items()}
+        return replace(outcome, columns=outcome.columns | digests)
 
-    def _on_plane(self, keys: list[str]) -> Outcome:
-        from sonostream.stream.formats.volumes.planes import read_plane
+    def _on_planes(self, outputs: FetalOutputs, bar: Bar) -> Outcome:
+        from sonostream.stream.formats.volumes.planes import PlaneFile
 
-        plane = read_plane(self.input, self.pixel_mm)
-        if self.keywords and keys != [HEAD]:
-            raise SonostreamError("On a picture only the head can be measured.")
-        if plane.pixel_mm is None:
-            raise SonostreamError(f"{self.input} gives no pixel size, so measuring the head needs --pixel-mm.")
-        from sonostream.engine.fetal.detect import measure_head
+        planes = PlaneFile(self.input, self.pixel_mm)
+        if len(planes) == 1:
+            from sonostream.engine.fetal.detect import measure_plane
 
-        return self._reported(measure_head(plane.pixels, plane.pixel_mm, self.weeks))
+            (plane,) = planes
+            detection = measure_plane(plane.pixels, plane.pixel_mm, self.keywords, self.weeks)
+        else:
+            follower = Follower(self.keywords, self.weeks)
+            with bar("Measuring", len(planes)) as advance:
+                for plane in planes:
+                    follower.add_picture(plane.pixels, plane.pixel_mm)
+                    advance()
+            detection = follower.best()
+        source = ReportSource.of_planes(self._name(), planes.pixel_mm, len(planes))
+        outcome = outputs.write(detection, source, inputs=self._input_files())
+        return replace(
+            outcome,
+            columns=outcome.columns | {"pixel_mm": planes.pixel_mm},
+            note=f"{planes.warning} {outcome.note}".strip(),
+            whole=planes.is_whole,
+        )
 
-    def _in_volume(self, keys: list[str], bar: Bar) -> Outcome:
-        from sonostream.stream.formats.volumes.scans import read_scan
+    def _in_volumes(self, outputs: FetalOutputs, bar: Bar) -> Outcome:
+        from sonostream.stream.formats.volumes.scans import read_scans
 
-        scan = read_scan(self.input, self.voxel_mm)
-        with bar("Detecting", 1) as advance:
+        volumes = read_scans(self.input, self.voxel_mm)
+        first_two = list(itertools.islice(volumes, 2))
+        with bar("Detecting", 1 if len(first_two) == 1 else None) as advance:
             from sonostream.engine.fetal.detect import detect
             from sonostream.engine.fetal.model import SHIPPED
 
             model_path = self.model or SHIPPED
-            model, digest = _model(model_path, stamp(model_path))
-            outcome = self._reported(detect(scan, keys, self.weeks, model))
-            advance()
-        about = {"model": self.model.name if self.model else "default", "model_sha256": digest}
+            model = _model(model_path, _digest(model_path))
+            if len(first_two) == 1:
+                detection = detect(first_two[0], self.keywords, self.weeks, model)
+                source = ReportSource.of_volume(self._name(), first_two[0], detection.result.head_pose)
+                advance()
+            else:
+                series = VolumeSeries(self.keywords, self.weeks, model)
+                for volume in itertools.chain(first_two, volumes):
+                    series.measure(volume)
+                    advance()
+                detection = series.best()
+                source = series.source(self._name())
+        outcome = outputs.write(detection, source, inputs=self._input_files())
+        about = {
+            "model": self.model.name if self.model else "default",
+            "model_sha256": _digest(model_path),
+        }
         return replace(outcome, columns=outcome.columns | about)
 
-    def _reported(self, detection: Detection) -> Outcome:
-        return reported(detection, self.input.name, self.out, inputs=[self.input])
+    def _name(self) -> str:
+        return self.input.resolve().name if self.input.is_dir() else self.input.name
+
+    def _input_files(self) -> list[Path]:
+        return [path for path in self.input.iterdir() if path.exists()] if self.input.is_dir() else [self.input]

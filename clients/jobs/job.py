@@ -63,6 +63,10 @@ class Job(ABC):
         left_out = (None, "", *self.writes())
         return {name: value for name, value in _flattened(self) if value not in left_out}
 
+    def digests(self) -> list[str]:
+        """The digests of the models that the result depends on. A batch repeats the job when one changes."""
+        return []
+
     def reads(self) -> list[Path]:
         """The files and folders that the job reads."""
         return [value for value in self.settings().values() if isinstance(value, Path)]

@@ -1,209 +1,327 @@
-"""The fetal page: pick a volume and a keyword, see the plane, correct it, and save it."""
+"""The fetal page: pick a scan and a structure, check its plane and calipers, correct them, and save a report."""
 
-import itertools
+import copy
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from PySide6.QtWidgets import QDoubleSpinBox, QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+import numpy as np
+from PySide6.QtWidgets import (
+    QFileDialog,
+    QHBoxLayout,
+    QInputDialog,
+    QLabel,
+    QLineEdit,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
 
-from sonostream.clients.fetal_correction import corrected
-from sonostream.clients.fetal_report import describe, write_report
-from sonostream.clients.monitor import theme
+from sonostream.clients.fetal.ages import age_text, parse_age
+from sonostream.clients.fetal.review import Review, Structure
+from sonostream.clients.fetal.review_files import save_review
+from sonostream.clients.fetal.values import finding_text, side_title
+from sonostream.clients.monitor import fetal_scans, theme
+from sonostream.clients.monitor.fetal_choice import ScanChoice
+from sonostream.clients.monitor.fetal_panels import GrowthChart, StructureList
 from sonostream.clients.monitor.fetal_planes import FetalPlanes
+from sonostream.clients.monitor.fetal_scans import Exam, ShownScan
 from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.monitor.tasks import Tasks
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, keys_for
-from sonostream.engine.fetal.findings import Detection
-from sonostream.engine.volume.dense import Volume
-from sonostream.stream.control import Control
+from sonostream.engine.fetal.anatomy import HEAD, keys_for, title_for
+from sonostream.engine.fetal.findings import Finding, View
 
-_LEAST_WEEKS = 8
-_AGE_UNKNOWN = 7.5  # The age field shows its lowest value as words.
-
-
-class MeasuredScan(NamedTuple):
-    """A 3-D scan, its number on the server, and what was found in it."""
-
-    number: int
-    detection: Detection
-    volume: Volume
+_PLANES = {"own": "Its own plane", "axial": "Axial", "midsagittal": "Mid-sagittal", "coronal": "Coronal"}
+_LARGEST_SIZE_MM = 3
+_MOVING = "Scroll, or drag a dashed line, to move the plane; drag its rings to tilt it. Ctrl+scroll zooms."
 
 
 class FetalView(QWidget):
-    """The fetal page. One query measures every anatomy, so a keyword only chooses which is shown.
+    """The fetal page. It holds none of the user's work itself: a scan's `Review` does, on disk.
 
-    shown: the scan on show, with the user's corrections.
+    structure: what is on show in the scan.
     """
 
     def __init__(self, tasks: Tasks) -> None:
         super().__init__()
-        self.shown: MeasuredScan | None = None
+        self.structure = Structure(HEAD)
         self._tasks = tasks
-        self._key = "cerebellum"
-        self._case_id = ""
-        self._published: tuple[int, Detection] | None = None
-        self._answer = theme.TextLabel(points=18, wrap=True)
-        self._note = theme.TextLabel(points=10, colour=theme.DIM, wrap=True)
-        self.planes = FetalPlanes(on_drag=self._correct)
-
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(self._make_controls())
-        layout.addWidget(self._answer)
-        layout.addWidget(self.planes, stretch=1)
-        layout.addWidget(self._note)
+        self._choice = ScanChoice(tasks, on_change=self._draw_scan, ask_size=self._ask_size)
+        self._exam: Exam | None = None
+        self.planes = FetalPlanes(on_place=self._place, on_touch=self._stop_following, on_move=self._draw_values)
+        self.structures = StructureList(on_choice=self.choose)
+        self._chart = GrowthChart()
+        self._answer = theme.TextLabel(points=14)
+        self._series = theme.TextLabel(points=10)
+        self._hint = theme.TextLabel(points=10, colour=theme.DIM)
+        self._note = theme.TextLabel(points=9, colour=theme.DIM, wrap=True)
+        self._lay_out()
         self._draw()
+
+    @property
+    def shown(self) -> ShownScan | None:
+        """The scan on show."""
+        return self._choice.shown
 
     def display(self, state: MonitorState) -> None:
         self.setEnabled(bool(state.case_id))  # Until then, there is no case for a task to belong to.
-        if state.status is None:
-            return
-        if self._case_id not in ("", state.case_id):
-            self.shown = None
-            self.weeks.setValue(_AGE_UNKNOWN)
-            self._draw()
-        self._case_id = state.case_id
-        numbers = [volume.number for volume in reversed(state.status.volumes)]
-        theme.set_items(self.volumes, {number: f"Volume {number}" for number in numbers})
-        if state.detection is not self._published:
-            self._published = state.detection
-            if state.detection is not None and self.shown is None:
-                self._fetch_published(*state.detection)
+        if state.status is not None:
+            self._choice.update(state.case_id, [volume.number for volume in state.status.volumes], state.detection)
+            self._list_scans()
+
+    def open_file(self, path: Path) -> None:
+        """Measure and show a volume, a 4-D file, a picture or a cine loop."""
+        self._choice.open_file(path, self._choice.case_id)
 
     def ask(self, keyword: str) -> None:
-        """Show an anatomy. The server is queried only if the volume or the age has changed."""
+        """Show the anatomy that a keyword stands for."""
         try:
-            self._key = keys_for([keyword])[0]
+            key = keys_for([keyword])[0]
         except SonostreamError as error:
             self._tasks.report_failure(str(error))
             return
-        number = self.volumes.currentData()
-        weeks = self._age_weeks()
-        if self.shown is not None and self.shown.number == number:
-            result = self.shown.detection.result
-            if result.weeks == weeks and self._key in result.findings:
-                self._draw()
-                return
-        self._tasks.start("Measuring", self._case_id, lambda control: _measure(control, number, weeks), self._show)
+        self.choose(_best_side(self.shown.review, key) if self.shown else Structure(key))
 
-    def _make_controls(self) -> QHBoxLayout:
-        self.open = QPushButton("Open volume")
-        self.open.clicked.connect(self._open)
+    def choose(self, structure: Structure) -> None:
+        """Show a structure. The server is queried only if it has not yet looked for it in this volume."""
+        self.structure = structure
+        scan = self.shown
+        if scan is None:
+            if not self._choice.is_following:
+                self._pick_scan()
+        elif scan.review.is_flat or structure.key in scan.review.detection.result.findings:
+            self._draw()
+        else:
+            self._choice.pick_volume(scan.number)
+
+    def _lay_out(self) -> None:
+        self.open = _button("Open scan", self._ask_for_file, "A volume, a 4-D file, a picture, DICOM or a video")
         self.volumes = theme.drop_down()
-        self.volumes.activated.connect(lambda: self.ask(self._key))
-        self.weeks = QDoubleSpinBox(minimum=_AGE_UNKNOWN, maximum=44, decimals=1, suffix=" weeks")
-        self.weeks.setSpecialValueText("Age unknown")
-        self.weeks.setKeyboardTracking(False)
-        self.weeks.valueChanged.connect(self._age_changed)
+        self.volumes.activated.connect(self._pick_scan)
+        self.follow = theme.toggle_button("Follow")
+        self.follow.setToolTip("Measure each volume as it arrives. They must all be of one fetus.")
+        self.follow.clicked.connect(self._toggle_following)
+        self.weeks = QLineEdit(placeholderText="unknown; type as 22+3")
+        self.weeks.editingFinished.connect(self._age_typed)
         self.keyword = QLineEdit(placeholderText="Keyword")
         self.keyword.returnPressed.connect(lambda: self.ask(self.keyword.text()))
-        self._buttons = {key: self._anatomy_button(key) for key in ANATOMIES}
-        self.save = QPushButton("Save report")
-        self.save.setToolTip("The report, its pictures, and the volume with its markups for retraining")
-        self.save.clicked.connect(self._save)
+        self.plane_names = theme.drop_down()
+        theme.set_items(self.plane_names, _PLANES)
+        self.plane_names.activated.connect(self._pick_plane)
+        self.measure = _button("Measure here", self._measure_here, "Let the detector place the calipers on this plane")
+        self.confirm = _button("Confirm", self._editor(Review.confirm), "These calipers are right")
+        self.not_visible = _button("Not visible", self._editor(lambda review, own: review.put(own, None)), "")
+        self.undo = _button("Undo", self._editor(Review.undo), "Take back the last change to this structure")
+        self.save = _button("Save report", self._save, "The report, and the volume with its confirmed calipers")
 
-        row = QHBoxLayout()
-        for widget in (self.open, self.volumes, self.weeks, self.keyword, *self._buttons.values(), self.save):
-            row.addWidget(widget)
-        return row
+        controls = QHBoxLayout()
+        for widget in (self.open, self.volumes, self.follow, QLabel("Age"), self.weeks, self.keyword, self.plane_names):
+            controls.addWidget(widget)
+        for widget in (self.measure, self.confirm, self.not_visible, self.undo, self.save):
+            controls.addWidget(widget)
+        pictures = QHBoxLayout()
+        for panel, stretch in ((self.structures, 10), (self.planes, 40), (self._chart, 13)):
+            panel.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+            pictures.addWidget(panel, stretch)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(controls)
+        layout.addWidget(self._answer)
+        layout.addLayout(pictures, stretch=1)
+        for label in (self._series, self._hint, self._note):
+            layout.addWidget(label)
 
-    def _anatomy_button(self, key: str) -> QPushButton:
-        button = theme.toggle_button(key.replace("_", " ").capitalize())
-        button.clicked.connect(lambda: self.ask(key))
-        return button
+    # Which scan is on show.
 
-    def _age_weeks(self) -> float | None:
-        return self.weeks.value() if self.weeks.value() >= _LEAST_WEEKS else None
+    def _list_scans(self) -> None:
+        """List the case's volumes, newest first, or the frames of the 2-D file on show."""
+        scan = self.shown
+        items = {f"volume {number}": f"Volume {number}" for number in reversed(self._choice.numbers)}
+        current = f"volume {scan.number}" if scan else ""
+        if scan and scan.exam.planes is not None:
+            frames = range(1, len(scan.exam.planes) + 1)
+            items = {f"frame {number}": f"Frame {number}" for number in frames} | items
+            current = f"frame {scan.number}"
+        if not self.volumes.view().isVisible():
+            theme.set_items(self.volumes, items)
+            self.volumes.setCurrentIndex(max(self.volumes.findData(current), 0))
 
-    def _age_changed(self) -> None:
-        if self.shown is not None:
-            self.ask(self._key)
+    def _ask_for_file(self) -> None:
+        case_id = self._choice.case_id
+        name, _ = QFileDialog.getOpenFileName(self, "Open a fetal scan")
+        if name:
+            self._choice.open_file(Path(name), case_id)
 
-    def _fetch_published(self, number: int, detection: Detection) -> None:
-        def fetch(control: Control) -> MeasuredScan:
-            return MeasuredScan(number=number, detection=detection, volume=control.held_volume(number))
+    def _ask_size(self, of: str) -> float | None:
+        question = f"This file states no {of} size. How many millimetres is it?"
+        size_mm, is_given = QInputDialog.getDouble(self, "Size", question, 0, 0, _LARGEST_SIZE_MM, 4)
+        return size_mm if is_given else None
 
-        self._tasks.start("Fetching the volume", self._case_id, fetch, self._show_published)
-
-    def _show_published(self, scan: MeasuredScan) -> None:
-        """Show another client's answer, unless it would displace the user's own work."""
-        if self.shown is not None:
+    def _pick_scan(self) -> None:
+        if not self.volumes.count():
             return
-        result = scan.detection.result
-        if self._key not in result.findings:
-            self._key = next(iter(result.findings))
-        self.weeks.setValue(result.weeks or _AGE_UNKNOWN)
-        self._show(scan)
+        kind, number = self.volumes.currentData().split()
+        if kind == "frame" and self.shown:
+            self._choice.pick_frame(int(number))
+        elif kind == "volume":
+            self._choice.pick_volume(int(number))
 
-    def _show(self, scan: MeasuredScan) -> None:
-        self.shown = scan
+    def _toggle_following(self) -> None:
+        if self._choice.is_following:
+            self._stop_following()
+        else:
+            self._choice.follow()
+            self._draw_values()
+
+    def _stop_following(self) -> None:
+        self._choice.stop_following()
+        self.follow.setChecked(False)
+
+    # What the user does to it.
+
+    def _editor(self, change: Callable[[Review, Structure], None]) -> Callable[[], None]:
+        """An action that changes the structure on show, and draws it again."""
+
+        def act() -> None:
+            self._stop_following()
+            if scan := self.shown:
+                self._choice.edit(scan.review, lambda: change(scan.review, self.structure))
+                self._draw()
+
+        return act
+
+    def _place(self, ends_mm: Array, view: View) -> None:
+        self._editor(lambda review, structure: review.place(structure, ends_mm, view))()
+
+    def _age_typed(self) -> None:
+        scan = self.shown
+        if scan is None or not self.weeks.isModified():
+            return
+
+        def set_age() -> None:
+            text = self.weeks.text().strip()
+            scan.exam.weeks = parse_age(text) if text else None
+            scan.review.set_age(scan.exam.weeks)
+
+        self._choice.edit(scan.review, set_age)
+        self._draw_age()
+        self._draw_values()
+
+    def _pick_plane(self) -> None:
+        name = self.plane_names.currentData()
+        if name == "own":
+            self._draw()
+        else:
+            self.planes.move_to(self.planes.named_pose(name))
+
+    def _measure_here(self) -> None:
+        self._stop_following()
+        scan = self.shown
+        structure = self.structure
+        pose = self.planes.pose
+        assert scan is not None and pose is not None
+        first, second = self.planes.calipers[:2]
+        along = (second - first) / np.linalg.norm(second - first)
+        axes = np.array([along, np.cross(pose.axes[2], along), pose.axes[2]])
+
+        def measured(finding: Finding | None) -> str:
+            if finding is None:
+                return "The detector sees no edges to measure on this plane. Move it, or place the calipers yourself."
+            self._choice.edit(scan.review, lambda: scan.review.put(structure, finding))
+            self._draw()
+            return ""
+
+        self._tasks.start(
+            "Measuring",
+            self._choice.case_id,
+            lambda control: fetal_scans.measure_on(control, scan, structure, (first + second) / 2, axes),
+            measured,
+        )
+
+    def _save(self) -> None:
+        self._stop_following()
+        scan = self.shown
+        assert scan is not None
+        review = copy.copy(scan.review)  # As it is now, whatever the user does while it is written.
+        name = QFileDialog.getExistingDirectory(self, "Save the report in a new folder within")
+        if name:
+            self._tasks.start_here("Saving", lambda: save_review(Path(name), scan.name, review))
+
+    # Drawing.
+
+    def _draw_scan(self) -> None:
+        """Draw another scan, or none."""
+        scan = self.shown
+        exam = scan.exam if scan else None
+        if exam is not self._exam or not self.weeks.isModified():  # A followed volume must not interrupt typing.
+            self._draw_age()
+        self._exam = exam
+        if scan and self.structure not in scan.review.structures():
+            keys = [structure.key for structure in scan.review.structures()]
+            self.structure = _best_side(scan.review, self.structure.key if self.structure.key in keys else keys[0])
+        self._list_scans()
         self._draw()
 
     def _draw(self) -> None:
-        self._draw_measurement()
-        scan = self.shown
-        if scan is None or self._key not in scan.detection.pictures:
+        if self.shown is None:
             self.planes.clear_planes()
-            return
-        finding = scan.detection.result.findings[self._key]
-        self.planes.show_planes(finding, scan.detection.pictures[self._key], scan.volume, is_head=self._key == HEAD)
+        else:
+            self.planes.show_structure(self.shown.review, self.structure)
+        self.plane_names.setCurrentIndex(0)
+        self._draw_values()
 
-    def _draw_measurement(self) -> None:
-        """Draw everything but the planes, which must stay as they are while a caliper is dragged."""
+    def _draw_age(self) -> None:
+        weeks = self.shown.review.weeks if self.shown else None
+        self.weeks.setText(age_text(weeks) if weeks else "")
+
+    def _draw_values(self) -> None:
+        """Draw everything but the planes."""
         scan = self.shown
-        finding = scan.detection.result.findings.get(self._key) if scan else None
-        for key, button in self._buttons.items():
-            button.setChecked(finding is not None and key == self._key)
-        self.save.setEnabled(scan is not None)
-        if scan is None or finding is None:
-            self._answer.setText("Open or pick a volume, then a keyword.")
-            self._note.setText("")
-            self.planes.show_chart(self._key, value_mm=None, weeks=None)
-            return
-        self._answer.setText(f"{ANATOMIES[self._key].title}: {describe(finding)}")
-        self._note.setText(f"Volume {scan.number}. Drag a caliper to correct it. {scan.detection.result.note}")
-        self.planes.show_chart(self._key, finding.value_mm, scan.detection.result.weeks)
-
-    def _correct(self, ends_mm: Array) -> None:
-        assert self.shown is not None
-        self.shown = self.shown._replace(detection=corrected(self.shown.detection, self._key, ends_mm))
-        self._draw_measurement()
-
-    def _open(self) -> None:
-        case_id = self._case_id
-        weeks = self._age_weeks()
-        name, _ = QFileDialog.getOpenFileName(self, "Open a 3-D scan")
-
-        def send_and_measure(control: Control) -> MeasuredScan:
-            from sonostream.stream.formats.volumes.scans import read_scan
-
-            return _measure(control, control.send_volume(read_scan(Path(name))), weeks)
-
-        if name:
-            self._tasks.start("Measuring", case_id, send_and_measure, self._show)
-
-    def _save(self) -> None:
-        scan = self.shown
+        self.structures.display(scan.review if scan else None, self.structure)
+        for widget in (self.weeks, self.not_visible, self.save):
+            widget.setEnabled(scan is not None)
+        for control in (self.plane_names, self.measure):
+            control.setEnabled(self.planes.can_move)
+        self.follow.setChecked(self._choice.is_following)
+        self._series.setText(scan.exam.summary if scan else "")
+        self._series.setVisible(bool(self._series.text()))
+        self.undo.setEnabled(scan is not None and scan.review.is_edited(self.structure))
         if scan is None:
+            self.confirm.setEnabled(False)
+            self._answer.setText("Waiting for a volume." if self._choice.is_following else "Open or pick a scan.")
+            self._hint.setText("")
+            self._note.setText("")
+            self._chart.display("", measurement=None, weeks=None)
             return
-        name = QFileDialog.getExistingDirectory(self, "Save the report in a new folder within")
-        if name:
-            self._tasks.start_here("Saving", lambda: _save_report(Path(name), scan))
+        review = scan.review
+        finding = review.finding(self.structure)
+        first = next(iter(finding.measurements), None)
+        self.confirm.setEnabled(first is not None and first.origin == "automatic" and self.planes.is_on_finding)
+        if review.is_hidden(self.structure):
+            self._answer.setText(f"{side_title(title_for(self.structure.key), self.structure.side)}: not visible")
+        else:
+            self._answer.setText(finding_text(self.structure.key, finding, review.weeks))
+        self._hint.setText(f"{self._next_step(finding)} {_MOVING if self.planes.can_move else 'Scroll to zoom.'}")
+        self._note.setText(f"{scan.name}. {review.detection.result.note}")
+        self._chart.display(self.structure.key, first, review.weeks)
+
+    def _next_step(self, finding: Finding) -> str:
+        if finding.measurements and not self.planes.is_on_finding:
+            return "The value is of its own plane, until you measure on this one or drag a ring."
+        if self.planes.unplaced:
+            return "To measure it, drag each ring to an edge."
+        return "Drag a caliper to correct it."
 
 
-def _measure(control: Control, number: int | None, weeks: float | None) -> MeasuredScan:
-    """Measure every anatomy in one of the server's volumes, by default the latest."""
-    number, detection = control.detect(weeks=weeks, volume=number)
-    return MeasuredScan(number=number, detection=detection, volume=control.held_volume(number))
+def _button(text: str, action: Callable[[], None], tip: str) -> QPushButton:
+    button = QPushButton(text)
+    button.setToolTip(tip)
+    button.clicked.connect(lambda: action())
+    return button
 
 
-def _save_report(parent: Path, scan: MeasuredScan) -> str:
-    from sonostream.stream.formats.volumes.images import write_volume
-
-    folders = (parent / f"report-{number}" for number in itertools.count(1))
-    folder = next(folder for folder in folders if not folder.exists())
-    write_report(folder, f"volume {scan.number}", scan.detection)
-    write_volume(folder / "volume.nrrd", scan.volume)
-    return f"Saved {folder}"
+def _best_side(review: Review, key: str) -> Structure:
+    """An anatomy or, of a pair, the side with the larger value."""
+    return max(review.sides_of(key), key=lambda own: (review.finding(own).value_mm or 0, review.finding(own).found))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from theatre import BACKS_MM, LANDMARKS, TRUTH, Theatre
 
 from sonostream import SonostreamError, Volume
 from sonostream.engine.arrays import affine
@@ -13,8 +14,6 @@ from sonostream.stream.parts import flattened
 from sonostream.stream.recording.ct_playback import send_recorded_ct
 from sonostream.stream.recording.records import About, CtLoaded, Record
 from sonostream.stream.recording.writer import Recorder
-
-from theatre import BACKS_MM, LANDMARKS, TRUTH, Theatre
 
 CT = Volume(np.random.default_rng(0).integers(-400, 1300, (90, 50, 50), np.int16), affine(np.eye(3), (-15, -5, 75)))
 NUDGED = {bone: pose @ rigid((0, 0, 0), (0.4, 0, 0)) for bone, pose in TRUTH.items()}

@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from theatre import BACKS_MM, BALLS, CENTRES_MM, LANDMARKS, TRUTH, Theatre, markers
 
 from sonostream import Pose, SonostreamError
 from sonostream.engine.navigation.figures import Landmark
 from sonostream.simulators.bone.phantom import rigid
 
 from scenes import eventually
-from theatre import BACKS_MM, BALLS, CENTRES_MM, LANDMARKS, TRUTH, Theatre, markers
 
 BOTH = ["L3", "L4"]
 SLIPPED = {bone: pose @ rigid((0, 0, 0), (0, 0, 3)) for bone, pose in TRUTH.items()}

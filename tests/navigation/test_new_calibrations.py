@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from theatre import BACKS_MM, CONFIG, Theatre
 
 from sonostream import Config, Control, Frame, Pose, Sender, SonostreamError
 from sonostream.simulators.bone.phantom import rigid
@@ -12,7 +13,6 @@ from sonostream.stream.cases.viewer import CaseViewer
 from sonostream.stream.subscriber import RawSubscriber
 
 from scenes import SCALE, plate_image
-from theatre import BACKS_MM, CONFIG, Theatre
 
 CALIBRATED = Config({"ImageToProbe": SCALE.tolist()}, calibration_error_mm=0.3)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from theatre import BACKS_MM, BALLS, CENTRES_MM, CONFIG, FORWARDS, SCREWS, TRUTH, Theatre, ball, in_reference, markers
 
 from sonostream import Config, Pose, SonostreamError, Volume
 from sonostream.engine.arrays import affine
@@ -17,7 +18,6 @@ from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream import protocol
 
 from scenes import eventually, plate_frame
-from theatre import BACKS_MM, BALLS, CENTRES_MM, CONFIG, FORWARDS, SCREWS, TRUTH, Theatre, ball, in_reference, markers
 
 BALL = SignedSurface.of_bone(ball(np.zeros(3)).rows())
 INSIDE_OUT = SignedSurface.of_bone(ball(np.zeros(3)).rows() * [1, 1, 1, -1, -1, -1])

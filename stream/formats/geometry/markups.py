@@ -63,6 +63,16 @@ class Markup:
     description: str = ""
 
     @property
+    def is_confirmed(self) -> bool:
+        """Whether this line was saved as one that a person placed or checked, or has been moved since it was found."""
+        return self.description == _CONFIRMED or (bool(_AUTOMATIC.match(self.description)) and not self.is_automatic)
+
+    @property
+    def is_not_visible(self) -> bool:
+        """Whether this node says that its anatomy cannot be seen."""
+        return bool(_NOT_VISIBLE.search(self.name))
+
+    @property
     def is_automatic(self) -> bool:
         """Whether this is a line that the detector placed, and that nobody has moved or confirmed since."""
         stated = _AUTOMATIC.match(self.description)
@@ -111,16 +121,15 @@ def read_markups(paths: Iterable[Path], anatomies: Mapping[str, Anatomy] = ANATO
         for node in read_nodes(path, anatomies):
             if node.key is None:
                 continue
-            is_reviewed |= node.description == _CONFIRMED or bool(_AUTOMATIC.match(node.description))
-            if _NOT_VISIBLE.search(node.name):
+            is_reviewed |= node.is_confirmed or node.is_automatic
+            if node.is_not_visible:
                 hidden.add(node.key)
             elif node.is_automatic:
                 automatic.add(node.key)
             elif node.kind == "Line":
                 lines.setdefault(node.key, []).append(_ends(node, path))
             elif node.kind == "Plane":
-                normal = _normal(node, path)
-                planes.setdefault(node.key, []).append((node.points[0], normal))
+                planes.setdefault(node.key, []).append(_drawn_plane(node, path))
     names = ", ".join(map(str, paths))
     if unconfirmed := sorted(automatic & {HEAD, "cerebellum"}):
         raise SonostreamError(
@@ -137,6 +146,13 @@ def read_markups(paths: Iterable[Path], anatomies: Mapping[str, Anatomy] = ANATO
     if not is_reviewed:
         hidden.update(_HIDDEN_IF_UNMARKED)
     return annotation | {key: [] for key in sorted(hidden - annotation.keys() - automatic)}
+
+
+def normal_of(line: Markup, nodes: Iterable[Markup], implied: Array, path: Path) -> Array:
+    """The normal of a line's plane: the nearest of its name among a file's nodes, or else the implied one."""
+    planes = [node for node in nodes if node.kind == "Plane" and node.key == line.key]
+    normal = _nearest_normal([_drawn_plane(plane, path) for plane in planes], line.points, implied)
+    return Box.from_calipers(line.points[0], line.points[1], normal).axes[2]
 
 
 def write_markups(path: Path, annotation: Annotation) -> None:
@@ -223,8 +239,7 @@ def _node(fields: dict[str, Any], file_stem: str, anatomies: Mapping[str, Anatom
 
 
 def _key(name: str, anatomies: Mapping[str, Anatomy]) -> str | None:
-    key = key_for(_NAME_ENDING.sub("", name[:_LONGEST_NAME]))
-    return key if key in anatomies else None
+    return key_for(_NAME_ENDING.sub("", name[:_LONGEST_NAME]), anatomies)
 
 
 def _one_of(choices: Iterable[str], value: object, field: str, is_open: bool = False) -> str:
@@ -251,13 +266,14 @@ def _ends(line: Markup, path: Path) -> Array:
     return line.points
 
 
-def _normal(plane: Markup, path: Path) -> Array:
+def _drawn_plane(plane: Markup, path: Path) -> tuple[Array, Array]:
+    """A plane's first point and its normal."""
     if plane.normal is not None and len(plane.points):
-        return plane.normal
+        return plane.points[0], plane.normal
     if len(plane.points) < 3:
         raise SonostreamError(f"The plane {plane.name!r} in {path} is not finished.")
     first, second, third = plane.points[:3]
-    return np.cross(second - first, third - first)
+    return first, np.cross(second - first, third - first)
 
 
 def _nearest_normal(planes: list[tuple[Array, Array]], ends: Array, implied: Array) -> Array:

@@ -1,0 +1,221 @@
+"""An answer's values as rows, and as words for the terminal, the monitor and the report."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sonostream.clients.fetal.ages import age_text
+from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, title_for
+from sonostream.engine.fetal.findings import Finding, Findings, FollowedValue, Measurement, Side
+from sonostream.engine.fetal.growth import CHARTS
+from sonostream.engine.fetal.measurements import measurements_of, with_age
+
+_TITLES = {"bpd": "Biparietal diameter", "ofd": "Occipitofrontal diameter"}
+
+
+@dataclass(frozen=True)
+class ValueRow:
+    """One value of one anatomy on one side, or an anatomy that has none.
+
+    name: the measurement's, which is also its chart's.
+    value: of a series, the one from its best views.
+    """
+
+    key: str
+    name: str
+    side: Side | None
+    finding: Finding
+    value: Measurement | FollowedValue | None
+
+    @property
+    def title(self) -> str:
+        """Such as "Atrium of the lateral ventricle, left"."""
+        return side_title(_TITLES.get(self.name) or title_for(self.key), self.side)
+
+
+def side_title(title: str, side: Side | None) -> str:
+    """A title, with its side if it has one."""
+    return f"{title}, {side}" if side else title
+
+
+def each_side(finding: Finding) -> tuple[Finding, ...]:
+    """A pair's findings, or else the finding itself."""
+    return finding.sides or (finding,)
+
+
+def value_rows(result: Findings) -> list[ValueRow]:
+    """A row for each value, in the order asked."""
+    result = with_age(result, result.weeks)  # An answer that 0.1.0 stored has no z-scores.
+    rows = []
+    for key, finding in result.findings.items():
+        own = [row for side in each_side(finding) for row in _rows_of(key, side)]
+        followed = [value for value in result.followed.values if value.key == key] if result.followed else []
+        if followed:
+            followed.sort(key=lambda value: value.side != finding.side)
+            own = [replace(own[0], name=value.name, side=value.side, value=value) for value in followed]
+        rows += own
+    return rows
+
+
+def _rows_of(key: str, finding: Finding) -> list[ValueRow]:
+    row = ValueRow(key=key, name=key, side=finding.side, finding=finding, value=None)
+    return [replace(row, name=value.name, value=value) for value in measurements_of(key, finding)] or [row]
+
+
+def size_text(value: Measurement | FollowedValue) -> str:
+    """Such as "24.1 ± 0.6 mm"."""
+    if value.uncertainty_mm is None:
+        return f"{value.value_mm:.1f} mm"
+    return f"{value.value_mm:.1f} ± {_deviation_text(value.uncertainty_mm)} mm"
+
+
+def _deviation_text(deviation_mm: float) -> str:
+    return f"{max(deviation_mm, 0.1):.1f}"
+
+
+def _z_text(z_score: float) -> str:
+    return f"{round(z_score, 1) + 0.0:+.1f}"  # Adding zero turns -0.0 into 0.0.
+
+
+def _centile_text(centile: float) -> str:
+    if centile < 1:
+        return "under 1"
+    if centile > 99:
+        return "over 99"
+    return f"{centile:.0f}"
+
+
+def _without_value(row: ValueRow) -> str:
+    if not row.finding.found:
+        return "not found"
+    if row.key in ANATOMIES and not ANATOMIES[row.key].measured:
+        return "located"
+    return "found, but its edges cannot be seen"
+
+
+def _basis(value: Measurement | FollowedValue) -> str:
+    """Where a value comes from."""
+    if isinstance(value, Measurement):
+        return value.origin if value.origin == "automatic" else f"{value.origin} by the user"
+    if value.spread_mm is None:
+        return f"the best view of {value.measured}"
+    return f"the best {len(value.best)} views of {value.measured}, spread {value.spread_mm:.1f} mm"
+
+
+def _outside_chart(row: ValueRow, weeks: float | None) -> str:
+    chart = CHARTS.get(row.name)
+    if weeks is None or chart is None or chart.covers(weeks):
+        return ""
+    return f"its chart covers only {chart.weeks[0]:g} to {chart.weeks[1]:g} weeks"
+
+
+def row_text(row: ValueRow, weeks: float | None) -> str:
+    """A row in one line."""
+    value = row.value
+    probability = f"(probability {row.finding.probability:.2f})"
+    if value is None:
+        return f"{row.title}: {_without_value(row)} {probability}"
+    parts = [size_text(value)]
+    if value.z_score is not None and value.centile is not None:
+        parts += [f"z {_z_text(value.z_score)}", f"centile {_centile_text(value.centile)}"]
+    if outside := _outside_chart(row, weeks):
+        parts.append(outside)
+    is_automatic = isinstance(value, Measurement) and value.origin == "automatic"
+    if not is_automatic:
+        parts.append(_basis(value))
+    line = f"{row.title}: {', '.join(parts)}"
+    return f"{line} {probability}" if is_automatic and row.name == row.key else line
+
+
+def finding_text(key: str, finding: Finding, weeks: float | None) -> str:
+    """One side's finding in one line. The head's diameters follow its circumference."""
+    first, *others = _rows_of(key, finding)
+    sizes = [f"{row.name.upper()} {size_text(row.value)}" for row in others if row.value]
+    return "; ".join([row_text(first, weeks), *sizes])
+
+
+def head_age_weeks(rows: list[ValueRow]) -> float | None:
+    """The age at which the head's circumference would be the median."""
+    for row in rows:
+        if row.name == HEAD and row.value:
+            return CHARTS[HEAD].age_weeks(row.value.value_mm)
+    return None
+
+
+def answer_text(result: Findings) -> str:
+    """A whole answer, for the terminal."""
+    rows = value_rows(result)
+    lines = [row_text(row, result.weeks) for row in rows]
+    if age := head_age_weeks(rows):
+        lines.append(f"This circumference is the median at {age_text(age)} weeks.")
+    if result.followed:
+        lines.append(f"The head was found in {result.followed.with_head} of {result.followed.count} views.")
+    return "\n".join([*lines, result.note])
+
+
+def progress_text(result: Findings) -> str:
+    """The values of a series so far, in one short line."""
+    rows = [row for row in value_rows(result) if row.name == row.key]
+    parts = []
+    for row in rows:
+        if isinstance(row.value, FollowedValue):
+            spread = "" if row.value.spread_mm is None else f" (spread {row.value.spread_mm:.1f})"
+            parts.append(f"{side_title(row.key.replace('_', ' '), row.side)} {size_text(row.value)}{spread}")
+    return "; ".join(parts) or "no value yet"
+
+
+def table_rows(result: Findings) -> list[list[str]]:
+    """An answer as the cells of a table. The first row is its header."""
+    table = [["Measurement", "Value, mm", "Uncertainty", "z-score", "Centile", "Probability", "Basis"]]
+    for row in value_rows(result):
+        value = row.value
+        is_users = isinstance(value, Measurement) and value.origin == "corrected"
+        probability = "" if is_users else f"{row.finding.probability:.2f}"
+        if value is None:
+            table.append([row.title, "", "", "", "", probability, _without_value(row)])
+            continue
+        table.append(
+            [
+                row.title,
+                f"{value.value_mm:.1f}",
+                "" if value.uncertainty_mm is None else f"± {_deviation_text(value.uncertainty_mm)}",
+                "" if value.z_score is None else _z_text(value.z_score),
+                "" if value.centile is None else _centile_text(value.centile),
+                probability,
+                "; ".join(filter(None, [_basis(value), _outside_chart(row, result.weeks)])),
+            ]
+        )
+    return table
+
+
+def batch_columns(result: Findings) -> dict[str, Any]:
+    """An answer as columns of a batch's table. A pair has the reported side's columns, and then each side's."""
+    rows = value_rows(result)
+    columns: dict[str, Any] = {}
+    for row in rows:
+        columns.setdefault(f"{row.key}_found", result.findings[row.key].found)
+        columns.setdefault(f"{row.key}_probability", result.findings[row.key].probability)
+        if f"{row.name}_mm" in columns:
+            columns[f"{row.name}_other_side_mm"] = row.value.value_mm if row.value else None
+        elif row.key not in ANATOMIES or ANATOMIES[row.key].measured:
+            columns |= _value_columns(row.name, row.value)
+        if row.side and row.value:
+            columns |= _value_columns(f"{row.name}_{row.side}", row.value)
+    if age := head_age_weeks(rows):
+        columns["head_age_weeks"] = round(age, 1)
+    if result.followed:
+        columns["views"] = result.followed.count
+        columns["views_with_head"] = result.followed.with_head
+    columns["model_note"] = result.note
+    return columns
+
+
+def _value_columns(prefix: str, value: Measurement | FollowedValue | None) -> dict[str, float | None]:
+    columns = {
+        f"{prefix}_mm": value.value_mm if value else None,
+        f"{prefix}_uncertainty_mm": value.uncertainty_mm if value else None,
+        f"{prefix}_z_score": value.z_score if value else None,
+        f"{prefix}_centile": value.centile if value else None,
+    }
+    if isinstance(value, FollowedValue):
+        columns[f"{prefix}_spread_mm"] = value.spread_mm
+    return columns
