@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
-from PySide6.QtCore import QRectF
+from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QImage, QMouseEvent, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
@@ -76,6 +76,7 @@ class PlaneCanvas(QWidget):
         self._image = QImage()
         self._zoom = 1.0
         self._offset = np.zeros(2)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)  # A click here ends the typing of an age.
 
     def show_picture(self, view: View | None, pixels: Array | None = None) -> None:
         self.view = view

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from sonostream.stream.formats.volumes.planes import PlaneFile
 
 
-
 @dataclass(eq=False)
 class Exam:
     """Scans that are known to be of one fetus, and so share an age: a file's, or those that were followed.

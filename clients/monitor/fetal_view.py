@@ -241,6 +241,7 @@ class FetalView(QWidget):
         )
 
     def _save(self) -> None:
+        self._age_typed()
         self._stop_following()
         scan = self.shown
         assert scan is not None
