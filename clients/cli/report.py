@@ -15,14 +15,10 @@ def report(
 ) -> None:
     """Write a page on a finished case, with its surfaces and transforms."""
     from sonostream.clients.jobs.sweeps import warm_model
-    from sonostream.clients.report.case_report import CaseReport, check_report_folder
-    from sonostream.stream.cases.viewing import viewed
-    from sonostream.stream.formats.files.private import as_private_as
+    from sonostream.clients.report.case_report import check_report_folder, write_report
     from sonostream.stream.storage.finding import case_at
 
     check_report_folder(output)
-    stored = case_at(case)
-    bone_model = warm_model(model or stored.info.model_source, terminal.progress_bar)
-    with viewed(stored, bone_model) as opened, as_private_as(case):
-        written = CaseReport(opened, stored, bone_model, output).write()
+    bone_model = warm_model(model or case_at(case).info.model_source, terminal.progress_bar)
+    written = write_report(case, output, bone_model)
     print("Saved " + ", ".join(map(str, written)))

@@ -1,4 +1,4 @@
-"""Writes what a case holds: its probes' counts, calibrations and surfaces, and its registrations as they stood."""
+"""Writes what a case holds: its probes' counts, calibrations and surfaces, its registrations, checks and plan."""
 
 import time
 from importlib.metadata import version
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sonostream.clients import descriptions
+from sonostream.clients.report import navigation
 from sonostream.clients.report.page import Page
 from sonostream.clients.report.views import surface_views
 from sonostream.engine.arrays import Array, Matrix, transform_points
@@ -14,9 +15,12 @@ from sonostream.engine.bone.models import BoneModel, load_model
 from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
-from sonostream.engine.pipeline import Pipeline
+from sonostream.engine.navigation.tracker import is_tip_calibration
+from sonostream.engine.tracking.names import TransformName
 from sonostream.engine.volume.ridge import ridge_surface
 from sonostream.stream.cases.case import Case
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.timeline import Timeline
 from sonostream.stream.cases.viewing import viewed
 from sonostream.stream.formats.files.outputs import make_folder, write_files
 from sonostream.stream.formats.files.private import as_private_as, safe_stem
@@ -61,19 +65,23 @@ class CaseReport:
         self._folder = folder
         self._registrations = case.navigator.registrations()
         self._page = Page(f"Case {case.info.name}")
+        self._scanned_mm: dict[str, Array] = {}
         self._written: list[Path] = []
 
     def write(self) -> list[Path]:
         """Writes every file, the page last, and returns their paths."""
         make_folder(self._folder)
         self._add_summary()
+        navigation.add_landmarks(self._page, self._case)
         for name, probe in self._case.roster.probes.items():
-            self._add_probe(name, probe.pipeline)
+            self._add_probe(name, probe)
         self._page.heading("Registration")
         if not self._registrations:
             self._page.paragraph("No CT was loaded.")
         for name, live in self._registrations.items():
             self._add_registration(name, live)
+        navigation.add_plan(self._page, self._case)
+        self._add_events()
         self._add_versions()
         write_files({self._folder / PAGE: self._page.content()})
         return [self._folder / PAGE, *self._written]
@@ -86,6 +94,7 @@ class CaseReport:
         for name, live in self._registrations.items():
             if live.result and not live.result.trusted:
                 page.warning(f"The registration of {name or 'the CT'} is NOT TRUSTED.")
+        navigation.add_check_summary(page, self._case)
         is_cut_off = self._stored.folder.is_unfinished if self._stored.folder else self._is_recording_cut_off()
         if is_cut_off:
             page.warning("The case was not ended cleanly, so its last moments may be missing.")
@@ -101,8 +110,9 @@ class CaseReport:
     def _is_recording_cut_off(self) -> bool:
         return self._stored.recording is not None and self._stored.recording.cut_off
 
-    def _add_probe(self, name: str, pipeline: Pipeline) -> None:
+    def _add_probe(self, name: str, probe: ProbeQueue) -> None:
         page = self._page
+        pipeline = probe.pipeline
         page.heading(f"Probe {name}")
         page.warning(pipeline.verdict() or pipeline.warning)
         try:
@@ -114,12 +124,13 @@ class CaseReport:
         page.heading("Frames since the last reset", level=3)
         skipped = [(reason, count, pipeline.problems.get(reason, "")) for reason, count in pipeline.skipped.items()]
         page.table([("compounded", pipeline.compounded), *skipped])
-        self._add_calibration(pipeline)
+        self._add_calibration(probe)
 
     def _add_surface(self, probe: str, mesh: Mesh) -> None:
         path = self._new_path(f"{probe}-surface", ".stl")
         write_mesh(path, mesh)
         scanned = np.hstack(mesh.sampled(_DRAWN_POINTS, np.random.default_rng(0)))
+        self._scanned_mm[probe] = scanned[:, :3]
         ct = self._trusted_bones(probe)
         caption = (
             f"The scanned bone, in orange, along the reference frame's axes: {mesh.area_mm2:.0f} mm² in {path.name}."
@@ -140,15 +151,23 @@ class CaseReport:
                 bones.append(np.hstack([transform_points(matrix, rows[:, :3]), rows[:, 3:] @ matrix[:3, :3].T]))
         return np.vstack(bones)
 
-    def _add_calibration(self, pipeline: Pipeline) -> None:
+    def _add_calibration(self, probe: ProbeQueue) -> None:
         page = self._page
-        config = pipeline.config
+        config = probe.config
         page.heading("Calibration", level=3)
         error = f"{config.calibration_error_mm:g} mm on each axis" if config.calibration_error_mm else "not stated"
         page.table([("Its error", error), ("Lag", f"{config.lag_s:g} s"), ("Voxels", f"{config.spacing_mm:g} mm")])
-        transforms: dict[str, Rows | Matrix] = {**config.transforms, **pipeline.calibrations()}
+        transforms: dict[str, Rows | Matrix] = {
+            **config.transforms,
+            **probe.pipeline.calibrations(),
+            **probe.tracker.calibrations(),
+        }
         for depth in config.depths:
             transforms |= {f"{name} at {depth.depth_mm:g} mm": rows for name, rows in depth.transforms.items()}
+        if probe.name in self._case.roster.recalibrations:
+            page.paragraph("It was sent to the running server, in place of the one that the probe came with.")
+        if tips := [(name, rows) for name, rows in transforms.items() if is_tip_calibration(name)]:
+            page.table([_tip_row(name, rows) for name, rows in tips], header=("Tool", "Tip, from its marker", "Length"))
         if not transforms:
             page.paragraph("The poses came with the calibration already applied.")
         for name, rows in transforms.items():
@@ -157,6 +176,7 @@ class CaseReport:
     def _add_registration(self, name: str, live: LiveRegistration) -> None:
         page = self._page
         page.heading(name or "The CT", level=3)
+        navigation.add_bone_slices(page, self._case, live, self._scanned_mm.get(live.probe or "", np.empty((0, 3))))
         result = live.result
         if result is None:
             page.paragraph(f"The case holds no result for it. {live.problem}")
@@ -175,6 +195,15 @@ class CaseReport:
             path = self._new_path(name or "ct", ".tfm" if result.trusted else "-NOT-TRUSTED.tfm")
             write_transform(path, result.ct_to_reference)
             page.paragraph(f"In 3D Slicer, apply {path.name} to the CT.")
+
+    def _add_events(self) -> None:
+        timeline = Timeline(self._stored)
+        if timeline.moments:
+            self._page.heading("What happened")
+            self._page.table(
+                (time.strftime("%H:%M:%S", time.localtime(timeline.start_s + moment.time_s)), moment.text)
+                for moment in timeline.moments
+            )
 
     def _add_versions(self) -> None:
         info = self._stored.info
@@ -195,3 +224,9 @@ class CaseReport:
             stem += f"-{len(self._written) + 1}"
         self._written.append(self._folder / f"{stem}{ending}")
         return self._written[-1]
+
+
+def _tip_row(name: str, tip_to_marker: Rows | Matrix) -> tuple[str, str, str]:
+    tip_mm = np.array(tip_to_marker)[:3, 3]
+    place = ", ".join(f"{value:z.2f}" for value in tip_mm)
+    return TransformName.parse(name).end, f"{place} mm", f"{np.linalg.norm(tip_mm):.1f} mm"

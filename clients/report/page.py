@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 
 _STYLE = """body { font: 11pt sans-serif; max-width: 190mm; margin: 8mm auto; overflow-wrap: anywhere }
 h1 { font-size: 17pt } h2 { font-size: 13pt; margin-top: 8mm; border-bottom: 1px solid #999 } h3 { font-size: 11pt }
-img { width: 100% } td { padding: 1mm 5mm 1mm 0; vertical-align: top } td:first-child { min-width: 40mm }
+img { width: 100% } figure { display: inline-block; vertical-align: top; margin: 2mm 1% 2mm 0; break-inside: avoid }
+figcaption { font-size: 9.5pt } h2, h3 { break-after: avoid }
+td, th { padding: 1mm 5mm 1mm 0; vertical-align: top; text-align: left } td:first-child { min-width: 35mm }
 pre { font-size: 9pt; white-space: pre-wrap }
 .warning { border-left: 2mm solid #b00020; padding: 1mm 3mm; font-weight: bold }"""
 
@@ -33,14 +35,20 @@ class Page:
     def preformatted(self, text: str) -> None:
         self._add("pre", text)
 
-    def table(self, rows: Iterable[Sequence[object]]) -> None:
-        lines = ("".join(f"<td>{html.escape(str(cell))}</td>" for cell in row) for row in rows)
+    def table(self, rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+        lines = ["".join(f"<td>{html.escape(str(cell))}</td>" for cell in row) for row in rows]
+        if header:
+            lines.insert(0, "".join(f"<th>{html.escape(cell)}</th>" for cell in header))
         self._parts.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
 
-    def picture(self, png: bytes, caption: str) -> None:
+    def picture(self, png: bytes, caption: str, width_percent: int = 100) -> None:
+        """A picture with its caption. Narrow ones share a row."""
         source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        self._parts.append(f'<img alt="{html.escape(caption)}" src="{source}">')
-        self.paragraph(caption)
+        text = html.escape(caption)
+        self._parts.append(
+            f'<figure style="width: {width_percent}%"><img alt="{text}" src="{source}">'
+            f"<figcaption>{text}</figcaption></figure>"
+        )
 
     def content(self) -> bytes:
         return "\n".join([*self._parts, "</html>\n"]).encode(errors="backslashreplace")

@@ -31,7 +31,7 @@ class RigidPiece(NamedTuple):
     surface: SignedSurface
 
 
-class Anatomy(NamedTuple):
+class MarkedBones(NamedTuple):
     """The pieces of every CT, with the screws and landmarks, each of which names its bone."""
 
     pieces: list[RigidPiece]
@@ -39,7 +39,7 @@ class Anatomy(NamedTuple):
     landmarks: list[Landmark]
 
     @classmethod
-    def placing(cls, pieces: list[RigidPiece], screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "Anatomy":
+    def placing(cls, pieces: list[RigidPiece], screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "MarkedBones":
         """Find each screw's and each landmark's bone."""
         return cls(
             pieces,

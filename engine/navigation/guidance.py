@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.navigation.anatomy import Anatomy, RigidPiece
+from sonostream.engine.navigation.anatomy import MarkedBones, RigidPiece
 from sonostream.engine.navigation.ct_picture import WINDOW_HU
 from sonostream.engine.navigation.distances import REACH_MM
 from sonostream.engine.navigation.figures import Guidance, Screw, Tool, ToolInCt, as_point
@@ -29,7 +29,7 @@ class _Placed(NamedTuple):
     centre_mm: Array
 
 
-class Patient:
+class PlacedBones:
     """The bones and the plan, each at its registered pose.
 
     A bone that is not trusted keeps a rough place, so that a tool at it gets no figures rather than its neighbour's.
@@ -41,7 +41,7 @@ class Patient:
 
     def __init__(
         self,
-        anatomy: Anatomy,
+        anatomy: MarkedBones,
         results: Mapping[str, Registration],
         chosen_screw: str | None = None,
         unsegmented: Mapping[str, Volume] | None = None,

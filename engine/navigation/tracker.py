@@ -140,12 +140,12 @@ class ToolTracker:
     def calibrations(self) -> dict[str, Matrix]:
         """The tips' calibrations that came with the feed."""
         valid = {name: heard.matrix for name, heard in self._latest.items() if heard.status == "OK"}
-        return {name: matrix for name, matrix in valid.items() if _is_tip_calibration(name)}
+        return {name: matrix for name, matrix in valid.items() if is_tip_calibration(name)}
 
     def states(self, now: float) -> dict[str, str]:
         """Each tracked transform's status, or `SILENT` if it has stopped coming."""
         edges = self._edges()
-        fixed = {name for name in self._latest if is_conventional(name, edges.image_frame) or _is_tip_calibration(name)}
+        fixed = {name for name in self._latest if is_conventional(name, edges.image_frame) or is_tip_calibration(name)}
         if route := self._graph.route(edges):
             fixed.update(link.name for link in route.links if not link.tracked)
         tracked = {name: heard for name, heard in self._latest.items() if name not in fixed}
@@ -249,10 +249,11 @@ class ToolTracker:
 
     def _edges(self) -> Edges:
         moving = (name for name, readings in self._readings.items() if readings.moving)
-        return self._graph.edges(self._latest, frozenset(name for name in moving if not _is_tip_calibration(name)))
+        return self._graph.edges(self._latest, frozenset(name for name in moving if not is_tip_calibration(name)))
 
 
-def _is_tip_calibration(text: str) -> bool:
+def is_tip_calibration(text: str) -> bool:
+    """Whether a transform's name is like `NeedleTipToNeedle`."""
     name = parsed(text)
     return name is not None and name.start == name.end + TIP
 
@@ -272,7 +273,7 @@ def _tools(edges: Edges, reference_frame: str) -> dict[str, Route | None]:
     in_use = {link.name for route in routes if route for link in route.links}
     for text in edges.fed:
         name = parsed(text)
-        if name and text not in in_use and not _is_tip_calibration(text):
+        if name and text not in in_use and not is_tip_calibration(text):
             marker = name.start.removesuffix(TIP)
             if marker not in _NOT_TOOLS | {"", reference_frame, edges.image_frame}:
                 tools.setdefault(marker, None)

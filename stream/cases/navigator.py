@@ -16,11 +16,11 @@ from msgspec.structs import replace
 
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.navigation.anatomy import Anatomy, RigidPiece, rigid_pieces
+from sonostream.engine.navigation.anatomy import MarkedBones, RigidPiece, rigid_pieces
 from sonostream.engine.navigation.checks import MAX_CHECKS, CheckLog, drift_doubt
 from sonostream.engine.navigation.distances import SignedSurface
 from sonostream.engine.navigation.figures import Landmark, LandmarkCheck, Screw, Tool, as_point
-from sonostream.engine.navigation.guidance import Patient
+from sonostream.engine.navigation.guidance import PlacedBones
 from sonostream.engine.navigation.tracker import ToolPose, UntrackedError
 from sonostream.engine.state import pack_state
 from sonostream.stream import protocol
@@ -52,7 +52,7 @@ class _Sight(NamedTuple):
 
     basis: object
     made_at: float
-    patient: Patient | None
+    patient: PlacedBones | None
     problem: str = ""
 
 
@@ -72,8 +72,8 @@ class Navigator:
         self._registrations = registrations
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="navigation")
         self._pieces: dict[str, list[RigidPiece]] = {}  # It belongs to that thread.
-        self._anatomy: tuple[object, Future[Anatomy]] | None = None
-        self._last_placing: Future[Anatomy] | None = None
+        self._anatomy: tuple[object, Future[MarkedBones]] | None = None
+        self._last_placing: Future[MarkedBones] | None = None
         self._scanned: dict[str, _Scanned] = {}
         self._sights: dict[str, _Sight] = {}
 
@@ -91,17 +91,17 @@ class Navigator:
         """Something has happened that may bear on trust."""
         self._sights.clear()
 
-    def place(self, screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "Future[Anatomy]":
+    def place(self, screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "Future[MarkedBones]":
         """Finds the bone of each screw and landmark among the CTs that are loaded."""
         cts = [(ct, self._registrations.surfaces[ct.surface]) for ct in self._registrations.cts.values()]
 
-        def place() -> Anatomy:
+        def place() -> MarkedBones:
             self._pieces = {
                 ct.surface: self._pieces.get(ct.surface)
                 or rigid_pieces(ct.surface, ct.bone, ct.plan, surface_from_wire(part))
                 for ct, part in cts
             }
-            return Anatomy.placing([piece for own in self._pieces.values() for piece in own], screws, landmarks)
+            return MarkedBones.placing([piece for own in self._pieces.values() for piece in own], screws, landmarks)
 
         self._last_placing = self._thread.submit(place)
         return self._last_placing
@@ -111,7 +111,7 @@ class Navigator:
         """Whether a request may still be waiting for `place`."""
         return self._last_placing is not None and not self._last_placing.done()
 
-    def anatomy(self) -> "Future[Anatomy]":
+    def anatomy(self) -> "Future[MarkedBones]":
         """The bones, with the case's own screws and landmarks."""
         basis = (tuple(self._registrations.surfaces), self.markups.screws, self.markups.landmarks)
         if self._anatomy is None or self._anatomy[0] != basis:
@@ -238,7 +238,7 @@ class Navigator:
             self._sights[probe.name] = sight
         return sight
 
-    def _patient(self, probe: ProbeQueue, anatomy: "Future[Anatomy]") -> Patient:
+    def _patient(self, probe: ProbeQueue, anatomy: "Future[MarkedBones]") -> PlacedBones:
         registered = [live for live in self.registrations().values() if live.result]
         if not registered:
             raise SonostreamError(self.worker_problem or "The CT is not registered yet.")
@@ -251,7 +251,7 @@ class Navigator:
             raise SonostreamError(" ".join(["The registration is not trusted.", *doubts[:1]]))
         if not anatomy.done():
             raise SonostreamError("The CT is being prepared.")
-        return Patient(anatomy.result(), results, self.markups.chosen_screw, self._registrations.unsegmented())
+        return PlacedBones(anatomy.result(), results, self.markups.chosen_screw, self._registrations.unsegmented())
 
     def _other_reference(self, probe: ProbeQueue, scanned_by: str | None) -> str:
         """Why a probe's tools cannot be shown against another's scan, or "" if it is a tracker beside that probe."""

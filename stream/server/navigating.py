@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.navigation.anatomy import LANDMARK_REACH_MM, SCREW_REACH_MM, Anatomy
+from sonostream.engine.navigation.anatomy import LANDMARK_REACH_MM, SCREW_REACH_MM, MarkedBones
 from sonostream.engine.navigation.figures import Landmark, Screw
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case, Phase
@@ -30,7 +30,7 @@ def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
         if not _SHORTEST_SCREW_MM <= math.dist(screw.entry_mm, screw.target_mm) <= _LONGEST_SCREW_MM:
             raise SonostreamError(f"The entry and the target of {screw.name} must be 1 to 1,000 mm apart.")
 
-    def load(anatomy: Anatomy, now: float) -> None:
+    def load(anatomy: MarkedBones, now: float) -> None:
         _require_bones(anatomy.screws, SCREW_REACH_MM)
         for screw in anatomy.screws:
             if anatomy.runs_backwards(screw):
@@ -54,7 +54,7 @@ def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) 
             if math.dist(landmark.position_mm, other.position_mm) < 1:
                 raise SonostreamError(f"{other.name} and {landmark.name} are the same point. Remove one.")
 
-    def load(anatomy: Anatomy, now: float) -> None:
+    def load(anatomy: MarkedBones, now: float) -> None:
         _require_bones(anatomy.landmarks, LANDMARK_REACH_MM)
         markups = replace(case.navigator.markups, landmarks=anatomy.landmarks, tolerance_mm=request.tolerance_mm)
         _change(case, markups, answer)
@@ -85,7 +85,9 @@ def _change(case: Case, markups: Markups, answer: Answer) -> None:
     case.when(case.navigator.anatomy().done, lambda now: answer_once_saved(case, answer))
 
 
-def _once_placed(case: Case, placed: "Future[Anatomy]", then: Callable[[Anatomy, float], None], answer: Answer) -> None:
+def _once_placed(
+    case: Case, placed: "Future[MarkedBones]", then: Callable[[MarkedBones, float], None], answer: Answer
+) -> None:
     def go_on(now: float) -> None:
         try:
             if case.phase is not Phase.OPEN:
