@@ -32,7 +32,7 @@ _STARTUP_S = 120.0  # A server that listens but does not answer yet is compiling
 log = logging.getLogger("sonostream")
 
 
-class Link(Enum):
+class LinkState(Enum):
     """The state of a sender's link to the server."""
 
     CLOSED = auto()  # A hello is due.
@@ -41,14 +41,14 @@ class Link(Enum):
     ENDED = auto()  # A replay's case has ended. It sends nothing more.
 
 
-_TRANSITIONS: dict[tuple[Link, str], Link] = {
-    (Link.CLOSED, "hello"): Link.GREETING,
-    (Link.CLOSED, "welcome"): Link.OPEN,
-    (Link.GREETING, "welcome"): Link.OPEN,
-    (Link.GREETING, "silence"): Link.CLOSED,
-    (Link.OPEN, "silence"): Link.CLOSED,
-    (Link.OPEN, "reopen"): Link.CLOSED,
-    (Link.OPEN, "replay's case ended"): Link.ENDED,
+_TRANSITIONS: dict[tuple[LinkState, str], LinkState] = {
+    (LinkState.CLOSED, "hello"): LinkState.GREETING,
+    (LinkState.CLOSED, "welcome"): LinkState.OPEN,
+    (LinkState.GREETING, "welcome"): LinkState.OPEN,
+    (LinkState.GREETING, "silence"): LinkState.CLOSED,
+    (LinkState.OPEN, "silence"): LinkState.CLOSED,
+    (LinkState.OPEN, "reopen"): LinkState.CLOSED,
+    (LinkState.OPEN, "replay's case ended"): LinkState.ENDED,
 }
 """Any other pair leaves the link as it is."""
 
@@ -81,7 +81,7 @@ class Sender:
         self._config = msgspec.to_builtins(config)
         self._last_poses: dict[str, tuple[int, Pose]] = {}  # By transform, with its message's number.
         self._outbox = Outbox()
-        self._link = Link.CLOSED
+        self._link = LinkState.CLOSED
         self._welcome: protocol.Welcome | None = None
         self._sent_seq = 0
         self._settled_seq = 0  # Every fate up to here is counted.
@@ -220,17 +220,17 @@ class Sender:
 
     def _wait_until_saved(self) -> None:
         try:
-            while len(self._outbox) and self._link is not Link.ENDED:
+            while len(self._outbox) and self._link is not LinkState.ENDED:
                 self._ask_for_sync()
                 self._wait(self._timeout_s)
         except NoServerError:
             log.warning("The server went away. It may not have saved the last second of frames.")
         except SonostreamError:
-            if self._link is not Link.ENDED:
+            if self._link is not LinkState.ENDED:
                 raise
 
     def _ask_for_sync(self) -> None:
-        if self._link is Link.OPEN and not self._sync_asked and self._answered_seq > self._outbox.released_seq:
+        if self._link is LinkState.OPEN and not self._sync_asked and self._answered_seq > self._outbox.released_seq:
             self._sync_asked = self._connection.try_send(encode(protocol.Sync(self._id)))
 
     def _wait(self, patience_s: float) -> None:
@@ -240,7 +240,7 @@ class Sender:
             raise self._connection.silence()
 
     def _raise_if_ended(self) -> None:
-        if self._link is Link.ENDED:
+        if self._link is LinkState.ENDED:
             raise SonostreamError("The server has begun a new case, or restarted without --resume. The replay stopped.")
 
     def _change_link(self, cause: str) -> None:
@@ -257,15 +257,15 @@ class Sender:
             timeout_s = 0
             self._start_listening()
             self._handle(answer[0])
-        expects_reply = len(self._outbox) or self._link is Link.GREETING
+        expects_reply = len(self._outbox) or self._link is LinkState.GREETING
         if expects_reply and time.monotonic() >= self._retry_at:
             self._change_link("silence")
         self._transmit()
 
     def _transmit(self) -> None:
-        if self._link is Link.CLOSED:
+        if self._link is LinkState.CLOSED:
             self._say_hello()
-        while self._link is Link.OPEN and self._sent_seq < self._outbox.last_seq:
+        while self._link is LinkState.OPEN and self._sent_seq < self._outbox.last_seq:
             if not self._connection.try_send(self._outbox[self._sent_seq + 1].parts):
                 return
             self._sent_seq += 1

@@ -62,10 +62,10 @@ def _tool_lines(name: str, tool: Tool) -> Iterator[str]:
     elif tool.distance_mm is not None:
         side = "inside" if tool.distance_mm < 0 else "from"
         facts.append(f"{abs(tool.distance_mm):.1f} mm {side} {tool.bone or 'the bone'}")
-    yield f"{name}: {'; '.join(facts) or tool.problem}"
+    yield f"{name}: {'; '.join(facts) or 'no tip'}"
     if guidance := tool.guidance:
         to_go_mm = guidance.depth_to_go_mm
         depth = f"{to_go_mm:.1f} mm to go" if to_go_mm >= 0 else f"{-to_go_mm:.1f} mm PAST THE TARGET"
         yield f"  {guidance.screw}: entry {guidance.entry_error_mm:.1f} mm, angle {guidance.angle_deg:.1f}°, {depth}"
-    if facts and tool.problem:
+    if tool.problem:
         yield f"  {tool.problem}"

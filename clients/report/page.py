@@ -9,6 +9,7 @@ h1 { font-size: 17pt } h2 { font-size: 13pt; margin-top: 8mm; border-bottom: 1px
 img { width: 100% } figure { display: inline-block; vertical-align: top; margin: 2mm 1% 2mm 0; break-inside: avoid }
 figcaption { font-size: 9.5pt } h2, h3 { break-after: avoid }
 td, th { padding: 1mm 5mm 1mm 0; vertical-align: top; text-align: left } td:first-child { min-width: 35mm }
+.columns { font-size: 9.5pt; overflow-wrap: normal } .columns td:first-child { overflow-wrap: anywhere }
 pre { font-size: 9pt; white-space: pre-wrap }
 .warning { border-left: 2mm solid #b00020; padding: 1mm 3mm; font-weight: bold }"""
 
@@ -39,7 +40,8 @@ class Page:
         lines = ["".join(f"<td>{html.escape(str(cell))}</td>" for cell in row) for row in rows]
         if header:
             lines.insert(0, "".join(f"<th>{html.escape(cell)}</th>" for cell in header))
-        self._parts.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
+        start = '<table class="columns">' if header else "<table>"
+        self._parts.append(start + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>")
 
     def picture(self, png: bytes, caption: str, width_percent: int = 100) -> None:
         """A picture with its caption. Narrow ones share a row."""

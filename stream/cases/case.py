@@ -10,12 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any
 
 from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
+from sonostream.engine.events import Command, Configure, Frame, Pose, Scan
 from sonostream.engine.pipeline import Announce, Pipeline, PipelineState, Result
 from sonostream.engine.state import pack_state, unpack_state
 from sonostream.engine.volume.sparse import SparseVolume
@@ -23,15 +22,13 @@ from sonostream.stream import protocol
 from sonostream.stream.cases.handover import Handover, thumbnail
 from sonostream.stream.cases.navigator import Navigator
 from sonostream.stream.cases.probes import ProbeQueue
-from sonostream.stream.cases.recorder import CaseRecorder
+from sonostream.stream.cases.recorder import CaseRecorder, record_of
 from sonostream.stream.cases.registrations import Registrations, image_file, surface_file
 from sonostream.stream.cases.roster import Roster
-from sonostream.stream.cases.scans import Scans, answer_file, scan_file
+from sonostream.stream.cases.scans import Scans, answer_file, scan_file, stored_fate
 from sonostream.stream.cases.sessions import Queued, Session, fate_of
 from sonostream.stream.parts import Part, flattened, matrices
-from sonostream.stream.protocol import Fate
-from sonostream.stream.recording.records import Markups, Record, ScanStored
-from sonostream.stream.results import volume_header
+from sonostream.stream.recording.records import Markups, Record
 from sonostream.stream.status import CaseStatus
 from sonostream.stream.storage.archive import UNUSED_FILE, CaseFolder
 from sonostream.stream.storage.exports import export_volume
@@ -39,7 +36,6 @@ from sonostream.stream.storage.saver import Moment, Saver
 from sonostream.stream.storage.state import FORMAT, CaseInfo, CaseState, NumberedSurfaces
 
 _AWAITING_S = 0.005
-_REMINDER_EVERY = 16
 
 log = logging.getLogger("sonostream")
 
@@ -176,7 +172,7 @@ class Case:
         result = None
         scan = None
         if isinstance(queued.event, Scan):
-            scan = self._paired(probe, queued.event)
+            scan = self.scans.next_stored(queued.event, probe.pipeline)
             self._take_in(Record(scan=scan), queued.data, now)
         if isinstance(queued.event, Configure):
             self.roster.note_calibration(probe, queued.event.config)
@@ -184,13 +180,13 @@ class Case:
             result = probe.consume(queued, queued.event, publish)
         if queued.session and queued.message:
             if scan and not result:
-                queued.fate = _stored(queued.message.seq, scan)
+                queued.fate = stored_fate(queued.message.seq, scan)
             queued.fate = queued.fate or fate_of(queued.message.seq, result)
             queued.session.note_consumed(queued)
             self.owed.add(queued.session)
         self.saver.note_change()
         if self.recorder.is_on:
-            queued.recorded = self.recorder.write(_as_record(probe, queued, scan), queued.data)
+            queued.recorded = self.recorder.write(record_of(probe, queued, scan), queued.data)
 
     def replay(self, record: Record, now: float, heard_at: float = -math.inf) -> Result | None:
         """Takes in a record from the case's recording, and returns a frame's result.
@@ -214,7 +210,7 @@ class Case:
             probe.used = True
             session = self.roster.sessions.get(record.sender) or Session(record.sender, record.probe, record.owner)
             self.roster.sessions[record.sender] = session
-            fate = _stored(record.seq, record.scan) if record.scan and not result else fate_of(record.seq, result)
+            fate = stored_fate(record.seq, record.scan) if record.scan and not result else fate_of(record.seq, result)
             session.note_replayed(fate, record.settled)
         return result
 
@@ -348,23 +344,6 @@ class Case:
         if paused:
             self.happen(Record(probe=hello.probe, action="pause"))
 
-    def _paired(self, probe: ProbeQueue, scan: Scan) -> ScanStored:
-        transforms, statuses = probe.pipeline.poses_at(scan)
-        placed = probe.pipeline.placement(scan)
-        header = volume_header(scan.volume)
-        return ScanStored(
-            number=self.scans.count + 1,
-            shape=header.shape,
-            dtype=header.dtype,
-            voxel_to_reference=header.voxel_to_reference,
-            time_s=scan.time_s,
-            transforms=flattened(transforms),
-            statuses=statuses,
-            image_valid=scan.image_valid,
-            carried=list(scan.transforms),
-            placed=None if placed is None else placed.ravel().tolist(),
-        )
-
     def _replace_lost_files(self) -> None:
         """Someone has deleted or moved the case's files. The saver writes the volumes again, and this does the rest."""
         with suppress(OSError, SonostreamError):  # The next save fails too, and says why.
@@ -394,31 +373,3 @@ class Case:
                 self.owed.add(session)
 
         return Moment(self.state(), self._volumes(), self.recorder.place(), release)
-
-
-def _stored(seq: int, scan: ScanStored) -> Fate:
-    return Fate(seq, "stored", f"The scan is volume {scan.number}.")
-
-
-def _as_record(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Record:
-    fields: dict[str, Any] = {"probe": probe.name, "scan": scan}
-    if queued.session and queued.message:
-        session = queued.session
-        fields |= {"sender": session.sender, "owner": session.owner}
-        fields |= {"seq": queued.message.seq, "settled": session.consumed_seq}
-        if queued.message.seq % _REMINDER_EVERY == 0:
-            fields["reminder"] = probe.config
-    if isinstance(queued.message, protocol.FrameHeader) and len(queued.data):
-        fields["frame"] = queued.message
-    match queued.event:
-        case Pose():
-            fields["pose"] = queued.message
-        case Drop(reason, message):
-            fields["drop"] = (reason, message)
-        case Configure(config):
-            fields["config"] = config
-        case Command(action):
-            fields |= {"action": action, "keep_from": queued.keep_from}
-            if queued.keep_from is not None:
-                fields["kept_frames"] = len(probe.surfaces)
-    return Record(**fields)

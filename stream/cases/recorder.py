@@ -5,11 +5,16 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.events import Command, Configure, Drop, Pose
 from sonostream.engine.state import unpack_state
 from sonostream.engine.volume.pages import PageCopy
 from sonostream.engine.volume.sparse import SparseVolume
+from sonostream.stream import protocol
+from sonostream.stream.cases.probes import ProbeQueue
+from sonostream.stream.cases.sessions import Queued
 from sonostream.stream.parts import Part
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import FORMAT, About, Record, ScanStored
@@ -20,6 +25,7 @@ from sonostream.stream.storage.state import CaseInfo
 
 _COPY_BACKLOG_BYTES = 8 << 20
 _WAITING_S = 0.002
+_REMINDER_EVERY = 16
 
 ScanFile = Future[Sequence[Part]]
 """Gives the blocks of a 3-D scan's file, once it has been read."""
@@ -132,3 +138,28 @@ class CaseRecorder:
     def _forget_earlier_work(self) -> None:
         self._earlier_pages = {}
         self._next_scan = None
+
+
+def record_of(probe: ProbeQueue, queued: Queued, scan: ScanStored | None) -> Record:
+    """The record of an event that a probe has just taken in."""
+    fields: dict[str, Any] = {"probe": probe.name, "scan": scan}
+    if queued.session and queued.message:
+        session = queued.session
+        fields |= {"sender": session.sender, "owner": session.owner}
+        fields |= {"seq": queued.message.seq, "settled": session.consumed_seq}
+        if queued.message.seq % _REMINDER_EVERY == 0:
+            fields["reminder"] = probe.config
+    if isinstance(queued.message, protocol.FrameHeader) and len(queued.data):
+        fields["frame"] = queued.message
+    match queued.event:
+        case Pose():
+            fields["pose"] = queued.message
+        case Drop(reason, message):
+            fields["drop"] = (reason, message)
+        case Configure(config):
+            fields["config"] = config
+        case Command(action):
+            fields |= {"action": action, "keep_from": queued.keep_from}
+            if queued.keep_from is not None:
+                fields["kept_frames"] = len(probe.surfaces)
+    return Record(**fields)

@@ -4,8 +4,12 @@ import math
 from collections import deque
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.parts import Part
+from sonostream.engine.events import Scan
+from sonostream.engine.pipeline import Pipeline
+from sonostream.stream.parts import Part, flattened
+from sonostream.stream.protocol import Fate
 from sonostream.stream.recording.records import QueryAnswered, ScanStored
+from sonostream.stream.results import volume_header
 from sonostream.stream.status import HeldVolume
 from sonostream.stream.storage.state import ScansState
 
@@ -32,6 +36,11 @@ def split_pictures(answer: QueryAnswered, data: Part) -> list[Part]:
             pictures.append(data[start:end])
             start = end
     return pictures
+
+
+def stored_fate(seq: int, scan: ScanStored) -> Fate:
+    """The fate of a scan that was kept, but not compounded."""
+    return Fate(seq, "stored", f"The scan is volume {scan.number}.")
 
 
 class Scans:
@@ -61,6 +70,24 @@ class Scans:
             return
         self.latest.append(HeldVolume(scan.number, scan.shape))
         self.expects_query |= scan.placed is None
+
+    def next_stored(self, scan: Scan, pipeline: Pipeline) -> ScanStored:
+        """A scan as the next one to add, with the poses that its probe has for its time."""
+        transforms, statuses = pipeline.poses_at(scan)
+        placed = pipeline.placement(scan)
+        header = volume_header(scan.volume)
+        return ScanStored(
+            number=self.count + 1,
+            shape=header.shape,
+            dtype=header.dtype,
+            voxel_to_reference=header.voxel_to_reference,
+            time_s=scan.time_s,
+            transforms=flattened(transforms),
+            statuses=statuses,
+            image_valid=scan.image_valid,
+            carried=list(scan.transforms),
+            placed=None if placed is None else placed.ravel().tolist(),
+        )
 
     def find(self, number: int | None) -> int:
         """This scan's number if it exists, or by default the latest's."""

@@ -41,7 +41,7 @@ class KeptSurfaces:
         return SurfacesState(list(self.files), self._tail, self.next_number)
 
     def restore(self, state: SurfacesState, read: Callable[[str], NumberedSurfaces | None]) -> None:
-        """read: gives the batch in a file, or None if it is lost."""
+        """Goes on from a state. read: gives the batch in a file, or None if it is lost."""
         self.files = {name: batch for name in state.files if (batch := read(name))}
         self.next_number = state.next_number
         self._tail = state.tail

@@ -19,7 +19,7 @@ from sonostream.stream.igtl.planes import FlatImage
 LONGEST_NAME = 64
 
 
-class Picture(NamedTuple):
+class ArrivedImage(NamedTuple):
     """A 2-D image message.
 
     tools: the transforms in its metadata, at its time. statuses: the word on each tool, even one with no matrix.
@@ -73,7 +73,7 @@ class Assembler:
             events += self.release()
         return events
 
-    def add_picture(self, picture: Picture) -> list[Frame | Pose]:
+    def add_picture(self, picture: ArrivedImage) -> list[Frame | Pose]:
         events = []
         time_s = picture.tools.time_s
         if time_s != self._moments.time_s or self._moments.has_image:
@@ -104,7 +104,7 @@ class Assembler:
             events.append(Pose(self._sent_apart, self._moments.time_s or 0.0, statuses))
         return events
 
-    def _frame_events(self, picture: Picture) -> list[Frame | Pose]:
+    def _frame_events(self, picture: ArrivedImage) -> list[Frame | Pose]:
         self._embedded.note(flattened(picture.plane.matrix), "OK")
 
         frame = Frame(picture.plane.pixels, time_s=picture.tools.time_s, image_valid=picture.valid)
@@ -117,7 +117,7 @@ class Assembler:
             return self._with_embedded_pose(frame, picture, name, target)
         return self._with_tools(replace(frame, transforms={name: picture.plane.matrix}), picture)
 
-    def _embedded_target(self, picture: Picture) -> str | None:
+    def _embedded_target(self, picture: ArrivedImage) -> str | None:
         """The frame that the picture's own matrix leads to, or None if it is no pose. PLUS names images From_To."""
         graph = self._graph
         start, _, end = picture.name.partition("_")
@@ -133,7 +133,7 @@ class Assembler:
             return self._config.reference_frame
         return None
 
-    def _is_on_probe(self, target: str, picture: Picture) -> bool:
+    def _is_on_probe(self, target: str, picture: ArrivedImage) -> bool:
         """Whether an embedded matrix that leads to this frame is a calibration."""
         if self._graph.joins(target, self._config.reference_frame):
             return False
@@ -141,17 +141,17 @@ class Assembler:
             return True
         return target in PROBE_FRAMES or (self._is_tool(target, picture) and not self._embedded.moving)
 
-    def _is_tool(self, frame_name: str, picture: Picture) -> bool:
+    def _is_tool(self, frame_name: str, picture: ArrivedImage) -> bool:
         """Whether this is a frame of the probe by convention, or one whose pose the feed gives."""
         if frame_name in PROBE_FRAMES:
             return True
         route = self._graph.route(self._graph.edges(self._fed_names(picture)), source=frame_name)
         return bool(route and route.links and route.links[0].fed and not route.links[0].inverted)
 
-    def _fed_names(self, picture: Picture) -> tuple[str, ...]:
+    def _fed_names(self, picture: ArrivedImage) -> tuple[str, ...]:
         return (*picture.tools.transforms, *self._moments.latest)
 
-    def _with_tools(self, frame: Frame, picture: Picture) -> list[Frame | Pose]:
+    def _with_tools(self, frame: Frame, picture: ArrivedImage) -> list[Frame | Pose]:
         """A frame that the tools' own poses are to place."""
         tools = picture.tools
         self._metadata_shows_hidden = any(status != "OK" for status in picture.statuses.values())
@@ -170,7 +170,7 @@ class Assembler:
         statuses = {name: tools.statuses[name] for name in names}
         return [self._sent_on(Pose(transforms, tools.time_s, statuses)), frame]
 
-    def _with_embedded_pose(self, frame: Frame, picture: Picture, name: str, target: str) -> list[Frame | Pose]:
+    def _with_embedded_pose(self, frame: Frame, picture: ArrivedImage, name: str, target: str) -> list[Frame | Pose]:
         """A frame that its own matrix is to place, unless a tool behind that matrix was hidden."""
         tools = picture.tools
         transforms = {**tools.transforms, name: picture.plane.matrix}

@@ -30,7 +30,7 @@ _SAME_SLIDE_MM = 0.02
 
 
 class _Candidate(NamedTuple):
-    """reference: None if the image is given in the tracker's own frame."""
+    """A guess at the probe and the reference. reference: None if the image is given in the tracker's own frame."""
 
     probe: str
     reference: str | None

@@ -13,7 +13,11 @@ RF_MESSAGE = "The images are RF data, not B-mode. RF data must be scan-converted
 
 
 class FlatImage(NamedTuple):
-    """pixels: (rows, columns) or (rows, columns, channels). matrix: takes (column, row, 0) to millimetres."""
+    """An image of one slice.
+
+    pixels: (rows, columns) or (rows, columns, channels).
+    matrix: takes (column, row, 0) to millimetres.
+    """
 
     pixels: Array
     matrix: Matrix

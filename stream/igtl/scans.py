@@ -8,7 +8,7 @@ from sonostream.engine.arrays import Matrix
 from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.igtl.assembler import Assembler, Picture
+from sonostream.stream.igtl.assembler import Assembler, ArrivedImage
 
 
 class ScanAssembler:
@@ -28,7 +28,7 @@ class ScanAssembler:
         events = self._assembler.add_pose(pose)
         return self._as_scans([event for event in events if isinstance(event, Frame)])
 
-    def add_picture(self, picture: Picture) -> list[Scan | Pose]:
+    def add_picture(self, picture: ArrivedImage) -> list[Scan | Pose]:
         events = self.release()
         matrix = picture.plane.matrix
         if self._matrix is not None and not np.array_equal(self._matrix, matrix):

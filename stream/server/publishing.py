@@ -53,7 +53,10 @@ class ToolPublisher:
         self._has_failed = False
 
     def publish(self, now: float, only_news: bool) -> None:
-        """only_news: leave out the probes that have had no pose since. Time alone makes their poses stale."""
+        """Publishes each probe's tools, which time alone can make stale.
+
+        only_news: leave out the probes that have had no pose since the last time.
+        """
         for name, probe in self._case.roster.probes.items():
             heard_at = probe.tracker.heard_at
             topic = f"navigation/{name}/".encode()
