@@ -8,7 +8,7 @@ from sonostream.engine.arrays import Matrix
 from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.engine.volume.dense import Volume
-from sonostream.stream.igtl.assembler import Assembler, ArrivedImage
+from sonostream.stream.igtl.assembler import ArrivedImage, Assembler
 
 
 class ScanAssembler:

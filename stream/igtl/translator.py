@@ -10,7 +10,7 @@ from sonostream.engine.tracking.readings import flattened, is_finite
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.stream.formats.sequences.reader import pose_from_fields
 from sonostream.stream.igtl import contents
-from sonostream.stream.igtl.assembler import LONGEST_NAME, Assembler, ArrivedImage
+from sonostream.stream.igtl.assembler import LONGEST_NAME, ArrivedImage, Assembler
 from sonostream.stream.igtl.contents import Image
 from sonostream.stream.igtl.cut_names import CutNames
 from sonostream.stream.igtl.framing import NAME_BYTES, Packet

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from theatre import BALLS, Theatre, ball
 
 from sonostream import SonostreamError, Volume
 from sonostream.engine.arrays import affine, transform_points
@@ -15,7 +16,6 @@ from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream import protocol
 
 from scenes import flip_bit
-from theatre import BALLS, Theatre, ball
 
 CENTRE_MM = np.array([5.0, -3, 8])
 BONE_MM = ball(CENTRE_MM, 6, count=50).points

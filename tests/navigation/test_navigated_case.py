@@ -1,7 +1,6 @@
 """A case through real sockets and the commands, from rendered images to the report."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pydicom

@@ -16,7 +16,9 @@ from sonostream.stream.status import CaseStatus, NavigationStatus
 ASKED = {"id": 7, "probe": "p", "token": "t", "case": "c"}
 SCREW = Screw("L4 left", (1.0, 2.0, 3.0), (4.0, 5.0, 6.0), "L4")
 LANDMARK = Landmark("tip", (7.0, 8.0, 9.0), "L4")
-CHECK = LandmarkCheck(2, LANDMARK, "p", "Stylus", True, 0.5, 2.0, (0.5, 0.0, 0.0), (1.0, 1.0, 1.0), 0.25, True, [1], "s", 9.5)
+CHECK = LandmarkCheck(
+    2, LANDMARK, "p", "Stylus", True, 0.5, 2.0, (0.5, 0.0, 0.0), (1.0, 1.0, 1.0), 0.25, True, [1], "s", 9.5
+)
 GUIDANCE = Guidance("L4 left", 1.0, 2.0, 3.0, 4.0, 5.0, (1.0, 0.0, 0.0), (0.0, 4.0, 0.0))
 TOOL = Tool((1.0, 2.0, 3.0), (0.0, 0.0, 1.0), -2.5, "L4", ToolInCt("L4", (3.0, 2.0, 1.0), (0.0, 1.0, 0.0)), GUIDANCE)
 IMAGE = protocol.CtImage((2, 3, 4), (1.0, 2.0, 3.0), (0.5, 0.5, 1.0), (-450.0, 1350.0))
