@@ -48,7 +48,7 @@ def _verdict(made: LandmarkCheck) -> str:
 
 def _place(markup: Screw | Landmark) -> str:
     if markup.bone is None:
-        return ", ON NO BONE OF THIS CT"
+        return ", NOT MARKED ON ANY BONE THAT IS REGISTERED"
     return f", on {markup.bone}" if markup.bone else ""
 
 

@@ -25,6 +25,7 @@ from sonostream.engine.errors import SonostreamError
 if TYPE_CHECKING:
     from sonostream.engine.config import Config
     from sonostream.engine.volume.dense import Volume
+    from sonostream.stream.control import Control
 
 _PATIENCE_S = 30.0
 
@@ -87,9 +88,7 @@ def replay(
     if igtl:
         _as_plus_server(passes, igtl, own_config, total)
     else:
-        if source.recording:
-            _send_ct(source.recording.path, server, probe, case)
-        to_server(passes, own_config, server, probe, total, case)
+        to_server(passes, own_config, server, probe, total, case, source.recording.path if source.recording else None)
     terminal.note(source.warning)
     if isinstance(source.sweep, RecordedSweep) and source.sweep.began_mid_case:
         terminal.note("The recording began in mid-case. Only `reconstruct` adds the volume from before it.")
@@ -102,13 +101,15 @@ def to_server(
     probe: str,
     total: int | None,
     case: str | None = None,
+    recording: Path | None = None,
 ) -> None:
     """Sends events to a server, and prints what became of the frames.
 
     passes: of events, and of damaged messages as lists of parts.
     case: the id of the case that they are meant for, if that is known.
+    recording: the server's own that they come from, whose CT and plan are loaded first.
     """
-    from sonostream.engine.events import Command, Drop, Frame, Pose, Scan
+    from sonostream.engine.events import Command, Configure, Drop, Frame, Pose, Scan
     from sonostream.stream.control import Control
     from sonostream.stream.sender import Sender
 
@@ -118,11 +119,14 @@ def to_server(
     ):
         _require_case(case, sender.case)
         _require_case(sender.case, control.join_case())
+        if recording:
+            _send_ct(recording, control, probe)
         if sender.already_compounded:
             count = sender.already_compounded
             terminal.note(f"Adding to the {count} frames in {probe}'s volume. `sonostream reset` clears it.")
         with terminal.progress_bar("Sending", total) as advance:
             for events in passes:
+                has_begun = False
                 for event in events:
                     if isinstance(event, list):
                         control.connection.try_send(event)
@@ -130,10 +134,14 @@ def to_server(
                     elif isinstance(event, Command):
                         sender.flush()
                         getattr(control, event.action)(probe)
+                    elif isinstance(event, Configure) and has_begun:  # A new calibration emptied the volume.
+                        sender.flush()
+                        control.reset(probe)
                     elif isinstance(event, Pose):
                         sender.send(event)
                     elif isinstance(event, Frame | Scan | Drop):
                         sender.send(event)
+                        has_begun = True
                         advance()
                 sender.flush()
                 skipped = {fate: count for fate, count in sender.fates.items() if fate != "compounded"}
@@ -141,13 +149,13 @@ def to_server(
     print(descriptions.fates(sender.fates["compounded"], skipped, sender.problems))
 
 
-def _send_ct(recording: Path, server: str | None, probe: str, case: str | None) -> None:
-    from sonostream.stream.control import Control
+def _send_ct(recording: Path, control: "Control", probe: str) -> None:
     from sonostream.stream.recording.ct_playback import send_recorded_ct
 
-    with Control(server, _PATIENCE_S) as control:
-        _require_case(case, control.join_case())
+    try:
         terminal.note(send_recorded_ct(recording, control, probe))
+    except SonostreamError as error:  # A sender's key may replay the frames, but not load a CT.
+        terminal.note(f"The recording's CT was not loaded. {error}")
 
 
 def _current_case(server: str | None) -> str | None:

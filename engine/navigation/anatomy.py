@@ -9,14 +9,17 @@ from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.navigation.distances import SignedSurface
-from sonostream.engine.navigation.figures import Landmark, Screw
+from sonostream.engine.navigation.figures import Anchor, Markups, Screw, as_point
 from sonostream.engine.registration.plan import CtPlan
 
-SCREW_REACH_MM = 20.0
-LANDMARK_REACH_MM = 15.0
+MARKUP_REACH_MM = 10.0
 _PATH_POINTS = 24
 _DEEP_MM = 3.0
 _SHALLOW_MM = 1.5
+_ANCHOR_POINTS = 32
+_ANCHOR_REACH_MM = 15.0
+_ANCHOR_FIT_MM = 1.2
+_ANCHOR_SHARE = 0.7
 
 
 class RigidPiece(NamedTuple):
@@ -32,23 +35,17 @@ class RigidPiece(NamedTuple):
 
 
 class MarkedBones(NamedTuple):
-    """The pieces of every CT, with the screws and landmarks, each of which names its bone."""
+    """The pieces of every CT, and the markups, each of which names its bone and has its anchor.
+
+    astray: the names of those that lie at no bone at all, or were marked on another CT.
+    """
 
     pieces: list[RigidPiece]
-    screws: list[Screw]
-    landmarks: list[Landmark]
-
-    @classmethod
-    def placing(cls, pieces: list[RigidPiece], screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "MarkedBones":
-        """Find each screw's and each landmark's bone."""
-        return cls(
-            pieces,
-            [replace(screw, bone=_bone_of_screw(pieces, screw)) for screw in screws],
-            [replace(landmark, bone=_bone_of_landmark(pieces, landmark)) for landmark in landmarks],
-        )
+    markups: Markups
+    astray: list[str]
 
     def runs_backwards(self, screw: Screw) -> bool:
-        """Whether a placed screw's entry lies deep in its bone, and its target does not."""
+        """Whether a screw's entry lies deep in its bone, and its target does not."""
         piece = next(piece for piece in self.pieces if piece.bone == screw.bone)
         at_entry_mm, at_target_mm = piece.surface.distances_mm(np.array([screw.entry_mm, screw.target_mm]))
         return bool(at_entry_mm < -_DEEP_MM and at_target_mm > -_SHALLOW_MM)
@@ -63,26 +60,62 @@ def rigid_pieces(ct: str, name: str, plan: CtPlan, rows: Array) -> list[RigidPie
     return pieces
 
 
-def _bone_of_screw(pieces: list[RigidPiece], screw: Screw) -> str | None:
-    """The bone that holds most of the path or, if none holds any, the nearest."""
-    path_mm = np.linspace(screw.entry_mm, screw.target_mm, _PATH_POINTS)
-    best = (0, math.inf)
-    bone = None
+def mark_bones(pieces: list[RigidPiece], markups: Markups) -> MarkedBones:
+    """Find each screw's and each landmark's bone. One that has no anchor yet is taken to be marked on these CTs."""
+    astray = []
+
+    def place(name: str, path_mm: Array, known: Sequence[Anchor], anchors: list[Anchor]) -> str | None:
+        piece = _piece_of(pieces, path_mm)
+        anchor = next((anchor for anchor in known if anchor.point_mm == as_point(path_mm[0])), None)
+        if piece and anchor is None:
+            anchor = _anchor(piece.surface, path_mm)
+        if anchor:
+            anchors.append(anchor)
+        if piece is None or anchor is None or not _holds(anchor, pieces):
+            astray.append(name)
+            return None
+        return piece.bone
+
+    screws = []
+    screw_anchors: list[Anchor] = []
+    for screw in markups.screws:
+        path_mm = np.linspace(screw.entry_mm, screw.target_mm, _PATH_POINTS)
+        screws.append(replace(screw, bone=place(screw.name, path_mm, markups.screw_anchors, screw_anchors)))
+    landmarks = []
+    landmark_anchors: list[Anchor] = []
+    for landmark in markups.landmarks:
+        bone = place(landmark.name, np.array([landmark.position_mm]), markups.landmark_anchors, landmark_anchors)
+        landmarks.append(replace(landmark, bone=bone))
+    placed = replace(
+        markups, screws=screws, landmarks=landmarks, screw_anchors=screw_anchors, landmark_anchors=landmark_anchors
+    )
+    return MarkedBones(pieces, placed, astray)
+
+
+def _piece_of(pieces: list[RigidPiece], path_mm: Array) -> RigidPiece | None:
+    """The piece that holds most of a path's points or, if none holds any, the nearest."""
+    best = (0, MARKUP_REACH_MM)
+    found = None
     for piece in pieces:
-        distances_mm = piece.surface.distances_mm(path_mm, 2 * SCREW_REACH_MM)
+        distances_mm = piece.surface.distances_mm(path_mm, reach_mm=4 * MARKUP_REACH_MM)
         rank = (-int(np.count_nonzero(distances_mm < 0)), float(distances_mm.min()))
-        if rank[1] < SCREW_REACH_MM and rank < best:
+        if rank < best:
             best = rank
-            bone = piece.bone
-    return bone
+            found = piece
+    return found
 
 
-def _bone_of_landmark(pieces: list[RigidPiece], landmark: Landmark) -> str | None:
-    nearest_mm = math.inf
-    bone = None
-    for piece in pieces:
-        distance_mm = piece.surface.distances_mm(np.array([landmark.position_mm]), LANDMARK_REACH_MM)[0]
-        if distance_mm < nearest_mm:
-            nearest_mm = distance_mm
-            bone = piece.bone
-    return bone
+def _anchor(surface: SignedSurface, path_mm: Array) -> Anchor:
+    """The surface round the place where a path first meets it, or comes nearest."""
+    distances_mm = surface.distances_mm(path_mm)
+    meets = np.flatnonzero(distances_mm <= max(distances_mm.min(), 0))[0]
+    around_mm = surface.points_around(path_mm[meets], abs(distances_mm[meets]) + _ANCHOR_REACH_MM)
+    chosen_mm = around_mm[:: math.ceil(len(around_mm) / _ANCHOR_POINTS)]
+    return Anchor(as_point(path_mm[0]), [as_point(point_mm) for point_mm in chosen_mm.round(2)])
+
+
+def _holds(anchor: Anchor, pieces: list[RigidPiece]) -> bool:
+    """Whether the CTs have a surface where the anchor has it. Another segmentation of the same CT does."""
+    points_mm = np.array(anchor.surface_mm)
+    apart_mm = np.abs([piece.surface.distances_mm(points_mm, reach_mm=_DEEP_MM) for piece in pieces]).min(axis=0)
+    return bool(np.mean(apart_mm < _ANCHOR_FIT_MM) >= _ANCHOR_SHARE)

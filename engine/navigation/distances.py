@@ -60,6 +60,10 @@ class SignedSurface:
         means = np.column_stack([np.bincount(cells, column) for column in rows.T]) / np.bincount(cells)[:, None]
         return cls(means[:, :3], means[:, 3:])
 
+    def points_around(self, centre_mm: Array, radius_mm: float) -> Array:
+        """Its (n, 3) points within a sphere."""
+        return np.asarray(self._tree.data[self._tree.query_ball_point(centre_mm, radius_mm, return_sorted=True)])
+
     def distances_mm(self, points_mm: Array, reach_mm: float = REACH_MM) -> Array:
         """The distance of each of the (n, 3) points, negative inside. Beyond the reach it is infinite."""
         apart_mm, indices = self._tree.query(points_mm, k=_NEIGHBOURS, distance_upper_bound=reach_mm)

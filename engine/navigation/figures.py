@@ -43,6 +43,24 @@ class Landmark(msgspec.Struct, frozen=True):
     bone: str | None = None
 
 
+class Anchor(msgspec.Struct, frozen=True):
+    """Some of the bone's surface round an entry or a landmark. It tells the CT that was marked from any other."""
+
+    point_mm: Point
+    surface_mm: list[Point]
+
+
+class Markups(msgspec.Struct, frozen=True):
+    """A case's plan and landmarks, whole. chosen_screw: with None, each tool is guided to the nearest."""
+
+    screws: list[Screw] = []
+    chosen_screw: str | None = None
+    landmarks: list[Landmark] = []
+    tolerance_mm: float = TOLERANCE_MM
+    screw_anchors: list[Anchor] = []
+    landmark_anchors: list[Anchor] = []
+
+
 class LandmarkCheck(msgspec.Struct, frozen=True):
     """One touch of a landmark, and how far from it the tip was shown.
 

@@ -52,7 +52,8 @@ class PlacedBones:
         self._radii_mm = np.array([placed.piece.surface.radius_mm for placed in self._placed])
         self._chosen_screw = chosen_screw
         self._unsegmented = unsegmented or {}
-        wanted = [screw for screw in anatomy.screws if chosen_screw in (None, screw.name)]
+        wanted = [screw for screw in anatomy.markups.screws if chosen_screw in (None, screw.name)]
+        self._unplaced = [screw.name for screw in wanted if screw.bone not in self._by_bone]
         self._screws = [(screw, self._by_bone[screw.bone]) for screw in wanted if screw.bone in self._by_bone]
         self._paths_mm = np.array(
             [
@@ -73,8 +74,8 @@ class PlacedBones:
                 guidance = guide(screw, _in_ct(pose, placed))
             else:
                 problems.append(f"{screw.name} lies in {_called(placed)}, which is not trusted.")
-        elif self._chosen_screw:
-            problems.append(f"{self._chosen_screw} lies in no registered bone.")
+        elif self._unplaced and not self._screws:
+            problems.append(f"{self._unplaced[0]} was not planned on any bone that is registered.")
 
         nearest, distance_mm = self._nearest_bone(pose.tip_mm)
         if nearest and nearest.trusted:

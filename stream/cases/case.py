@@ -15,6 +15,7 @@ from sonostream.engine.bone.models import BoneModel
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command, Configure, Frame, Pose, Scan
+from sonostream.engine.navigation.figures import Markups
 from sonostream.engine.pipeline import Announce, Pipeline, PipelineState, Result
 from sonostream.engine.state import pack_state, unpack_state
 from sonostream.engine.volume.sparse import SparseVolume
@@ -28,7 +29,7 @@ from sonostream.stream.cases.roster import Roster
 from sonostream.stream.cases.scans import Scans, answer_file, scan_file, stored_fate
 from sonostream.stream.cases.sessions import Queued, Session, fate_of
 from sonostream.stream.parts import Part, flattened, matrices
-from sonostream.stream.recording.records import Markups, Record
+from sonostream.stream.recording.records import Record
 from sonostream.stream.status import CaseStatus
 from sonostream.stream.storage.archive import UNUSED_FILE, CaseFolder
 from sonostream.stream.storage.exports import export_volume

@@ -16,18 +16,17 @@ from msgspec.structs import replace
 
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.navigation.anatomy import MarkedBones, RigidPiece, rigid_pieces
+from sonostream.engine.navigation.anatomy import MarkedBones, RigidPiece, mark_bones, rigid_pieces
 from sonostream.engine.navigation.checks import MAX_CHECKS, CheckLog, drift_doubt
 from sonostream.engine.navigation.distances import SignedSurface
-from sonostream.engine.navigation.figures import Landmark, LandmarkCheck, Screw, Tool, as_point
+from sonostream.engine.navigation.figures import Landmark, LandmarkCheck, Markups, Tool, as_point
 from sonostream.engine.navigation.guidance import PlacedBones
-from sonostream.engine.navigation.tracker import ToolPose, UntrackedError
+from sonostream.engine.navigation.tracker import STALE_S, ToolPose, UntrackedError
 from sonostream.engine.state import pack_state
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.registrations import Registrations, distrusted
 from sonostream.stream.cases.roster import OPERATOR, Roster
-from sonostream.stream.recording.records import Markups
 from sonostream.stream.results import surface_from_wire
 from sonostream.stream.status import LiveRegistration, NavigationStatus
 from sonostream.stream.storage.state import NavigationState
@@ -91,7 +90,7 @@ class Navigator:
         """Something has happened that may bear on trust."""
         self._sights.clear()
 
-    def place(self, screws: Sequence[Screw], landmarks: Sequence[Landmark]) -> "Future[MarkedBones]":
+    def place(self, markups: Markups) -> "Future[MarkedBones]":
         """Finds the bone of each screw and landmark among the CTs that are loaded."""
         cts = [(ct, self._registrations.surfaces[ct.surface]) for ct in self._registrations.cts.values()]
 
@@ -101,7 +100,7 @@ class Navigator:
                 or rigid_pieces(ct.surface, ct.bone, ct.plan, surface_from_wire(part))
                 for ct, part in cts
             }
-            return MarkedBones.placing([piece for own in self._pieces.values() for piece in own], screws, landmarks)
+            return mark_bones([piece for own in self._pieces.values() for piece in own], markups)
 
         self._last_placing = self._thread.submit(place)
         return self._last_placing
@@ -113,20 +112,20 @@ class Navigator:
 
     def anatomy(self) -> "Future[MarkedBones]":
         """The bones, with the case's own screws and landmarks."""
-        basis = (tuple(self._registrations.surfaces), self.markups.screws, self.markups.landmarks)
+        basis = (tuple(self._registrations.surfaces), replace(self.markups, chosen_screw=None))
         if self._anatomy is None or self._anatomy[0] != basis:
-            self._anatomy = basis, self.place(self.markups.screws, self.markups.landmarks)
+            self._anatomy = basis, self.place(self.markups)
         if self.waits:
             self._anatomy[1].result()
         return self._anatomy[1]
 
     def status(self) -> NavigationStatus:
-        screws = self.markups.screws
-        landmarks = self.markups.landmarks
-        if (screws or landmarks) and self.anatomy().done():
-            _, screws, landmarks = self.anatomy().result()
+        markups = self.markups
+        if (markups.screws or markups.landmarks) and self.anatomy().done():
+            markups = self.anatomy().result().markups
+        landmarks = markups.landmarks
         return NavigationStatus(
-            screws=screws,
+            screws=markups.screws,
             chosen_screw=self.markups.chosen_screw,
             landmarks=landmarks,
             tolerance_mm=self.markups.tolerance_mm,
@@ -163,22 +162,24 @@ class Navigator:
         return tools
 
     def find_tracker(self, name: str | None) -> ProbeQueue:
-        """The named probe, or else the one whose calibrated tools were heard of last."""
+        """The named probe, or else the one whose calibrated tools were heard of last. An operator's comes first."""
         calibrated = [probe for probe in self._roster.probes.values() if any(probe.tracker.tools().values())]
         if name is not None or not calibrated:
             return self._roster.find(name)
-        return max(calibrated, key=lambda probe: (probe.owner == OPERATOR, probe.tracker.heard_at))
+        recent_at = max(probe.tracker.heard_at for probe in calibrated) - STALE_S
+        recent = [probe for probe in calibrated if probe.tracker.heard_at >= recent_at]
+        return max(recent, key=lambda probe: (probe.owner == OPERATOR, probe.tracker.heard_at))
 
     def check(self, request: protocol.CheckLandmark, now: float) -> LandmarkCheck:
         """The error at a landmark, if it can be measured now. It counts once the case has taken it in."""
         if len(self.log.checks) >= MAX_CHECKS:
             raise SonostreamError(f"The case already has its limit of {MAX_CHECKS:,} checks.")
-        landmarks = self.anatomy().result().landmarks
+        landmarks = self.anatomy().result().markups.landmarks
         landmark = _named_landmark(landmarks, request.landmark)
         registrations = self._registrations.status(self.worker_problem)
         live = None if landmark.bone is None else registrations[landmark.bone]
         if live is None:
-            raise SonostreamError(f"{landmark.name} lies on no bone of the CT that is loaded now.")
+            raise SonostreamError(f"{landmark.name} was not marked on any bone that is registered now.")
         if live.result is None:
             raise SonostreamError(f"{landmark.bone or 'The CT'} is not registered yet. {live.problem}".strip())
         probe = self.find_tracker(request.probe)

@@ -1,13 +1,15 @@
 """Gives a server the CTs, the plan and the landmarks of a recording that is about to be replayed."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from sonostream.engine.navigation.checks import CheckLog
+from sonostream.engine.navigation.figures import Markups
 from sonostream.engine.state import unpack_state
 from sonostream.stream import protocol
 from sonostream.stream.control import Control
 from sonostream.stream.recording.reader import Recording
-from sonostream.stream.recording.records import Markups, Record
+from sonostream.stream.recording.records import Record
 from sonostream.stream.results import ct_image_from_wire, surface_from_wire
 from sonostream.stream.storage.state import CaseState
 
@@ -49,11 +51,22 @@ def send_recorded_ct(path: Path, control: Control, probe: str) -> str:
             "A landmark check FAILED in this recording. A replay cannot repeat it, so do not trust its registration. "
             "Its plan was left out. `sonostream open` shows the case as it was."
         )
-    if markups.screws:
-        control.load_plan(markups.screws)
-    if markups.landmarks:
-        control.load_landmarks(markups.landmarks, markups.tolerance_mm)
+    if markups.screws or markups.landmarks:
+        _send_markups(control, markups, cts.values())
     return ""
+
+
+def _send_markups(control: Control, markups: Markups, cts: Iterable[Record]) -> None:
+    """Those that were marked on an earlier CT are left out."""
+    from sonostream.engine.navigation.anatomy import mark_bones, rigid_pieces
+
+    pieces = []
+    for record in cts:
+        assert record.ct is not None
+        pieces += rigid_pieces(record.ct.surface, record.ct.bone, record.ct.plan, surface_from_wire(record.content()))
+    placed = mark_bones(pieces, markups).markups
+    control.load_plan(screw for screw in placed.screws if screw.bone is not None)
+    control.load_landmarks((mark for mark in placed.landmarks if mark.bone is not None), markups.tolerance_mm)
 
 
 def _send_ct(control: Control, record: Record, images: dict[str, Record], probe: str, case: str) -> None:

@@ -12,7 +12,7 @@ from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Action, Command, Configure, Drop, Event, Frame, Scan
 from sonostream.engine.fetal.findings import Findings
-from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, LandmarkCheck, Screw
+from sonostream.engine.navigation.figures import LandmarkCheck, Markups
 from sonostream.engine.registration.plan import CtPlan
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Volume
@@ -59,15 +59,6 @@ class CtImageLoaded(msgspec.Struct, frozen=True):
     surface: str
     id: str
     image: protocol.CtImage
-
-
-class Markups(msgspec.Struct, frozen=True):
-    """A case's plan and landmarks, whole. chosen_screw: with None, each tool is guided to the nearest."""
-
-    screws: list[Screw] = []
-    chosen_screw: str | None = None
-    landmarks: list[Landmark] = []
-    tolerance_mm: float = TOLERANCE_MM
 
 
 class Registered(msgspec.Struct, frozen=True):

@@ -3,18 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 
 from msgspec.structs import replace
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.navigation.anatomy import LANDMARK_REACH_MM, SCREW_REACH_MM, MarkedBones
-from sonostream.engine.navigation.figures import Landmark, Screw
+from sonostream.engine.navigation.anatomy import MARKUP_REACH_MM, MarkedBones
+from sonostream.engine.navigation.figures import Landmark, Markups, Screw
 from sonostream.stream import protocol
 from sonostream.stream.cases.case import Case, Phase
 from sonostream.stream.cases.navigator import find_name
 from sonostream.stream.cases.sessions import Answer
-from sonostream.stream.recording.records import Markups, Record
+from sonostream.stream.recording.records import Record
 from sonostream.stream.server.changes import answer_once_saved
 
 _SHORTEST_SCREW_MM = 1.0
@@ -30,19 +29,20 @@ def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
         if not _SHORTEST_SCREW_MM <= math.dist(screw.entry_mm, screw.target_mm) <= _LONGEST_SCREW_MM:
             raise SonostreamError(f"The entry and the target of {screw.name} must be 1 to 1,000 mm apart.")
 
-    def load(anatomy: MarkedBones, now: float) -> None:
-        _require_bones(anatomy.screws, SCREW_REACH_MM)
-        for screw in anatomy.screws:
-            if anatomy.runs_backwards(screw):
+    def load(marked: MarkedBones) -> None:
+        screws = marked.markups.screws
+        _require_bones(screws, marked.astray)
+        for screw in screws:
+            if screw.bone is not None and marked.runs_backwards(screw):
                 raise SonostreamError(
                     f"{screw.name} starts deep in the bone and comes out. Draw it from the entry to the target."
                 )
-        markups = case.navigator.markups
-        is_kept = any(screw.name == markups.chosen_screw for screw in anatomy.screws)
-        chosen = markups.chosen_screw if is_kept else None
-        _change(case, replace(markups, screws=anatomy.screws, chosen_screw=chosen), answer)
+        markups = replace(case.navigator.markups, screws=screws, screw_anchors=marked.markups.screw_anchors)
+        if all(screw.name != markups.chosen_screw for screw in screws):
+            markups = replace(markups, chosen_screw=None)
+        _change(case, markups, answer)
 
-    _once_placed(case, case.navigator.place(request.screws, []), load, answer)
+    _once_placed(case, Markups(screws=request.screws), load, answer)
 
 
 def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) -> None:
@@ -54,12 +54,17 @@ def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) 
             if math.dist(landmark.position_mm, other.position_mm) < 1:
                 raise SonostreamError(f"{other.name} and {landmark.name} are the same point. Remove one.")
 
-    def load(anatomy: MarkedBones, now: float) -> None:
-        _require_bones(anatomy.landmarks, LANDMARK_REACH_MM)
-        markups = replace(case.navigator.markups, landmarks=anatomy.landmarks, tolerance_mm=request.tolerance_mm)
+    def load(marked: MarkedBones) -> None:
+        _require_bones(marked.markups.landmarks, marked.astray)
+        markups = replace(
+            case.navigator.markups,
+            landmarks=marked.markups.landmarks,
+            landmark_anchors=marked.markups.landmark_anchors,
+            tolerance_mm=request.tolerance_mm,
+        )
         _change(case, markups, answer)
 
-    _once_placed(case, case.navigator.place([], request.landmarks), load, answer)
+    _once_placed(case, Markups(landmarks=request.landmarks), load, answer)
 
 
 def choose_screw(case: Case, name: str | None, answer: Answer) -> None:
@@ -85,16 +90,16 @@ def _change(case: Case, markups: Markups, answer: Answer) -> None:
     case.when(case.navigator.anatomy().done, lambda now: answer_once_saved(case, answer))
 
 
-def _once_placed(
-    case: Case, placed: "Future[MarkedBones]", then: Callable[[MarkedBones, float], None], answer: Answer
-) -> None:
+def _once_placed(case: Case, markups: Markups, then: Callable[[MarkedBones], None], answer: Answer) -> None:
+    placed = case.navigator.place(markups)
+
     def go_on(now: float) -> None:
         try:
             if case.phase is not Phase.OPEN:
                 raise SonostreamError("The case is ending, so nothing in it can change.")
             if error := placed.exception():
                 raise SonostreamError(f"Internal error: {error!r}")
-            then(placed.result(), now)
+            then(placed.result())
         except SonostreamError as error:
             answer(protocol.Failure("refused", str(error)))
 
@@ -114,9 +119,12 @@ def _check_point(name: str, point_mm: Sequence[float]) -> None:
         raise SonostreamError(f"{name} is not a point of the CT, in millimetres.")
 
 
-def _require_bones(markups: Sequence[Screw] | Sequence[Landmark], reach_mm: float) -> None:
-    if astray := [markup.name for markup in markups if markup.bone is None]:
+def _require_bones(markups: Sequence[Screw] | Sequence[Landmark], astray: list[str]) -> None:
+    """Some may lie on bones that were not picked for registration, but not all."""
+    if astray:
         raise SonostreamError(
-            f"{', '.join(astray)} lies over {reach_mm:g} mm from the CT's bone, or on a bone that was not picked. "
+            f"There is no bone of the CT within {MARKUP_REACH_MM:g} mm of {', '.join(astray)}. "
             "Was it marked on this CT, and is its file's coordinate system (LPS or RAS) the true one?"
         )
+    if markups and all(markup.bone is None for markup in markups):
+        raise SonostreamError(f"{markups[0].name} lies on a bone that was not picked for registration.")

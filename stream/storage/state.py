@@ -10,10 +10,10 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
-from sonostream.engine.navigation.figures import LandmarkCheck
+from sonostream.engine.navigation.figures import LandmarkCheck, Markups
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.stream.protocol import Fate
-from sonostream.stream.recording.records import CtImageLoaded, CtLoaded, Markups, Registered, TrustWithdrawn
+from sonostream.stream.recording.records import CtImageLoaded, CtLoaded, Registered, TrustWithdrawn
 from sonostream.stream.status import HeldVolume, Origin
 
 FORMAT = 1

@@ -86,6 +86,9 @@ def test_a_bone_that_was_not_picked_gives_no_distance(theatre):
     theatre.load_ct(replace(picked, rest=Surface.of_bones({"L3": ball(CENTRES_MM["L3"])})))
     theatre.register({"": TRUTH["L4"]})
     assert [screw.bone for screw in theatre.status().navigation.screws] == [None, ""]
+    with pytest.raises(SonostreamError, match="not picked"):
+        theatre.load_plan(SCREWS[:1])
+    theatre.load_plan(SCREWS)
     assert theatre.show("L4", CENTRES_MM["L3"]).distance_mm is None
     assert theatre.show("L4", CENTRES_MM["L4"]).distance_mm == pytest.approx(-15, abs=0.1)
 
@@ -210,7 +213,7 @@ def test_a_tip_that_was_sent_once_outlives_a_resume_and_its_last_pose_does_not(m
 
 def test_a_plan_that_cannot_be_right_is_refused_and_the_last_one_stays(theatre):
     for screws, cause in (
-        ([Screw("mirrored", (-60, -5, 100), (-60, -20, 100))], r"mirrored lies over 20 mm .* \(LPS or RAS\)"),
+        ([Screw("mirrored", (-60, -5, 100), (-60, -20, 100))], r"within 10 mm of mirrored.* \(LPS or RAS\)"),
         ([Screw("back to front", SCREWS[0].target_mm, SCREWS[0].entry_mm)], "from the entry to the target"),
         ([Screw("dot", SCREWS[0].entry_mm, SCREWS[0].entry_mm)], "1 to 1,000 mm apart"),
         ([Screw("lost", (np.nan, 0, 0), (0, 0, 0))], "not a point of the CT"),
@@ -219,6 +222,20 @@ def test_a_plan_that_cannot_be_right_is_refused_and_the_last_one_stays(theatre):
         with pytest.raises(SonostreamError, match=cause):
             theatre.load_plan(screws)
     assert [screw.bone for screw in theatre.status().navigation.screws] == ["L3", "L4"]
+
+
+def test_a_plan_follows_another_segmentation_of_its_ct_but_not_another_ct(theatre):
+    def load(shift_mm, radius_mm):
+        bones = {bone: ball(centre + shift_mm, radius_mm, count=2000) for bone, centre in CENTRES_MM.items()}
+        theatre.load_ct(Surface.of_bones(bones), each_bone=True)
+        theatre.register()
+        status = theatre.status().navigation
+        return [markup.bone for markup in (*status.screws, *status.landmarks)]
+
+    assert load(np.array([4.0, 0, 0]), 15) == [None] * 4
+    shown = theatre.show("L4", BACKS_MM["L4"])
+    assert shown.guidance is None and "was not planned on any bone" in shown.problem
+    assert load(np.zeros(3), 15.6) == ["L3", "L4"] * 2
 
 
 def test_a_plan_stays_out_of_the_next_case(theatre):
