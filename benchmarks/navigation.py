@@ -17,7 +17,7 @@ from sonostream.engine.arrays import affine
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.lab.equipment import Equipment
-from sonostream.simulators.lab.patient import Patient
+from sonostream.simulators.lab.patient import SimulatedPatient
 
 from timing import heading, row, serving
 
@@ -81,7 +81,7 @@ def accuracy():
     trials = {"Right": [], "3 mm out across the image": [], "3 mm out in depth": [], "3 mm out of the plane": []}
     with serving() as (_, address):
         for seed in SEEDS:
-            patient = Patient(Equipment(seed))
+            patient = SimulatedPatient(Equipment(seed))
             frames = list(patient.sweeping())
             config = patient.equipment.config
             trials["Right"].append(trial(address, patient, frames, config))
@@ -117,7 +117,7 @@ def large_ct():
 
 
 def speed():
-    patient = Patient(Equipment(SEEDS[0]))
+    patient = SimulatedPatient(Equipment(SEEDS[0]))
     frames = list(patient.sweeping())
     stylus = list(patient.drilling("L4 left", hold_s=0))
     ct = large_ct()

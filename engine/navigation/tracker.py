@@ -167,8 +167,7 @@ class ToolTracker:
         tips_mm = np.array(self._recent_tips(tool))
         tip_mm = tips_mm.mean(axis=0)
         spread_mm = float(np.sqrt(np.square(tips_mm - tip_mm).sum(axis=1).mean()))
-        later, earlier = np.array_split(tips_mm, 2)
-        if spread_mm > _HELD_SPREAD_MM or math.dist(later.mean(axis=0), earlier.mean(axis=0)) > _HELD_DRIFT_MM:
+        if spread_mm > _HELD_SPREAD_MM or _drifts(tips_mm):
             raise SonostreamError(f"The tip of {tool} is moving. Hold it still on the landmark.")
         return HeldTip(tip_mm, spread_mm)
 
@@ -250,6 +249,14 @@ class ToolTracker:
     def _edges(self) -> Edges:
         moving = (name for name, readings in self._readings.items() if readings.moving)
         return self._graph.edges(self._latest, frozenset(name for name in moving if not is_tip_calibration(name)))
+
+
+def _drifts(tips_mm: Array) -> bool:
+    """Whether the two halves of some (n, 3) readings lie further apart than the tracker's noise explains."""
+    later, earlier = np.array_split(tips_mm, 2)
+    variance_mm2 = np.square(np.diff(tips_mm, n=2, axis=0)).sum(axis=1).mean() / 6  # Steady motion adds nothing.
+    by_chance_mm = math.sqrt(variance_mm2 * (1 / len(later) + 1 / len(earlier)))
+    return math.dist(later.mean(axis=0), earlier.mean(axis=0)) > _HELD_DRIFT_MM + 1.5 * by_chance_mm
 
 
 def is_tip_calibration(text: str) -> bool:
