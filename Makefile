@@ -37,6 +37,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/case_on_disk.py
 	$(BIN)/python benchmarks/damaged_sweeps.py
 	$(BIN)/python benchmarks/ct_files.py
+	$(BIN)/python benchmarks/navigation.py speed
 
 bench-monitor: $(VENV)/installed
 	$(BIN)/python benchmarks/monitor.py
@@ -49,6 +50,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/volume_probes.py
 	$(BIN)/python benchmarks/calibration_accuracy.py
 	$(BIN)/python benchmarks/registration_accuracy.py
+	$(BIN)/python benchmarks/navigation.py accuracy
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/sonostream evaluate fetal --seed 1000
 

@@ -18,7 +18,7 @@ from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.events import Frame, Pose, Scan
 from sonostream.engine.tracking.names import TransformName, parsed
 from sonostream.engine.tracking.pairing import ENDED
-from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, FlatMatrix, Readings, flattened, position
+from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, IDENTITY, FlatMatrix, Readings, flattened, position
 from sonostream.engine.tracking.routes import PROBE_FRAMES, Edges, Route, find_route, is_conventional
 from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
 
@@ -30,6 +30,7 @@ _MOST_MOMENTS = 2048
 _NOT_TOOLS = PROBE_FRAMES | {"Tracker", "Phantom", "Reference"}
 _RIGID_TOLERANCE = 0.03
 _SHORTEST_SHAFT_MM = 5.0
+_X_AXIS_COSINE = math.cos(math.radians(55))  # A drill's marker can sit far to one side.
 _FEWEST_HELD_POSES = 3
 _HELD_SPREAD_MM = 1.0
 _HELD_DRIFT_MM = 0.5
@@ -124,7 +125,7 @@ class ToolTracker:
                 self._noise[name] = _Noise()
             numbers = flattened(matrix)
             status = self._readings[name].note(numbers, status, now)
-            if status == HIDDEN_AS_IDENTITY:
+            if status == HIDDEN_AS_IDENTITY or (status == "OK" and numbers == IDENTITY and _is_pose_of_tip(name)):
                 status = "MISSING"
             frozen = status == "OK" and self._noise[name].is_frozen(numbers, now)
             self._latest[name] = _Heard(matrix, status, now, event.time_s, frozen)
@@ -133,9 +134,16 @@ class ToolTracker:
             self.heard_at = now
             self._moments.append(dict(self._latest))
 
-    def is_fed(self, name: str) -> bool:
-        """Whether the feed brings this transform, which then takes the place of the configuration's."""
-        return name in self._latest
+    def rival_of(self, name: str, config: Config) -> str | None:
+        """The feed's transform that would be used in place of this one of a configuration, if any."""
+        start = TransformName.parse(name).start
+        if name in self._latest:
+            return name
+        if start != config.image_frame and not start.endswith(TIP):
+            return None
+        graph = TransformGraph(config)
+        route = graph.route(graph.edges(self._latest), start)
+        return route.links[0].name if route and route.links and route.links[0].fed else None
 
     def calibrations(self) -> dict[str, Matrix]:
         """The tips' calibrations that came with the feed."""
@@ -241,7 +249,8 @@ class ToolTracker:
             return shaft
         is_marker_to_tip = first.inverted and not first.tracked
         from_marker = -matrix[:3, 3] if is_marker_to_tip else matrix[:3, 3] @ matrix[:3, :3]
-        axis = np.abs(from_marker).argmax()
+        is_along_x = from_marker[0] > _X_AXIS_COSINE * math.hypot(*from_marker)
+        axis = 0 if is_along_x else np.abs(from_marker).argmax()
         if abs(from_marker[axis]) > _SHORTEST_SHAFT_MM:
             shaft = np.eye(3)[axis] * np.sign(from_marker[axis])
         return shaft
@@ -263,6 +272,12 @@ def is_tip_calibration(text: str) -> bool:
     """Whether a transform's name is like `NeedleTipToNeedle`."""
     name = parsed(text)
     return name is not None and name.start == name.end + TIP
+
+
+def _is_pose_of_tip(text: str) -> bool:
+    """An old PlusServer gives the identity for a tool that it has not seen yet, and no real tip is ever just there."""
+    name = parsed(text)
+    return name is not None and name.start.endswith(TIP) and name.end in ("Reference", "Tracker")
 
 
 def _names(edges: Edges) -> list[TransformName]:

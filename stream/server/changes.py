@@ -46,8 +46,11 @@ def calibrate(case: Case, request: protocol.Calibrate, answer: Answer, now: floa
     probe = case.roster.find(request.probe)
     config = parse_config(request.config)
     changed = differing(config, probe.config)
-    if fed := [name for name in changed if name in config.transforms and probe.tracker.is_fed(name)]:
-        raise SonostreamError(f"The sender's own {fed[0]} takes the place of any other. Stop sending it, or change it.")
+    for name in changed:
+        if name in config.transforms and (rival := probe.tracker.rival_of(name, config)):
+            raise SonostreamError(
+                f"The sender's own {rival} would be used, and not the new {name}. Give the sender the calibration."
+            )
     if any(isinstance(queued.event, Configure) for queued in probe.queue):
         raise SonostreamError(f"Another calibration of {probe.name} is still being taken into use.")
     case.mark_used()

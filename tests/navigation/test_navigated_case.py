@@ -1,6 +1,8 @@
 """A case through real sockets and the commands, from rendered images to the report."""
 
 import json
+import time
+from contextlib import closing
 
 import numpy as np
 import pydicom
@@ -9,10 +11,13 @@ import zmq
 
 from sonostream import Config, Control, Pose, Sender, SonostreamError, ToolSubscriber, write_report
 from sonostream.clients.cli.main import app
+from sonostream.engine.navigation.figures import Tool
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.ct import simulated_ct
+from sonostream.simulators.plus_server import PlusServer
 from sonostream.stream.recording.reader import Recording
+from sonostream.stream.services.scanner import Bridge
 
 from scenes import eventually
 
@@ -163,6 +168,27 @@ def test_a_calibration_that_is_3_mm_wrong_fits_the_ct_but_fails_the_check(
     write_report(folder, "out", model)
     assert (tmp_path / "out/ct-NOT-TRUSTED.tfm").exists()
     assert "FAILED, never answered" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("valid_only", [True, False])
+def test_tools_come_over_openigtlink_with_no_images(serving, valid_only):
+    config = Config({"NeedleTipToNeedle": STYLUS["StylusTipToStylus"]})
+    seen = {
+        "NeedleToTracker": translation(np.array([0.0, 7, 900])),
+        "ReferenceToTracker": translation(np.full(3, 800.0)),
+    }
+    with closing(PlusServer(("127.0.0.1", 0), None, valid_only)) as plus:
+        scanner = Bridge(("127.0.0.1", plus.port), "live", config)
+        with serving(config=config, scanners=[scanner]) as server, ToolSubscriber(server.address, None, 60) as tools:
+            plus.wait_for_client()
+
+            def needle(statuses):
+                plus.send(Pose(seen, time.time(), statuses))
+                navigation = tools.receive(0.05)
+                return navigation.tools.get("Needle", Tool()) if navigation else Tool()
+
+            assert eventually(lambda: needle({}).tip_mm) == (-650, -793, 100)
+            eventually(lambda: needle({"ReferenceToTracker": "MISSING"}).problem.startswith("The reference marker"))
 
 
 def test_a_subscriber_gives_no_old_guidance_and_none_once_the_server_is_lost(serving, monkeypatch):

@@ -71,6 +71,12 @@ def test_a_calibration_that_the_feed_would_override_is_refused(theatre):
         theatre.calibrate(Config({"StylusTipToStylus": rigid((0, 0, 0), (165, 0, 0)).tolist()}))
 
 
+def test_a_calibration_is_refused_for_frames_that_come_already_placed(theatre):
+    theatre.send(Pose({"ProbeToReference": np.eye(4)}, 0.0))
+    with pytest.raises(SonostreamError, match="own ImageToReference would be used, and not the new ImageToProbe"):
+        theatre.calibrate(CALIBRATED)
+
+
 def test_an_ended_case_is_freed_without_waiting_for_a_collection(theatre):
     case = theatre.wire.hub.case
     held = [weakref.ref(case.roster.probes["p"].pipeline.volume), weakref.ref(case.registrations)]

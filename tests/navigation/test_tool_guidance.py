@@ -201,6 +201,13 @@ def test_tools_are_known_by_their_tips_whatever_their_names():
         tracker.pose("Awl", 60)
 
 
+def test_a_tip_that_was_never_seen_is_not_put_at_the_origin():
+    tracker = ToolTracker(Config())
+    tracker.add(Pose({"StylusTipToReference": np.eye(4)}, 0.0), now=0)
+    with pytest.raises(UntrackedError, match="Stylus is not tracked"):
+        tracker.pose("Stylus", 0)
+
+
 def test_a_tip_that_was_sent_once_outlives_a_resume_and_its_last_pose_does_not(model, tmp_path):
     with Theatre(model, tmp_path, Config()) as theatre:
         theatre.send(Pose({name: np.array(rows) for name, rows in CONFIG.transforms.items()}, 0.0))
