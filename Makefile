@@ -49,6 +49,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/picture_faults.py
 	$(BIN)/python benchmarks/volume_probes.py
 	$(BIN)/python benchmarks/calibration_accuracy.py
+	$(BIN)/python benchmarks/case_from_nothing.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/navigation.py accuracy
 	$(BIN)/python benchmarks/fetal_accuracy.py

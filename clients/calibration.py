@@ -20,7 +20,9 @@ from sonostream.stream.formats.poses import table
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.posed_sweep import open_poses
 from sonostream.stream.formats.poses.table import PoseTable
+from sonostream.stream.formats.sweeps.opening import find_recording
 from sonostream.stream.formats.sweeps.sweep import not_frames_error
+from sonostream.stream.recording.reader import Recording
 
 _BARE_COLUMNS = ("x,y,z,qx,qy,qz,qw", "x,y,z,qw,qx,qy,qz")
 
@@ -33,12 +35,10 @@ def tool_poses(
     needs_reference: otherwise the tracker's frame serves, where no reference marker was seen.
     """
     if not _is_table(path):
-        track = open_poses(path, options)
-        assert not isinstance(track, PoseTable)
         if options != PoseOptions():
             raise SonostreamError(f"{path} is no table, so the options for a table's columns and tools do not apply.")
         feed = ToolFeed(tool, config, needs_reference)
-        for pose in track.poses():
+        for pose in _recorded_poses(path):
             feed.add(pose)
         return feed.poses()
     rows = _table_of(path, tool, options)
@@ -53,6 +53,16 @@ def tool_poses(
     is_valid &= np.isfinite(rows.times)
     order = np.argsort(rows.times[is_valid], kind="stable")
     return rows.matrices[is_valid][order], rows.times[is_valid][order] * rows.time_unit_s
+
+
+def _recorded_poses(path: Path) -> Iterator[Frame | Pose]:
+    """Every transform in a sequence or a server's recording. That may hold no frame, and a tool on any probe."""
+    if recording := find_recording(path):
+        events = (record.event() for record in Recording(recording).records())
+        return (event for event in events if isinstance(event, Frame | Pose))
+    track = open_poses(path, PoseOptions())
+    assert not isinstance(track, PoseTable)
+    return track.poses()
 
 
 def _is_table(path: Path) -> bool:

@@ -16,8 +16,8 @@ from sonostream.engine.tracking.names import TransformName
 from sonostream.stream.formats.poses.options import PoseOptions
 
 if TYPE_CHECKING:
+    from sonostream.clients.sources import Reading
     from sonostream.engine.calibration.phantom import CalibrationPhantom
-    from sonostream.engine.calibration.result import Calibration
     from sonostream.engine.config import Config
 
 PosesArgument = Annotated[
@@ -88,7 +88,8 @@ def calibrate_pivot(
     from sonostream.engine.calibration.guides import PivotGuide
     from sonostream.engine.calibration.pivot import with_shaft
 
-    path = _recording(poses.path or path, poses, choices)
+    path = poses.path or path
+    _check_mode(path, poses, choices)
     results.check_destination(output, config, path, spin)
     known = options.load_config(config, lag_s=None)
     reading = poses.options
@@ -97,7 +98,11 @@ def calibrate_pivot(
         result, reading = pivot_from(path, tool, known, reading)
     else:
         live = LiveCalibration(
-            choices.server, choices.probe, tool, known, lambda own: PivotGuide(ToolFeed(tool, own, False))
+            choices.server,
+            choices.probe,
+            tool,
+            known,
+            lambda own: PivotGuide(ToolFeed(tool, own, needs_reference=False)),
         )
         result = guided(live, choices, PIVOT).result()
         known = live.known
@@ -138,7 +143,8 @@ def calibrate_phantom(
     from sonostream.engine.calibration.guides import TouchGuide
     from sonostream.stream.formats.configurations.plus_phantom import read_phantom
 
-    path = _recording(poses.path or path, poses, choices)
+    path = poses.path or path
+    _check_mode(path, poses, choices)
     results.check_destination(output, config, path)
     points_mm = read_phantom(config).landmarks
     known = options.load_config(config, lag_s=None)
@@ -210,29 +216,31 @@ def calibrate_probe(
     """Find where the image lies against the probe's marker, from an N-wire phantom or from a stylus's tip."""
     from sonostream.clients.calibration_live import LiveCalibration
     from sonostream.clients.cli import calibrate_results as results
+    from sonostream.clients.sources import Reading
     from sonostream.engine.calibration.chains import with_probe_calibration
     from sonostream.engine.calibration.guides import Guide, TipGuide, WireGuide
     from sonostream.engine.tracking.transforms import pixel_size
     from sonostream.stream.formats.configurations.plus_phantom import has_phantom, read_phantom
 
-    sweep = _recording(sweep, poses, choices)
+    _check_mode(sweep, poses, choices._replace(probe=None))
     source = add_to or config
     results.check_destination(output, source, sweep, validate, config if add_to else None)
     _check_probe_options(sweep, validate, validate_poses, output, depth_mm)
     known = options.load_config(source, poses.options.lag_s)
     phantom = read_phantom(config) if config and not stylus and has_phantom(config) else None
-    stylus = stylus or "Stylus"
+    collecting = _collecting(phantom, tool, stylus or "Stylus")
     live = None
     if sweep:
         _check_depth(known, tool, depth_mm)
-        checking = (validate, poses._replace(path=validate_poses)) if validate else None
-        result = _from_sweeps(_collecting(phantom, tool, stylus), config, (sweep, poses), checking)
+        reading = Reading(config, poses.path, poses.options, probe=choices.probe)
+        collector = _collected(sweep, reading, collecting)
+        validation = _collected(validate, replace(reading, poses=validate_poses), collecting) if validate else None
+        result = collector.result(validation)
     else:
 
         def start(own: "Config") -> Guide:
             _check_depth(own, tool, depth_mm)
-            collector = _collecting(phantom, tool, stylus)(own)
-            return WireGuide(collector) if phantom else TipGuide(collector)
+            return WireGuide(collecting(own)) if phantom else TipGuide(collecting(own))
 
         live = LiveCalibration(choices.server, choices.probe, None, options.load_config(config, None), start)
         result = guided(live, choices, WIRES if phantom else TIP).result()
@@ -256,13 +264,12 @@ def calibrate_probe(
     results.show(new, fields, [*results.matrix_lines(new), size], as_json)
 
 
-def _recording(path: Path | None, poses: Poses, choices: LiveChoices) -> Path | None:
-    """The recording, or None for a live calibration. The options of the one are refused for the other."""
+def _check_mode(path: Path | None, poses: Poses, choices: LiveChoices) -> None:
+    """Refuse the options of a live calibration for a recording, and the other way round."""
     if path and choices != LiveChoices():
         raise SonostreamError("--server and the other live options are for a calibration that is given no recording.")
     if not path and poses != Poses(None, PoseOptions()):
         raise SonostreamError("--lag and the options for poses are for a recording. Live, the server's own lag counts.")
-    return path
 
 
 def _check_probe_options(
@@ -296,28 +303,19 @@ def _collecting(phantom: "CalibrationPhantom | None", probe: str, stylus: str) -
     return lambda config: TipCollector(probe, stylus, config)
 
 
-def _from_sweeps(
-    collecting: "Callable[[Config], Any]",
-    config: Path | None,
-    fitted: tuple[Path, Poses],
-    checking: tuple[Path, Poses] | None,
-) -> "Calibration":
+def _collected(path: Path, reading: "Reading", collecting: "Callable[[Config], Any]") -> Any:
+    """A collector that has taken in a whole sweep."""
     from sonostream.clients.calibration import frames_and_poses
-    from sonostream.clients.sources import OpenedSweep, Reading
+    from sonostream.clients.sources import OpenedSweep
     from sonostream.engine.events import Frame
 
-    def collected(path: Path, poses: Poses) -> Any:
-        # Any calibration that the file contradicts is about to be replaced.
-        source = OpenedSweep(path, Reading(config, poses.path, poses.options), strict=False)
-        collector = collecting(source.config)
-        with terminal.progress_bar("Finding echoes", len(source.sweep)) as advance:
-            for event in frames_and_poses(source, path):
-                collector.add(event)
-                if isinstance(event, Frame):
-                    advance()
-        collector.finish()
-        terminal.note(source.sweep.warning)
-        return collector
-
-    calibration: Calibration = collected(*fitted).result(collected(*checking) if checking else None)
-    return calibration
+    source = OpenedSweep(path, reading, strict=False)  # A calibration that the file contradicts is about to go.
+    collector = collecting(source.config)
+    with terminal.progress_bar("Finding echoes", len(source.sweep)) as advance:
+        for event in frames_and_poses(source, path):
+            collector.add(event)
+            if isinstance(event, Frame):
+                advance()
+    collector.finish()
+    terminal.note(source.sweep.warning)
+    return collector

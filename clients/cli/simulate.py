@@ -24,6 +24,7 @@ _SUBJECT_HELP = (
     "patient, in a folder. pivot, touches, wires, tip: the movements of each calibration. spine, landmark, screw: a "
     "sweep of that patient, and a tool that touches a landmark or follows the plan."
 )
+_OF_A_STREAM = {"server", "probe", "config", "speed", "faults"}
 _OF_A_LAB_FEED = {"server", "probe", "config", "speed", "tracker_noise"}
 _OPTIONS_OF: dict[Subject, set[str]] = {
     "bone": {"server", "probe", "mesh", "geometry", "frames", "tracker_noise", "faults", "speed"},
@@ -103,8 +104,12 @@ def simulate(
 def _refuse_other_options(context: typer.Context, subject: Subject) -> None:
     for option in context.command.params:
         subjects = [other for other, names in _OPTIONS_OF.items() if option.name in names]
-        if subjects and subject not in subjects and context.params[str(option.name)] != option.default:
+        if not subjects or context.params[str(option.name)] == option.default:
+            continue
+        if subject not in subjects:
             raise SonostreamError(f"{option.opts[0]} is not for {subject}, but for {', '.join(subjects)}.")
+        if context.params["output"] and option.name in _OF_A_STREAM:
+            raise SonostreamError(f"{option.opts[0]} is for a feed to a server, and -o writes a file instead.")
 
 
 def _bone_phantom(

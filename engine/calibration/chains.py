@@ -17,10 +17,12 @@ from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
 class Chain:
     """Follows one transform through a recording, by way of the configuration's.
 
+    hint: what to add to `problem` if there is no chain at all.
     problem: why it last had no value.
     """
 
-    def __init__(self, name: TransformName, config: Config) -> None:
+    def __init__(self, name: TransformName, config: Config, hint: str = "") -> None:
+        self._hint = hint
         self._name = name
         self._graph = TransformGraph(msgspec.structs.replace(config, reference_frame=name.end))
         self.problem = "There are no poses."
@@ -31,7 +33,8 @@ class Chain:
         route = self._graph.route(edges, self._name.start)
         if route is None:
             known = ", ".join(edges.fed + edges.configured) or "none"
-            self.problem = f"No chain of transforms leads from {self._name.start} to {self._name.end}. Seen: {known}."
+            start, end = self._name
+            self.problem = f"{self._hint} No chain of transforms leads from {start} to {end}. Seen: {known}.".lstrip()
             return None
         try:
             return FramePoses(self._graph, edges, event.transforms, event.statuses).compose(route, np.eye(4))

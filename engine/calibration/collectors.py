@@ -38,12 +38,12 @@ class ImageCollector(ABC, Generic[_View]):
     problem: why that frame had no pose, or an empty string.
     """
 
-    def __init__(self, followed: TransformName, config: Config) -> None:
+    def __init__(self, followed: TransformName, config: Config, hint: str) -> None:
         self.views: list[_View] = []
         self.grey: Array | None = None
         self.problem = "There are no frames."
         self._followed = followed
-        self._chain = Chain(followed, config)
+        self._chain = Chain(followed, config, hint)
         self._feed = FrameFeed(config)
         self._to_grey = GreyScale()
         self._poses: list[Matrix] = []
@@ -108,7 +108,7 @@ class WireCollector(ImageCollector[WireView]):
             raise SonostreamError(
                 f"The phantom has {len(patterns)} patterns of the type NWire; it needs 2 to {MAX_PATTERNS}."
             )
-        super().__init__(TransformName("Phantom", probe), config)
+        super().__init__(TransformName("Phantom", probe), config, hint="Has the phantom been calibrated?")
         self.patterns = patterns
 
     def sweep(self) -> WireSweep:
@@ -129,7 +129,7 @@ class TipCollector(ImageCollector[TipView]):
     """A sweep of a stylus's tip. probe, stylus: the names of their markers."""
 
     def __init__(self, probe: str, stylus: str, config: Config) -> None:
-        super().__init__(TransformName(f"{stylus}Tip", probe), config)
+        super().__init__(TransformName(f"{stylus}Tip", probe), config, hint="Has the stylus been calibrated?")
 
     def sweep(self) -> TipSweep:
         """What has been gathered so far."""

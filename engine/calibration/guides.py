@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from sonostream.engine.calibration.wires import LEAST_FRAMES, middle_shares
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.tracking.transforms import pixel_size
+
+_Collector = TypeVar("_Collector", WireCollector, TipCollector)
 
 _SECTORS = 8
 _SECTOR_TILT_DEG = 12.0
@@ -183,18 +185,22 @@ class TouchGuide(Guide):
         )
 
 
-class WireGuide(Guide):
-    """A probe moves over an N-wire phantom in every direction."""
+class _ImageGuide(Guide, Generic[_Collector]):
+    """A calibration of a probe. Places are pixels."""
 
-    def __init__(self, collector: WireCollector) -> None:
+    def __init__(self, collector: _Collector) -> None:
         super().__init__()
-        self._collector = collector
+        self._collector: _Collector = collector
 
     def add(self, event: Frame | Pose) -> None:
         self._collector.add(event)
 
     def result(self) -> Calibration:
         return self._collector.result()
+
+
+class WireGuide(_ImageGuide[WireCollector]):
+    """A probe moves over an N-wire phantom in every direction."""
 
     def coverage(self) -> Coverage:
         collector = self._collector
@@ -238,18 +244,8 @@ class WireGuide(Guide):
         )
 
 
-class TipGuide(Guide):
+class TipGuide(_ImageGuide[TipCollector]):
     """A stylus's tip goes all over a probe's image, from several directions."""
-
-    def __init__(self, collector: TipCollector) -> None:
-        super().__init__()
-        self._collector = collector
-
-    def add(self, event: Frame | Pose) -> None:
-        self._collector.add(event)
-
-    def result(self) -> Calibration:
-        return self._collector.result()
 
     def coverage(self) -> Coverage:
         collector = self._collector

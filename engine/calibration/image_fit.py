@@ -15,6 +15,8 @@ _LARGEST_SKEW_DEG = 5.0
 _COARSE_LAGS_S = np.linspace(-0.3, 0.3, 13)
 _FINE_LAGS_S = np.linspace(-0.04, 0.04, 17)
 _LEAST_LAG_S = 0.012
+_TELLING_LAG_S = 0.5
+_LEAST_UNEXPLAINED_SHARE = 0.6
 _CLEAR_GAIN = 0.97
 _LONGEST_GAP_S = 0.5
 
@@ -39,6 +41,16 @@ class PoseTrack(NamedTuple):
             for times_s, numbers in stretches
         ]
         return np.concatenate(delayed).reshape(-1, 4, 4)
+
+
+def can_show_lag(pixels: Array, points_at: Callable[[float], Array]) -> bool:
+    """Whether the motion tells a lag from a calibration. At one steady speed, a lag looks like a shift of the image.
+
+    pixels: (n, 3), each (column, row, 1). points_at: gives their (n, 3) true places under a lag.
+    """
+    moves_mm = points_at(_TELLING_LAG_S) - points_at(0.0)
+    unexplained_mm = moves_mm - pixels @ np.linalg.lstsq(pixels, moves_mm)[0]
+    return bool(np.linalg.norm(unexplained_mm) > _LEAST_UNEXPLAINED_SHARE * np.linalg.norm(moves_mm))
 
 
 def best_lag_s(error_of: Callable[[float], float]) -> float:

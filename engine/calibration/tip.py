@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, image_matrix, require_square
+from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, can_show_lag, image_matrix, require_square
 from sonostream.engine.calibration.result import Calibration, held_out_errors
 from sonostream.engine.calibration.tip_echoes import MOST_ECHOES
 from sonostream.engine.errors import SonostreamError
@@ -80,7 +80,7 @@ def calibrate_on_tip(sweep: TipSweep, validation: TipSweep | None = None) -> Cal
     """`image_to_probe`. Its error is the validation's, or without one that of stretches held out in turn."""
     require_wandering(sweep.track.poses[:, :3, 3])
     rough = _rough_fit(sweep)
-    lag_s = best_lag_s(lambda tried_s: _aside_error_mm(rough, _sightings(sweep, tried_s)))
+    lag_s = _lag_s(rough, sweep)
     sightings = _sightings(sweep, lag_s)
     fit = _settled(rough, sightings)
     matched = _matched(fit, sightings)
@@ -135,6 +135,15 @@ def _sightings(sweep: TipSweep, lag_s: float) -> _Sightings:
         own[: len(view.echoes), :2] = view.echoes
     poses = sweep.track.delayed(lag_s)[[view.index_in_track for view in sweep.views]]
     return _Sightings(pixels, tips_mm=poses[:, :3, 3], shafts=poses[:, :3, 0])
+
+
+def _lag_s(fit: _Fit, sweep: TipSweep) -> float:
+    tips_mm = _sightings(sweep, lag_s=0).tips_mm
+    in_plane = (tips_mm - fit.axes[2]) @ np.linalg.pinv(fit.axes[:2])
+    pixels = np.column_stack([in_plane, np.ones(len(in_plane))])
+    if not can_show_lag(pixels, lambda lag_s: _sightings(sweep, lag_s).tips_mm):
+        return 0.0
+    return best_lag_s(lambda lag_s: _aside_error_mm(fit, _sightings(sweep, lag_s)))
 
 
 def _rough_fit(sweep: TipSweep) -> _Fit:

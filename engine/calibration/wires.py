@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, image_matrix, require_square
+from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, can_show_lag, image_matrix, require_square
 from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.result import Calibration, held_out_errors
 from sonostream.engine.calibration.spots import affine_misses, best_pattern
@@ -83,7 +83,7 @@ def calibrate_on_wires(sweep: WireSweep, patterns: Sequence[NWire], validation: 
     labellings = _labellings(sweep, patterns)
     require_travel(sweep.track.poses[labellings[0].indices])
     likeliest = min(labellings, key=lambda labelling: labelling.error_mm(sweep.track, lag_s=0))
-    lag_s = best_lag_s(lambda tried_s: _clipped_error_mm(likeliest.crossings(sweep.track, tried_s)))
+    lag_s = _lag_s(likeliest, sweep.track)
     labelling = _clear_winner(labellings, sweep, patterns, lag_s)
     crossings = labelling.crossings(sweep.track, lag_s)
     axes = _fit(crossings)
@@ -121,6 +121,15 @@ def require_travel(phantom_to_probe: Array) -> None:
             f"There is too little motion: the probe stays within {spread_mm:.1f} mm of one place. "
             "Slide it along the wires and across them."
         )
+
+
+def _lag_s(labelling: _Labelling, track: PoseTrack) -> float:
+    def points_at(lag_s: float) -> Array:
+        return labelling.crossings(track, lag_s).points_mm.reshape(-1, 3)
+
+    if not can_show_lag(labelling.pixels.reshape(-1, 3), points_at):
+        return 0.0
+    return best_lag_s(lambda lag_s: _clipped_error_mm(labelling.crossings(track, lag_s)))
 
 
 def _clear_winner(

@@ -164,12 +164,21 @@ def test_touches_in_a_table_need_their_reference_marker(command, tmp_path):
         ("calibrate-probe pivot.mha --lag 0.1", "Give --poses"),
         ("calibrate-probe --lag 0.1", "are for a recording"),
         ("simulate pivot -o other.mha --weeks 20", "--weeks is not for pivot"),
+        ("simulate pivot -o other.mha --speed 2", "-o writes a file instead"),
         ("simulate screw -o other.mha --name T9", "no screw T9"),
     ],
 )
 def test_no_option_is_ignored(command, words, cause):
     command("simulate", "pivot", "-o", "pivot.mha", "--frames", 30)
     assert cause in command(*words.split(), fails=True)
+
+
+def test_the_servers_recording_of_a_stylus_alone_gives_its_tip(command, serving, tmp_path):
+    with serving(record=True) as server:
+        command("simulate", "pivot", "--server", server.address, "--speed", "max")
+    (recording,) = tmp_path.rglob("*.mcap")
+    tip_mm = json.loads(command("calibrate-pivot", recording, "--json"))["tip_mm"]
+    assert tip_mm == pytest.approx(Equipment().tip_mm, abs=0.3)
 
 
 def test_with_no_phantom_the_stylus_calibrates_the_probe(command, tmp_path):

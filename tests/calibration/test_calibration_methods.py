@@ -12,6 +12,7 @@ from sonostream import SonostreamError
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.calibration.collectors import TipCollector, WireCollector
 from sonostream.engine.calibration.feeds import ToolFeed
+from sonostream.engine.calibration.image_fit import can_show_lag
 from sonostream.engine.calibration.landmarks import calibrate_phantom
 from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.pivot import calibrate_pivot, tip_frame, with_shaft
@@ -210,6 +211,13 @@ def test_a_lag_is_found_and_allowed_for(scanned, count):
     result = wires(bench, late(frames, count)).result()
     assert result.lag_s == pytest.approx(count / 30, abs=0.012)
     assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.4
+
+
+def test_a_steady_sweep_in_one_direction_cannot_show_a_lag():
+    times_s = np.linspace(0, 6, 100)
+    pixels = np.column_stack([30 * times_s, np.sin(7 * times_s), np.ones(100)])
+    assert not can_show_lag(pixels, lambda lag_s: np.outer(times_s - lag_s, (0, 0, 5)))
+    assert can_show_lag(pixels, lambda lag_s: np.outer(np.sin(2 * (times_s - lag_s)), (0, 0, 5)))
 
 
 def test_poses_may_come_apart_from_the_frames_and_after_them(scanned):
