@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from sonostream import Control, read_mesh, ridge_surface
+from sonostream import Control, read_mesh, ridge_surface, write_report
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
+from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream.formats.geometry.transform_files import read_transform
 
 from scenes import eventually, plates, send
@@ -69,3 +70,15 @@ def test_a_case_that_was_cut_short_is_reported_as_far_as_it_was_recorded(serving
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "not ended cleanly" in page and "<td>compounded</td><td>12</td>" in page
     assert contents(tmp_path / "cut") == before
+
+
+def test_a_report_holds_the_fetal_findings_once_each(serving, model, tmp_path):
+    with serving(record=True) as server, Control(server.address, 60) as control:
+        control.send_volume(simulate_scan(0, 22, shape=None).volume)
+        control.detect(["head"])
+        _, detection = control.detect(["head"], weeks=22)
+        recording = tmp_path / "cases" / control.status().case.file
+    alone = shutil.copy(recording, tmp_path)
+    page = write_report(alone, tmp_path / "out", model)[0].read_text(encoding="utf-8")
+    assert page.count("<h3>Scan 1") == 1 and "at 22.0 weeks" in page and "data:image/png" in page
+    assert f"<td>{detection.result.findings['head'].value_mm:.1f}</td>" in page

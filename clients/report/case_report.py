@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sonostream.clients import descriptions
-from sonostream.clients.report import navigation
+from sonostream.clients.report import fetal, navigation
 from sonostream.clients.report.page import Page
 from sonostream.clients.report.views import surface_views
 from sonostream.engine.arrays import Array, Matrix, transform_points
@@ -75,12 +75,12 @@ class CaseReport:
         navigation.add_landmarks(self._page, self._case)
         for name, probe in self._case.roster.probes.items():
             self._add_probe(name, probe)
-        self._page.heading("Registration")
-        if not self._registrations:
-            self._page.paragraph("No CT was loaded.")
+        if self._registrations:
+            self._page.heading("Registration")
         for name, live in self._registrations.items():
             self._add_registration(name, live)
         navigation.add_plan(self._page, self._case)
+        fetal.add_findings(self._page, self._case)
         self._add_events()
         self._add_versions()
         write_files({self._folder / PAGE: self._page.content()})
@@ -94,6 +94,8 @@ class CaseReport:
         for name, live in self._registrations.items():
             if live.result and not live.result.trusted:
                 page.warning(f"The registration of {name or 'the CT'} is NOT TRUSTED.")
+        if self._case.roster.probes and not self._registrations:
+            page.paragraph("No CT was loaded.")
         navigation.add_check_summary(page, self._case)
         is_cut_off = self._stored.folder.is_unfinished if self._stored.folder else self._is_recording_cut_off()
         if is_cut_off:
@@ -103,9 +105,7 @@ class CaseReport:
         for note in self._case.notes:
             page.warning(note)
         if self._case.scans.count:
-            page.paragraph(
-                f"The case also holds 3-D scans: {self._case.scans.count}. Fetal findings are not shown here."
-            )
+            page.paragraph(f"3-D scans in the case: {self._case.scans.count}.")
 
     def _is_recording_cut_off(self) -> bool:
         return self._stored.recording is not None and self._stored.recording.cut_off

@@ -1,10 +1,13 @@
 """A finished case, read-only, at any of its moments."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import pytest
 from theatre import BACKS_MM, LANDMARKS, TRUTH, Theatre
 
-from sonostream import SonostreamError, Volume
+from sonostream import SonostreamError, Volume, write_report
 from sonostream.engine.arrays import affine
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
@@ -96,6 +99,18 @@ def test_a_recording_of_the_first_format_is_registered_again(model, phantom, fra
         status = viewer.status()
     assert status.registration.result.trusted and "made again" in status.case.notes[0]
     assert np.allclose(status.registration.result.ct_to_reference, np.eye(4), atol=0.5)
+
+
+def test_a_recording_that_version_0_1_0_made_is_viewed_and_reported_with_its_ct(model, tmp_path):
+    path = tmp_path / "closed.mcap"
+    path.write_bytes(gzip.decompress((Path(__file__).parents[1] / "released/0.1.0/closed.mcap.gz").read_bytes()))
+    with CaseViewer(path, model) as viewer:
+        (reset_s,) = (time_s for time_s, text in viewer.moments if "reset" in text)
+        viewer.seek(reset_s - 1e-5)
+        assert viewer.snapshot().voxels.max() > 0.5 and len(viewer.ct()) > 1000
+        assert viewer.status().registration.result.ct_to_reference
+    page = write_report(path, tmp_path / "out", model)[0].read_text(encoding="utf-8")
+    assert "made again from the frames, and may differ" in page and "The CT: axial, sagittal and coronal" in page
 
 
 @pytest.mark.parametrize("fail", [False, True])
