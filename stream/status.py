@@ -67,7 +67,8 @@ class NavigationStatus(msgspec.Struct, frozen=True):
 
     chosen_screw: the one that is guided. With None, each tool is guided to the nearest.
     next_landmark: the one to touch next: one that has failed, or else the one that was checked longest ago.
-    checks: the latest check of each landmark, in the order that they were made.
+    checks: the latest check of each landmark, in the order that they were made. A pass from before the last
+        reset, or from before its tool was calibrated again, is left out.
     doubt: why trust is withdrawn, while a failed check stands.
     """
 

@@ -1,5 +1,6 @@
 """Receives what the server publishes: each frame's result, the tools, or the senders' own events."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ _SILENCE_S = 2.0
 _POLL_S = 0.25
 _FRESH_S = 0.75  # The server publishes the tools at least four times a second.
 _RAW_BACKLOG = 512
+_TOOLS_BACKLOG = 1024
 
 
 class _Subscription:
@@ -146,16 +148,21 @@ class ToolSubscriber(_Subscription):
     """
 
     def __init__(self, server: Where = None, probe: str | None = None, patience_s: float = 1.0) -> None:
-        super().__init__(server, [_topic("navigation", probe)], patience_s)
+        super().__init__(server, [_topic("navigation", probe)], patience_s, _TOOLS_BACKLOG)
         self._unread: dict[str, protocol.Navigation] = {}
         self._read_at = time.monotonic()
 
     def receive(self, timeout_s: float = _FRESH_S) -> protocol.Navigation | None:
         """The next word on one probe's tools. None means that nothing is known, so show no guidance."""
         was_away = time.monotonic() - self._read_at > _FRESH_S
-        for message, _ in self._messages(0):
+        waiting = list(itertools.islice(self._messages(0), _TOOLS_BACKLOG))
+        if len(waiting) == _TOOLS_BACKLOG:  # More old ones are on their way, so it subscribes afresh.
+            was_away = True
+            self._server_id = ""
+            self._look_for_server()
+        for message, _ in waiting:
             self._keep(message)
-        if was_away:  # Full buffers keep the oldest messages, so not even the last of them need be fresh.
+        if was_away:  # Even the last of them may be old.
             self._unread.clear()
         if not self._unread:
             for message, _ in self._messages(timeout_s):
@@ -170,7 +177,7 @@ class ToolSubscriber(_Subscription):
             yield self.receive()
 
     def _keep(self, message: protocol.ToClient) -> None:
-        if isinstance(message, protocol.Navigation):
+        if isinstance(message, protocol.Navigation) and message.case == self.case:
             self._unread[message.probe] = message
 
     def _forget_case(self) -> None:

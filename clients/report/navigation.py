@@ -22,8 +22,11 @@ def add_check_summary(page: Page, case: Case) -> None:
     """Says in a line whether anything but its own fit vouches for the registration."""
     checks = case.navigator.log.checks
     failed = [check for check in checks if not check.passed]
-    if doubt := case.navigator.status().doubt:
-        page.warning(doubt)
+    status = case.navigator.status()
+    if status.doubt:
+        page.warning(status.doubt)
+    elif checks and not status.checks:
+        page.paragraph("No landmark was checked with the last sweep and calibration. The checks below are earlier.")
     elif checks:
         worst_mm = max(check.error_mm for check in checks if check.passed)
         text = f"Landmark checks that passed: {len(checks) - len(failed)}, the worst at {worst_mm:.1f} mm."
@@ -47,7 +50,7 @@ def add_landmarks(page: Page, case: Case) -> None:
             page.paragraph(f"Check {check.number}: {check.note}")
     checked = {check.landmark.position_mm for check in status.checks}
     if unchecked := [landmark.name for landmark in status.landmarks if landmark.position_mm not in checked]:
-        page.paragraph(f"Not checked: {', '.join(unchecked)}.")
+        page.paragraph(f"With no check that still stands: {', '.join(unchecked)}.")
 
 
 def add_plan(page: Page, case: Case) -> None:

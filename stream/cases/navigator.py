@@ -7,9 +7,9 @@ ready, tools have tips but no figures.
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,8 +21,7 @@ from sonostream.engine.navigation.checks import MAX_CHECKS, CheckLog, drift_doub
 from sonostream.engine.navigation.distances import SignedSurface
 from sonostream.engine.navigation.figures import Landmark, LandmarkCheck, Markups, Tool, as_point
 from sonostream.engine.navigation.guidance import PlacedBones
-from sonostream.engine.navigation.tracker import STALE_S, ToolPose, UntrackedError
-from sonostream.engine.state import pack_state
+from sonostream.engine.navigation.tracker import STALE_S, TIP, ToolPose, UntrackedError
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.registrations import Registrations, distrusted
@@ -60,6 +59,7 @@ class Navigator:
 
     worker_problem: why the registration worker is down, if it is. Nothing watches for a bump meanwhile.
     waits: whether to wait for what is being prepared, as a finished case may.
+    last_job: once it is done, so is everything that was being prepared.
     """
 
     def __init__(self, roster: Roster, registrations: Registrations) -> None:
@@ -72,7 +72,7 @@ class Navigator:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="navigation")
         self._pieces: dict[str, list[RigidPiece]] = {}  # It belongs to that thread.
         self._anatomy: tuple[object, Future[MarkedBones]] | None = None
-        self._last_placing: Future[MarkedBones] | None = None
+        self.last_job: Future[Any] | None = None
         self._scanned: dict[str, _Scanned] = {}
         self._sights: dict[str, _Sight] = {}
 
@@ -102,13 +102,13 @@ class Navigator:
             }
             return mark_bones([piece for own in self._pieces.values() for piece in own], markups)
 
-        self._last_placing = self._thread.submit(place)
-        return self._last_placing
+        self.last_job = self._thread.submit(place)
+        return self.last_job
 
     @property
-    def is_placing(self) -> bool:
-        """Whether a request may still be waiting for `place`."""
-        return self._last_placing is not None and not self._last_placing.done()
+    def is_busy(self) -> bool:
+        """Whether anything is still being prepared."""
+        return self.last_job is not None and not self.last_job.done()
 
     def anatomy(self) -> "Future[MarkedBones]":
         """The bones, with the case's own screws and landmarks."""
@@ -130,7 +130,7 @@ class Navigator:
             landmarks=landmarks,
             tolerance_mm=self.markups.tolerance_mm,
             next_landmark=self.log.next_landmark(landmarks),
-            checks=self.log.latest(landmarks),
+            checks=self._standing_checks(self._registrations.status("").values()) if self.log.checks else [],
             doubt=self.log.doubt(landmarks, bones=()),
         )
 
@@ -139,14 +139,12 @@ class Navigator:
         registrations = self._registrations.status(self.worker_problem)
         if not self.log.checks:
             return registrations
-        latest = self.log.latest(self.markups.landmarks)
+        standing = self._standing_checks(registrations.values())
         for bone, live in registrations.items():
             if live.result is None:
                 continue
             doubts = [self.log.doubt(self.markups.landmarks, registrations, bone)]
-            for check in latest:
-                if check.landmark.bone == bone and check.setup == self._setup(live, check.probe):
-                    doubts.append(drift_doubt(check, live.result))
+            doubts += [drift_doubt(check, live.result) for check in standing if check.landmark.bone == bone]
             if doubt := next(filter(None, doubts), ""):
                 registrations[bone] = replace(live, result=distrusted(live.result, doubt))
         return registrations
@@ -208,7 +206,7 @@ class Navigator:
             tip_mm=as_point(held.tip_mm),
             spread_mm=held.spread_mm,
             trusted=live.result.trusted,
-            setup=self._setup(live, probe.name),
+            setup=self._setup(live, probe.name, tool),
             at_s=time.time(),
             note=note,
         )
@@ -280,24 +278,31 @@ class Navigator:
         frames = probe.pipeline.compounded
         is_due = scanned is None or (scanned.coming.done() and not 0 <= now - scanned.begun_at < _SCAN_LIFE_S)
         if scanned is None or (is_due and scanned.frames != frames):
-            coming = self._thread.submit(SignedSurface.of_scan, probe.surfaces.batches())
+            coming = self.last_job = self._thread.submit(SignedSurface.of_scan, probe.surfaces.batches())
             scanned = _Scanned(probe.epoch, frames, now, scanned.coming.result() if scanned else None, coming)
             self._scanned[probe.name] = scanned
         return scanned.coming.result() if self.waits or scanned.coming.done() else scanned.ready
 
-    def _setup(self, live: LiveRegistration, tracker: str) -> str:
-        """An id that changes with the sweep, or with the calibrations of the tools."""
+    def _setup(self, live: LiveRegistration, tracker: str, tool: str) -> str:
+        """An id that changes with the sweep, or with the tool's calibration."""
         probes = self._roster.probes
         if live.probe not in probes or tracker not in probes:
             return ""
-        calibrations = zlib.crc32(pack_state(probes[tracker].config.transforms))
-        return f"{live.probe}/{probes[live.probe].pipeline.epoch}/{calibrations:08x}"
+        tip = [rows for name, rows in probes[tracker].config.transforms.items() if name.startswith(tool + TIP)]
+        return f"{live.probe}/{probes[live.probe].pipeline.epoch}/{zlib.crc32(np.array(tip, float).tobytes()):08x}"
+
+    def _standing_checks(self, registrations: Collection[LiveRegistration]) -> list[LandmarkCheck]:
+        """Each landmark's latest check. A pass says nothing of a later sweep, or of another calibration."""
+        return [
+            check
+            for check in self.log.latest(self.markups.landmarks)
+            if not check.passed
+            or any(check.setup == self._setup(live, check.probe, check.tool) for live in registrations)
+        ]
 
 
 def _named_landmark(landmarks: Sequence[Landmark], name: str | None) -> Landmark:
     """It is never the nearest one: on the wrong level, the tip would be shown at the neighbour's, and pass."""
-    if not landmarks:
-        raise SonostreamError("The case has no landmarks. Load them first.")
     return landmarks[find_name([landmark.name for landmark in landmarks], name, "landmark")]
 
 

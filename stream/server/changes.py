@@ -139,7 +139,7 @@ def end_case(case: Case, after: AfterEnding) -> None:
     probes = list(case.roster.probes.values())
 
     def is_drained() -> bool:
-        return all(probe.is_idle for probe in probes) and not (case.recorder.is_copying or case.navigator.is_placing)
+        return all(probe.is_idle for probe in probes) and not (case.recorder.is_copying or case.navigator.is_busy)
 
     def save(now: float) -> None:
         case.change_phase("drained")

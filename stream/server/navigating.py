@@ -77,6 +77,8 @@ def choose_screw(case: Case, name: str | None, answer: Answer) -> None:
 
 def check_landmark(case: Case, request: protocol.CheckLandmark, answer: Answer, now: float) -> None:
     """Records a landmark's error as it is at this moment."""
+    if not case.navigator.markups.landmarks:
+        raise SonostreamError("The case has no landmarks. Load them first.")
     if not case.navigator.anatomy().done():
         raise SonostreamError("The CT is being prepared. Try again in a moment.")
     check = case.navigator.check(request, now)

@@ -53,7 +53,7 @@ def answer_question(case: Case, question: Question, answer: Answer, now: float) 
                 raise SonostreamError("The CT was loaded without its voxels.")
             answer(protocol.CtImageHeader(image.loaded.image, image.loaded.surface), image.voxels)
         case protocol.GetNavigation():
-            answer(navigation_message(case, case.navigator.find_tracker(question.probe), now))
+            _answer_navigation(case, question, answer, now)
         case protocol.GetConfig():
             probe = case.roster.find(question.probe)
             answer(protocol.ConfigReply(probe.name, probe.config))
@@ -124,6 +124,18 @@ def _answer_latest(case: Case, request: protocol.GetLatest, answer: Answer) -> N
     assert result.grey is not None
     header, parts = result_message(case, probe.name, queued, result, request.cue, with_cues=True)
     answer(header, *parts, array_bytes(result.grey))
+
+
+def _answer_navigation(case: Case, request: protocol.GetNavigation, answer: Answer, now: float) -> None:
+    """The answer waits for any surface that is being prepared, which asking may itself begin."""
+    probe = case.navigator.find_tracker(request.probe)
+    finished_job = None if case.navigator.is_busy else case.navigator.last_job
+    navigation = navigation_message(case, probe, now)
+    job = case.navigator.last_job
+    if job is None or job is finished_job:
+        answer(navigation)
+    else:
+        case.when(job.done, lambda now: answer(navigation_message(case, probe, now)))
 
 
 def _answer_bricks(case: Case, request: protocol.GetBricks, answer: Answer) -> None:

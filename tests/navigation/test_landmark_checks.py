@@ -60,6 +60,14 @@ def test_a_failure_holds_through_everything_but_a_pass_at_the_same_landmark(mode
             assert theatre.trusted() == BOTH
 
 
+def test_a_pass_does_not_vouch_for_the_next_sweep(theatre):
+    theatre.touch("L4")
+    theatre.reset()
+    theatre.scan()
+    theatre.register(SLIPPED)
+    assert theatre.status().navigation.checks == [] and theatre.trusted() == BOTH
+
+
 def test_one_lucky_touch_does_not_answer_a_failure(theatre):
     theatre.touch("L4", off_mm=2.5)
     lucky = theatre.touch("L4", off_mm=1.9)

@@ -192,13 +192,14 @@ def test_tools_come_over_openigtlink_with_no_images(serving, valid_only):
 
 
 def test_a_subscriber_gives_no_old_guidance_and_none_once_the_server_is_lost(serving, monkeypatch):
-    tip = {"NeedleTipToReference": np.eye(4)}
+    monkeypatch.setattr("sonostream.stream.subscriber._TOOLS_BACKLOG", 8)
+    tip = {"NeedleTipToReference": DOWNWARDS}
     with serving() as server, Sender(None, server.address, source="replay") as sender:
         tools = ToolSubscriber(server.address, patience_s=60)
         for time_s in range(50):
             sender.send(Pose(tip, time_s))
-        sender.flush()
-        monkeypatch.setattr("sonostream.stream.subscriber._FRESH_S", 0)
+            sender.flush()
         assert tools.receive(60).time_s == 49
     with tools:
-        assert tools.receive(0.3) is None
+        time.sleep(0.8)
+        assert tools.receive(0.1) is None

@@ -178,7 +178,7 @@ def test_without_a_ct_the_distance_is_to_the_scanned_bone(model, tmp_path):
             theatre.send(Pose({"DrillTipToReference": rigid((0, 0, 90), (16, depth_mm, 10))}, 0.0))
             return theatre.navigation().tools["Drill"].distance_mm
 
-        assert eventually(lambda: distance_mm(8)) == pytest.approx(12, abs=0.5)
+        assert distance_mm(8) == pytest.approx(12, abs=0.5)
         assert distance_mm(25) == pytest.approx(-5, abs=0.5)
         assert distance_mm(-200) is None
         assert np.allclose(theatre.navigation().tools["Drill"].direction, (0, 1, 0))
