@@ -51,7 +51,7 @@ def plan(
 def landmarks(
     markups: MarkupsArgument = None,
     tolerance_mm: Annotated[
-        float | None, typer.Option(metavar="MM", min=0.5, max=5, help="The largest error that passes. By default 2.")
+        float | None, typer.Option(metavar="MM", min=0.5, max=5, help="The largest error that passes. By default 1.5.")
     ] = None,
     server: ServerOption = None,
     key: KeyOption = None,
@@ -98,7 +98,7 @@ def check_landmark(
     else:
         print(navigation_text.check(checked.check))
     if not checked.check.passed:
-        raise SonostreamError(f"Trust is withdrawn. {checked.doubt}")
+        raise SonostreamError(f"Trust is withdrawn. {checked.doubt}" if checked.doubt else checked.check.note)
     if checked.doubt:
         terminal.note(f"Trust is still withdrawn. {checked.doubt}")
 

@@ -21,18 +21,19 @@ _SOME_POINTS = 2000
 def add_check_summary(page: Page, case: Case) -> None:
     """Says in a line whether anything but its own fit vouches for the registration."""
     checks = case.navigator.log.checks
-    failed = [check for check in checks if not check.passed]
+    passed = [check for check in checks if check.passed]
+    failed = [check for check in checks if check.is_off]
     status = case.navigator.status()
     if status.doubt:
         page.warning(status.doubt)
     elif checks and not status.checks:
         page.paragraph("No landmark was checked with the last sweep and calibration. The checks below are earlier.")
-    elif checks:
-        worst_mm = max(check.error_mm for check in checks if check.passed)
-        text = f"Landmark checks that passed: {len(checks) - len(failed)}, the worst at {worst_mm:.1f} mm."
+    elif passed:
+        worst_mm = max(check.error_mm for check in passed)
+        text = f"Landmark checks that passed: {len(passed)}, the worst at {worst_mm:.1f} mm."
         page.paragraph(f"{text} Checks that failed and were then answered: {len(failed)}." if failed else text)
     elif case.registrations.cts:
-        page.paragraph("No landmark was checked, so a calibration that is rigidly wrong would not have shown.")
+        page.paragraph("No landmark check has passed, so a calibration that is rigidly wrong would not have shown.")
 
 
 def add_landmarks(page: Page, case: Case) -> None:
@@ -116,7 +117,9 @@ def _scene(case: Case, bone: str) -> CtScene:
 
 def _check_row(check: LandmarkCheck, checks: list[LandmarkCheck]) -> tuple[str, ...]:
     result = f"passed (limit {check.tolerance_mm:g} mm)"
-    if not check.passed:
+    if not (check.passed or check.is_off):
+        result = "FAILED, for want of trust"
+    elif not check.passed:
         answer = next((later.number for later in checks if check.number in later.answers), None)
         result = f"FAILED, answered by {answer}" if answer else "FAILED, never answered"
     return (

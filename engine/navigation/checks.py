@@ -33,9 +33,9 @@ class CheckLog:
             self.checks.append(check)
 
     def failures(self) -> list[LandmarkCheck]:
-        """The failed checks that nothing has answered."""
+        """The checks whose error was too large, and that nothing has answered."""
         answered = {number for check in self.checks for number in check.answers}
-        return [check for check in self.checks if not check.passed and check.number not in answered]
+        return [check for check in self.checks if check.is_off and check.number not in answered]
 
     def latest(self, landmarks: Sequence[Landmark]) -> list[LandmarkCheck]:
         """The last check of each of these landmarks that has one, in the order that they were made."""
@@ -55,7 +55,7 @@ class CheckLog:
 
     def judged(self, check: LandmarkCheck, landmarks: Sequence[Landmark], bones: Collection[str]) -> LandmarkCheck:
         """A new check, with the failures that it answers. bones: those that the case now registers."""
-        if not (check.passed and check.trusted):
+        if not check.passed:
             return check
         answers = []
         note = check.note
@@ -117,7 +117,7 @@ class CheckLog:
         passes = [
             touch
             for touch in (*self.latest(others), check)
-            if touch.number > failure.number and touch.passed and touch.trusted and touch.error_mm <= limit_mm
+            if touch.number > failure.number and touch.passed and touch.error_mm <= limit_mm
         ]
         if failure.landmark.bone in bones:
             passes = [touch for touch in passes if touch.landmark.bone == failure.landmark.bone]

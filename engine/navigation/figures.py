@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from sonostream.engine.arrays import Array
 
-TOLERANCE_MM = 2.0
+TOLERANCE_MM = 1.5
 
 Point = tuple[float, float, float]
 Label = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,100}\Z")]
@@ -65,6 +65,7 @@ class LandmarkCheck(msgspec.Struct, frozen=True):
     """One touch of a landmark, and how far from it the tip was shown.
 
     number: counts from 1 in each case.
+    passed: the error is within the tolerance, and `trusted` is true.
     offset_mm: from the landmark to the tip, along the CT's axes.
     tip_mm: in the reference frame.
     spread_mm: how far the tip strayed while it was held.
@@ -90,6 +91,11 @@ class LandmarkCheck(msgspec.Struct, frozen=True):
     setup: str = ""
     at_s: float = 0.0
     note: str = ""
+
+    @property
+    def is_off(self) -> bool:
+        """Whether the error is over the tolerance."""
+        return self.error_mm > self.tolerance_mm
 
 
 class Guidance(msgspec.Struct, frozen=True):

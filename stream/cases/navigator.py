@@ -188,18 +188,18 @@ class Navigator:
         tip_in_ct_mm = transform_points(np.linalg.inv(np.array(live.result.ct_to_reference)), held.tip_mm)
         error_mm = math.dist(tip_in_ct_mm, landmark.position_mm)
         nearest = min(landmarks, key=lambda other: math.dist(tip_in_ct_mm, other.position_mm))
-        passed = error_mm <= self.markups.tolerance_mm
+        is_off = error_mm > self.markups.tolerance_mm
         note = ""
-        if not passed and nearest != landmark and math.dist(tip_in_ct_mm, nearest.position_mm) < error_mm / 2:
+        if is_off and nearest != landmark and math.dist(tip_in_ct_mm, nearest.position_mm) < error_mm / 2:
             note = f"The tip is shown at {nearest.name}. If it was on {landmark.name}, the level may be wrong."
         elif not live.result.trusted:
-            note = "The registration itself is not trusted."
+            note = " ".join(["The registration itself is not trusted, so no check passes.", *live.result.doubts[:1]])
         check = LandmarkCheck(
             number=len(self.log.checks) + 1,
             landmark=landmark,
             probe=probe.name,
             tool=tool,
-            passed=passed,
+            passed=live.result.trusted and not is_off,
             error_mm=error_mm,
             tolerance_mm=self.markups.tolerance_mm,
             offset_mm=as_point(tip_in_ct_mm - landmark.position_mm),
@@ -296,8 +296,7 @@ class Navigator:
         return [
             check
             for check in self.log.latest(self.markups.landmarks)
-            if not check.passed
-            or any(check.setup == self._setup(live, check.probe, check.tool) for live in registrations)
+            if check.is_off or any(check.setup == self._setup(live, check.probe, check.tool) for live in registrations)
         ]
 
 

@@ -214,7 +214,7 @@ class Hub:
             case protocol.LoadLandmarks():
                 navigating.load_landmarks(case, request, answer)
             case protocol.CheckLandmark():
-                navigating.check_landmark(case, request, answer, now)
+                navigating.check_landmark(case, request, answer)
             case protocol.LockRegistration():
                 changes.lock_registration(case, request.locked, answer)
             case protocol.PutVolume():

@@ -1,8 +1,10 @@
 """The requests that change a case's plan, landmarks and checks."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 
 from msgspec.structs import replace
 
@@ -20,6 +22,8 @@ _SHORTEST_SCREW_MM = 1.0
 _LONGEST_SCREW_MM = 1000.0
 _FARTHEST_MM = 1e5
 
+log = logging.getLogger("sonostream")
+
 
 def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
     """Replaces the case's screws, once each is known to lie at a bone."""
@@ -29,7 +33,7 @@ def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
         if not _SHORTEST_SCREW_MM <= math.dist(screw.entry_mm, screw.target_mm) <= _LONGEST_SCREW_MM:
             raise SonostreamError(f"The entry and the target of {screw.name} must be 1 to 1,000 mm apart.")
 
-    def load(marked: MarkedBones) -> None:
+    def load(marked: MarkedBones, now: float) -> None:
         screws = marked.markups.screws
         _require_bones(screws, marked.astray)
         for screw in screws:
@@ -42,7 +46,7 @@ def load_plan(case: Case, request: protocol.LoadPlan, answer: Answer) -> None:
             markups = replace(markups, chosen_screw=None)
         _change(case, markups, answer)
 
-    _once_placed(case, Markups(screws=request.screws), load, answer)
+    _once_placed(case, case.navigator.place(Markups(screws=request.screws)), load, answer)
 
 
 def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) -> None:
@@ -54,7 +58,7 @@ def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) 
             if math.dist(landmark.position_mm, other.position_mm) < 1:
                 raise SonostreamError(f"{other.name} and {landmark.name} are the same point. Remove one.")
 
-    def load(marked: MarkedBones) -> None:
+    def load(marked: MarkedBones, now: float) -> None:
         _require_bones(marked.markups.landmarks, marked.astray)
         markups = replace(
             case.navigator.markups,
@@ -64,7 +68,7 @@ def load_landmarks(case: Case, request: protocol.LoadLandmarks, answer: Answer) 
         )
         _change(case, markups, answer)
 
-    _once_placed(case, Markups(landmarks=request.landmarks), load, answer)
+    _once_placed(case, case.navigator.place(Markups(landmarks=request.landmarks)), load, answer)
 
 
 def choose_screw(case: Case, name: str | None, answer: Answer) -> None:
@@ -75,16 +79,18 @@ def choose_screw(case: Case, name: str | None, answer: Answer) -> None:
     _change(case, replace(markups, chosen_screw=chosen), answer)
 
 
-def check_landmark(case: Case, request: protocol.CheckLandmark, answer: Answer, now: float) -> None:
+def check_landmark(case: Case, request: protocol.CheckLandmark, answer: Answer) -> None:
     """Records a landmark's error as it is at this moment."""
     if not case.navigator.markups.landmarks:
         raise SonostreamError("The case has no landmarks. Load them first.")
-    if not case.navigator.anatomy().done():
-        raise SonostreamError("The CT is being prepared. Try again in a moment.")
-    check = case.navigator.check(request, now)
-    case.happen(Record(check=check))
-    doubt = case.navigator.status().doubt
-    case.saver.save_soon(lambda problem: answer(protocol.Checked(check, doubt, problem)))
+
+    def check(marked: MarkedBones, now: float) -> None:
+        made = case.navigator.check(request, now)
+        case.happen(Record(check=made))
+        doubt = case.navigator.status().doubt
+        case.saver.save_soon(lambda problem: answer(protocol.Checked(made, doubt, problem)))
+
+    _once_placed(case, case.navigator.anatomy(), check, answer)
 
 
 def _change(case: Case, markups: Markups, answer: Answer) -> None:
@@ -92,18 +98,19 @@ def _change(case: Case, markups: Markups, answer: Answer) -> None:
     case.when(case.navigator.anatomy().done, lambda now: answer_once_saved(case, answer))
 
 
-def _once_placed(case: Case, markups: Markups, then: Callable[[MarkedBones], None], answer: Answer) -> None:
-    placed = case.navigator.place(markups)
-
+def _once_placed(
+    case: Case, placed: "Future[MarkedBones]", then: Callable[[MarkedBones, float], None], answer: Answer
+) -> None:
     def go_on(now: float) -> None:
         try:
             if case.phase is not Phase.OPEN:
                 raise SonostreamError("The case is ending, so nothing in it can change.")
-            if error := placed.exception():
-                raise SonostreamError(f"Internal error: {error!r}")
-            then(placed.result())
+            then(placed.result(), now)
         except SonostreamError as error:
             answer(protocol.Failure("refused", str(error)))
+        except Exception as error:  # A fault of ours must not cost the volume.
+            log.exception("A request for navigation could not be handled.")
+            answer(protocol.Failure("refused", f"Internal error: {error!r}"))
 
     case.when(placed.done, go_on)
 

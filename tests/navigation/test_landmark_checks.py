@@ -69,10 +69,10 @@ def test_a_pass_does_not_vouch_for_the_next_sweep(theatre):
 
 
 def test_one_lucky_touch_does_not_answer_a_failure(theatre):
-    theatre.touch("L4", off_mm=2.5)
-    lucky = theatre.touch("L4", off_mm=1.9)
+    theatre.touch("L4", off_mm=2.0)
+    lucky = theatre.touch("L4", off_mm=1.4)
     assert lucky.passed and "Touch it again" in lucky.note and theatre.trusted() == []
-    theatre.touch("L4", off_mm=1.55)
+    theatre.touch("L4", off_mm=1.05)
     assert theatre.trusted() == BOTH
 
 
@@ -111,7 +111,8 @@ def test_a_bone_that_was_not_trusted_fails_only_itself_and_cannot_pass(theatre):
     theatre.register(TRUTH | {"L3": SLIPPED["L3"]}, untrusted=["L3"])
     assert not theatre.touch("L3").passed and theatre.trusted() == ["L4"]
     theatre.register(untrusted=["L3"])
-    assert theatre.touch("L3").answers == []
+    exact = theatre.touch("L3")
+    assert not exact.passed and exact.answers == [] and "Too little was scanned" in exact.note
     theatre.register()
     assert theatre.trusted() == ["L4"]
     theatre.touch("L3")

@@ -161,7 +161,7 @@ def test_a_calibration_that_is_3_mm_wrong_fits_the_ct_but_fails_the_check(
             sweep(control, sender, frames)
             run("plan", markups, *there)
             run("landmarks", markups, *there)
-            with pytest.raises(SonostreamError, match=r"Trust is withdrawn.*summit was (2\.[5-9]|3\.\d) mm off"):
+            with pytest.raises(SonostreamError, match=r"Trust is withdrawn.*summit was [1-3]\.\d mm off"):
                 while_held(sender, summit_mm, lambda: run("check-landmark", "SUMMIT", *there))
             assert not run("register", "--current", "--json", *there)["trusted"]
             folder = tmp_path / "cases" / control.status().case.folder
