@@ -19,6 +19,18 @@ from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
+
+from sonostream import Target, register, register_bones
+from sonostream.engine.mesh import Mesh
+from sonostream.engine.registration.frames import FrameSurfaces
+from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, principal_axes, translation
+from sonostream.engine.registration.study import study
+from sonostream.engine.registration.surfaces import Surface, from_mesh
+from sonostream.simulators.bone.clouds import rough_cloud
+from sonostream.simulators.registration import faults
+from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move
+from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, traced, with_errors
+
 from registration_pauses import pause_table
 from registration_plot import COLOURS, draw
 from registration_subjects import (
@@ -32,17 +44,6 @@ from registration_subjects import (
     simulated_hips,
     spines,
 )
-
-from sonostream import Target, register, register_bones
-from sonostream.engine.mesh import Mesh
-from sonostream.engine.registration.frames import FrameSurfaces
-from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, principal_axes, translation
-from sonostream.engine.registration.study import study
-from sonostream.engine.registration.surfaces import Surface, from_mesh
-from sonostream.simulators.bone.clouds import rough_cloud
-from sonostream.simulators.registration import faults
-from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move
-from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, traced, with_errors
 
 
 def faulty(frames, seen):

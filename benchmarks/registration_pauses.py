@@ -5,7 +5,6 @@ from collections import defaultdict
 
 import numpy as np
 from msgspec.structs import replace
-from registration_subjects import error_mm, fibula, real_subjects, rng, simulated_hips, spines
 
 from sonostream import register
 from sonostream.engine.arrays import affine
@@ -14,6 +13,8 @@ from sonostream.engine.registration.poses import translation
 from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import random_move
 from sonostream.simulators.registration.sweeps import with_errors
+
+from registration_subjects import error_mm, fibula, real_subjects, rng, simulated_hips, spines
 
 STILL = np.eye(4)
 
