@@ -56,14 +56,15 @@ def demo(
 
 
 def _turn_pages_once() -> Callable[[Any], None]:
-    """What shows the fetal page when there is first something on it. After that the user may turn the pages."""
-    turned = False
+    """What shows each page when there is first something on it. After that the user may turn the pages."""
+    turned = set()
 
     def watch(window: Any) -> None:
-        nonlocal turned
-        if window.fetal_view.shown and not turned:
-            turned = True
-            window.fetal.setChecked(True)
+        is_ready = {"navigate": window.state.navigation.screws, "fetal": window.fetal_view.shown}
+        for page, has_content in is_ready.items():
+            if has_content and page not in turned:
+                turned.add(page)
+                window.show_page(page)
 
     return watch
 

@@ -235,9 +235,7 @@ class DemoCase:
 
     def _save_volume_picture(self, control: Control) -> None:
         mirror = SurfaceMirror()
-        registration = control.status().registration
-        assert registration is not None
-        mirror.pull(control, None, registration)
+        mirror.pull(control, None, *control.status().registrations.values())
         scenery = mirror.scenery
         camera = Camera.facing(scenery.points_mm, control.latest().image_to_reference)
         picture, _ = surface_picture(

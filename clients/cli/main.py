@@ -67,6 +67,7 @@ for command in (
     simulate.simulate,
 ):
     app.command()(command)
+app.command("open")(monitor.open_case)
 
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 training.command("bone")(bone_models.train)

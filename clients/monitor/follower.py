@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.clients.monitor.mirror import SurfaceMirror
+from sonostream.clients.monitor.sections import Section
 from sonostream.clients.monitor.slices import fetch_slices
-from sonostream.clients.monitor.state import STALE_S, MonitorState, Rates, SlicePicture, nearest_point
+from sonostream.clients.monitor.state import STALE_S, MonitorState, Rates, registrations_for
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Channel
@@ -20,35 +21,36 @@ from sonostream.stream.results import Update
 from sonostream.stream.status import Counts
 
 REFRESH_S = 0.25
-_SLICE_INTERVAL_S = 0.7
+_SLICE_INTERVAL_S = 0.45
 _CUE_INTERVAL_S = 0.06
-_HISTORY_S = 60
+HISTORY_S = 60
 _TRAIL_POINTS = 600
 _FRAMES_PER_TRAIL_POINT = 3
 
 
 @dataclass
-class Choices:
+class ViewChoices:
     """What the user wants to see. The window sets these, and the feed's thread reads them.
 
     probe: by default a live one, or else whichever sent a frame last.
     cue: show this cue's own map instead of the bone map.
     cursor_mm: where to slice. By default, at the bone under the probe.
+    slice_channel: None while the slices show the CT.
     """
 
     probe: str | None = None
     cue: str | None = None
     cursor_mm: Array | None = None
-    slice_channel: Channel = "intensity"
+    slice_channel: Channel | None = "intensity"
 
 
 class _Slicing(NamedTuple):
     """The slices last fetched, and what they were fetched for."""
 
-    pictures: tuple[SlicePicture, ...]
+    pictures: tuple[Section, ...]
     cursor_mm: Array
     chosen_cursor_mm: Array | None
-    channel: Channel
+    channel: Channel | None
     version: tuple[str, int]
     fetched_at: float
 
@@ -59,7 +61,7 @@ class ProbeFollower:
     update: the frame to show.
     """
 
-    def __init__(self, control: Control, case_id: str, probe: str, choices: Choices) -> None:
+    def __init__(self, control: Control, case_id: str, probe: str, choices: ViewChoices) -> None:
         self.probe = probe
         self.update: Update | None = None
         self._control = control
@@ -69,18 +71,26 @@ class ProbeFollower:
         self._rates = _RateHistory()
         self._trail: deque[Array] = deque(maxlen=_TRAIL_POINTS)
         self._slicing: _Slicing | None = None
-        self._last_pose: Matrix | None = None
+        self._first_pose: Matrix | None = None
+        self._place_mm: Array | None = None  # The bone last seen or, before there is any, the middle of the frame.
+        self._counts: Counts | None = None
+        self._skip_reason = ""
         self._cues: tuple[str, ...] = ()
         self._requested_cue: str | None = None
         self._requested_at = 0.0
         self._new_frame_at = time.monotonic()
 
-    def refresh(self, status: Status) -> MonitorState:
-        """Fetch what has changed on the server, and return the state to show."""
+    def refresh(self, status: Status, jumped: bool = False) -> MonitorState:
+        """Fetch what has changed on the server, and return the state to show.
+
+        jumped: the frames since the last call were not given to `take`, as after a seek.
+        """
         counts = status.probes[self.probe]
         details = status.details[self.probe]
-        if self._mirror.pull(self._control, self.probe, *status.registrations.values()):
-            self._trail.clear()
+        if self._mirror.pull(self._control, self.probe, *registrations_for(status, self.probe)) or jumped:
+            self._recall_sweep()
+        if jumped:
+            self.update = None
         if not counts.received:
             self.update = None
         elif self._must_request_frame(details.idle_s):
@@ -89,6 +99,7 @@ class ProbeFollower:
             self._refresh_slices()
         else:
             self._slicing = None
+        self._note_skipping(counts)
         self._rates.add(counts, details.latency_ms)
 
         picture_age_s = time.monotonic() - self._new_frame_at
@@ -98,12 +109,14 @@ class ProbeFollower:
             probe=self.probe,
             update=self.update,
             cues=self._cues,
+            skip_reason=self._skip_reason,
             unmapped=details.idle_s <= STALE_S and picture_age_s > STALE_S + details.idle_s,
             scenery=self._mirror.scenery,
-            last_pose=self._last_pose,
+            first_pose=self._first_pose,
             trail_mm=np.reshape(self._trail, (-1, 3)),
             cursor_mm=self._slicing.cursor_mm if self._slicing else None,
             slices=self._slicing.pictures if self._slicing else (),
+            bones=self._mirror.bones,
             history=tuple(self._rates.seconds),
         )
 
@@ -113,10 +126,39 @@ class ProbeFollower:
         if placed and update.image_to_reference is not None and update.seq % _FRAMES_PER_TRAIL_POINT == 0:
             face_px = update.outline_px[: len(update.outline_px) // 2].mean(axis=0)
             self._trail.append(transform_points(update.image_to_reference, np.append(face_px, 0)))
+        if self.update and update.sender == self.update.sender and update.seq < self.update.seq:
+            return  # A later one has been fetched meanwhile.
         if self._choices.cue is None:
             self._show(update)
         elif time.monotonic() - self._requested_at > _CUE_INTERVAL_S:  # A cue's map is never published.
             self._request_frame()
+
+    def _recall_sweep(self) -> None:
+        """Start from the frames that the server has kept, so that the views need no tracked probe to begin with."""
+        frames = self._control.surfaces(self.probe).frames
+        self._trail.clear()
+        self._slicing = None
+        self._counts = None
+        with_bone = np.flatnonzero(frames.counts)
+        self._first_pose = frames.image_to_reference[with_bone[0]] if len(with_bone) else None
+        self._place_mm = None
+        for frame in frames.where(slice(-_TRAIL_POINTS * _FRAMES_PER_TRAIL_POINT, None, _FRAMES_PER_TRAIL_POINT)):
+            if not frame.paused:
+                self._trail.append(transform_points(frame.image_to_reference, np.append(frame.face_px, 0)))
+        for frame in frames.where(with_bone[-1:]):
+            self._place_mm = _middle_mm(frame.points_px, frame.image_to_reference)
+
+    def _note_skipping(self, counts: Counts) -> None:
+        """Frames count as skipped once a whole refresh has none compounded, so that one alone flashes nothing."""
+        earlier = self._counts
+        self._counts = counts
+        if earlier is None:
+            fate = self.update.fate if self.update else next(reversed(counts.skipped), "compounded")
+            self._skip_reason = "" if fate == "compounded" else fate
+        elif counts.compounded != earlier.compounded:
+            self._skip_reason = ""
+        elif rises := _new_skips(earlier, counts):
+            self._skip_reason = max(rises, key=rises.__getitem__)
 
     def _must_request_frame(self, idle_s: float) -> bool:
         """Only a requested frame names the cues, and the last frame of a feed that has stopped may have been missed."""
@@ -141,8 +183,14 @@ class ProbeFollower:
     def _show(self, update: Update) -> None:
         if self.update is None or (update.sender, update.seq) != (self.update.sender, self.update.seq):
             self._new_frame_at = time.monotonic()
-        if update.image_to_reference is not None:
-            self._last_pose = update.image_to_reference
+        pose = update.image_to_reference
+        if pose is not None and update.fate in ("compounded", "paused"):
+            if len(update.surface_px):
+                self._place_mm = _middle_mm(update.surface_px, pose)
+                if self._first_pose is None:
+                    self._first_pose = pose
+            elif self._first_pose is None:
+                self._place_mm = transform_points(pose, np.append(update.outline_px.mean(axis=0), 0))
         self.update = update
 
     def _refresh_slices(self) -> None:
@@ -153,15 +201,15 @@ class ProbeFollower:
             too_soon = time.monotonic() - last.fetched_at < _SLICE_INTERVAL_S
             if too_soon or last.version == self._mirror.version:
                 return
-        cursor_mm = self._bone_under_probe_mm() if chosen_mm is None else chosen_mm
+        cursor_mm = self._place_mm if chosen_mm is None else chosen_mm
         if cursor_mm is None:
-            if last is None:
-                return
-            cursor_mm = last.cursor_mm
+            return
+        pictures: tuple[Section, ...] = ()
+        if channel:
+            bone = self._mirror.bricks_through(cursor_mm)
+            pictures = fetch_slices(self._control, self.probe, cursor_mm, channel, bone)
         self._slicing = _Slicing(
-            pictures=fetch_slices(
-                self._control, self.probe, cursor_mm, channel, self._mirror.bricks_through(cursor_mm)
-            ),
+            pictures=pictures,
             cursor_mm=cursor_mm,
             chosen_cursor_mm=chosen_mm,
             channel=channel,
@@ -169,24 +217,22 @@ class ProbeFollower:
             fetched_at=time.monotonic(),
         )
 
-    def _bone_under_probe_mm(self) -> Array | None:
-        """The middle of the bone in the frame, or else the bone nearest to the frame. None if it has no pose."""
-        update = self.update
-        if update is None or update.image_to_reference is None:
-            return None
-        if len(update.surface_px):
-            middle_px = update.surface_px[len(update.surface_px) // 2]
-            return transform_points(update.image_to_reference, np.append(middle_px, 0))
-        centre_mm = transform_points(update.image_to_reference, np.append(update.outline_px.mean(axis=0), 0))
-        points_mm = self._mirror.scenery.points_mm
-        return nearest_point(points_mm, centre_mm) if len(points_mm) else centre_mm
+
+def _middle_mm(surface_px: Array, image_to_reference: Matrix) -> Array:
+    return transform_points(image_to_reference, np.append(surface_px[len(surface_px) // 2], 0))
+
+
+def _new_skips(earlier: Counts, later: Counts) -> dict[str, int]:
+    """How many more frames were skipped, for each reason that has any. A reset takes the counts back to zero."""
+    rises = {reason: count - earlier.skipped.get(reason, 0) for reason, count in later.skipped.items()}
+    return {reason: rise for reason, rise in rises.items() if rise > 0}
 
 
 class _RateHistory:
     """Turns a probe's running counts into rates, for each second of the last minute."""
 
     def __init__(self) -> None:
-        self.seconds: deque[Rates] = deque(maxlen=_HISTORY_S)
+        self.seconds: deque[Rates] = deque(maxlen=HISTORY_S)
         self._counts: Counts | None = None
         self._counted_at = 0.0
 
@@ -196,14 +242,11 @@ class _RateHistory:
             elapsed_s = now - self._counted_at
             if elapsed_s < 1:
                 return
-            # A reset takes the counts back to zero.
             frames = max(counts.received - self._counts.received, 0)
-            skipped = {reason: max(n - self._counts.skipped.get(reason, 0), 0) for reason, n in counts.skipped.items()}
             rates = Rates(
-                time_s=now,
                 frames_hz=frames / elapsed_s,
                 latency_ms=latency_ms if frames else 0.0,
-                skipped_hz={reason: count / elapsed_s for reason, count in skipped.items()},
+                skipped_hz=sum(_new_skips(self._counts, counts).values()) / elapsed_s,
             )
             self.seconds.append(rates)
         self._counts = counts

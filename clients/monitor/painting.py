@@ -14,6 +14,9 @@ from sonostream.engine.arrays import Array
 LEFT = Qt.AlignmentFlag.AlignLeft
 RIGHT = Qt.AlignmentFlag.AlignRight
 CENTRE = Qt.AlignmentFlag.AlignHCenter
+_SOLID = Qt.PenStyle.SolidLine
+_FLAT = Qt.PenCapStyle.FlatCap
+_DASHES = {Qt.PenStyle.DashLine: (11, 6), Qt.PenStyle.DotLine: (3, 6)}  # A line and its edge must share theirs.
 
 
 class Painter(QPainter):
@@ -75,9 +78,9 @@ class Painter(QPainter):
         self.setBrush(QColor(colour))
         self.drawRoundedRect(box, 6, 6)
 
-    def stroke(self, colour: str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> None:
+    def stroke(self, colour: str, width: float, style: Qt.PenStyle = _SOLID) -> None:
         """Draw the next shapes with this line, and unfilled."""
-        self.setPen(QPen(QColor(colour), width, style, Qt.PenCapStyle.FlatCap))
+        self.setPen(QPen(QColor(colour), width, style, _FLAT))
         self.setBrush(Qt.BrushStyle.NoBrush)
 
     def segments(self, ends: Array, colour: str, width: float) -> None:
@@ -85,13 +88,21 @@ class Painter(QPainter):
         self.stroke(colour, width)
         self.drawLines([QLineF(*line) for line in ends.reshape(-1, 4).tolist()])
 
-    def edged_line(self, ends: Array, colour: str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> None:
+    def dots(self, centres: Array, colour: str, side: float) -> None:
+        """Draw small squares at (n, 2) points."""
+        self.setPen(Qt.PenStyle.NoPen)
+        self.setBrush(QColor(colour))
+        self.drawRects([QRectF(x, y, side, side) for x, y in (centres - side / 2).tolist()])
+
+    def edged_line(self, ends: Array, colour: str, width: float, style: Qt.PenStyle = _SOLID) -> None:
         """Draw a line with a black edge, which shows on white bone too. ends: (2, 2)."""
         line = QLineF(*ends.ravel().tolist())
-        self.stroke(colours.PICTURE_BACKGROUND, width + 2)
-        self.drawLine(line)
-        self.stroke(colour, width, style)
-        self.drawLine(line)
+        for ink, thickness in ((colours.PICTURE_BACKGROUND, width + 1.5), (colour, width)):
+            pen = QPen(QColor(ink), thickness, style, _FLAT)
+            if style in _DASHES:
+                pen.setDashPattern([length / thickness for length in _DASHES[style]])
+            self.setPen(pen)
+            self.drawLine(line)
 
     def ring(self, centre: Array, radius: float, colour: str, width: float) -> None:
         """Draw a circle with a black edge."""

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from sonostream.clients.descriptions import error_text
 from sonostream.clients.monitor.tasks import require_case
+from sonostream.clients.monitor.transport import Transport
 from sonostream.clients.sources import OpenedSweep, Reading
 from sonostream.engine.events import Frame
 from sonostream.stream.control import Control
+from sonostream.stream.recording.ct_playback import send_recorded_ct
 from sonostream.stream.sender import Sender
 
 PROBE = "player"
@@ -18,51 +20,28 @@ _MAX_INTERVAL_S = 5
 _MAX_CATCH_UP_S = 0.05
 
 
-class Player:
-    """A recording that plays to the probe `player`, in one case only.
+class Player(Transport):
+    """A recording that plays to the probe `player`, in one case only. Its positions count the frames that were sent.
 
     The volume always holds just the frames before `position`. Going back empties it and sends them again.
-
-    position: how many frames have been sent.
-    problem: why it has stopped for good, if it has.
     """
 
     def __init__(self, path: Path, reading: Reading, server: str | None, case_id: str) -> None:
         self._source = OpenedSweep(path, reading)
-        self._server = server
-        self.case_id = case_id
-        self.name = path.name
-        self.length = len(self._source.sweep)
-        self.position = 0
+        super().__init__(length=len(self._source.sweep))
         self.playing = True
-        self.speed = 1.0
-        self.problem = ""
-        self._seek_position: int | None = None
+        self.case_id = case_id
+        self._path = path
+        self._has_unsent_ct = self._source.recording is not None
+        self._server = server
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
-    @property
-    def destination(self) -> int:
-        """The position that a seek is on its way to, or else the present one."""
-        sought = self._seek_position
-        return self.position if sought is None else sought
+    def progress(self) -> str:
+        return f"{self.position} / {self.length}"
 
     def start(self) -> None:
         self._thread.start()
-
-    def seek(self, position: int) -> None:
-        self._seek_position = min(max(position, 0), self.length)
-
-    def step(self) -> None:
-        """Pause, and send one more frame."""
-        self.playing = False
-        self.seek(self.destination + 1)
-
-    def toggle(self) -> None:
-        """Pause or play. At the end, start again."""
-        if self.position >= self.length:
-            self.seek(0)
-        self.playing = not self.playing
 
     def close(self) -> None:
         self._stop.set()
@@ -83,6 +62,9 @@ class Player:
         config = self._source.config if self._source.configured else None
         with closing(Sender(config, self._server, PROBE, "replay")) as sender:
             require_case(control, self.case_id)  # The sender itself stops at any later case.
+            if self._has_unsent_ct:
+                self._has_unsent_ct = False
+                self.note = send_recorded_ct(self._path, control, PROBE)
             self._send_frames(sender)
             sender.flush()
 
@@ -93,11 +75,11 @@ class Player:
         frame = next(frames, None)
         due_at = time.monotonic()
         while not self._stop.is_set():
-            sought = self._seek_position
+            sought = self.sought
             if sought is not None and sought < self.position:
                 return
             if sought is not None and (sought == self.position or frame is None):
-                self._end_seek(sought)
+                self.end_seek(sought)
                 due_at = time.monotonic()
             elif frame is not None and (sought is not None or (self.playing and time.monotonic() >= due_at)):
                 sender.send(frame)
@@ -110,10 +92,6 @@ class Player:
                     self.playing = False
                 sender.poll()
                 time.sleep(0.004 if self.playing else 0.02)
-
-    def _end_seek(self, reached: int) -> None:
-        if self._seek_position == reached:  # The user may have begun another seek meanwhile.
-            self._seek_position = None
 
 
 def _interval_s(frame: Frame, following: Frame | None) -> float:

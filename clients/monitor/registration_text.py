@@ -3,10 +3,9 @@
 The figure is always the expected error. A residual is often a tenth of that, and an untrusted result has no figure.
 """
 
-from sonostream.stream.protocol import Status
 from sonostream.stream.status import LiveRegistration
 
-_MAX_BONES = 4
+_MOST_NAMES = 3
 _BUMP_DOUBT = "The reference marker"
 
 
@@ -15,16 +14,19 @@ def doubts(live: LiveRegistration) -> list[str]:
     return live.result.doubts if live.result else []
 
 
-def by_urgency(status: Status | None) -> list[LiveRegistration]:
-    """The registrations: those that are not trusted first, then the one whose CT was loaded last."""
-    if status is None:
-        return []
-    return sorted(status.registrations.values(), key=lambda live: (not doubts(live), live != status.registration))
+def by_urgency(registrations: list[LiveRegistration]) -> list[LiveRegistration]:
+    """The same registrations: those that are not trusted first, and then those that have no result."""
+    return sorted(registrations, key=lambda live: (not doubts(live), live.result is not None))
 
 
-def bumped(status: Status | None) -> LiveRegistration | None:
+def trusted(registrations: list[LiveRegistration]) -> list[LiveRegistration]:
+    """Those of the registrations that are trusted."""
+    return [live for live in registrations if live.result and live.result.trusted]
+
+
+def bumped(registrations: list[LiveRegistration]) -> LiveRegistration | None:
     """A registration that lost its trust because the reference marker moved, if there is one."""
-    for live in by_urgency(status):
+    for live in registrations:
         if any(doubt.startswith(_BUMP_DOUBT) for doubt in doubts(live)):
             return live
     return None
@@ -41,15 +43,33 @@ def verdict(live: LiveRegistration) -> str:
     return f"trusted, about {live.result.expected_error_mm:.1f} mm"
 
 
-def details(status: Status | None) -> str:
+def names(registrations: list[LiveRegistration]) -> str:
+    """Some bones, as a short list."""
+    listed = ", ".join(live.bone or "the CT" for live in registrations[:_MOST_NAMES])
+    if len(registrations) > _MOST_NAMES:
+        return f"{listed} and {len(registrations) - _MOST_NAMES} more"
+    return listed
+
+
+def worst_error_mm(registrations: list[LiveRegistration]) -> float | None:
+    """The largest expected error of some trusted registrations."""
+    errors_mm = [live.result.expected_error_mm for live in registrations if live.result]
+    return max((error_mm for error_mm in errors_mm if error_mm is not None), default=None)
+
+
+def expected_error(registrations: list[LiveRegistration]) -> str:
+    """The same, as a sentence."""
+    error_mm = worst_error_mm(registrations)
+    return "" if error_mm is None else f"Expect an error of about {error_mm:.1f} mm."
+
+
+def details(registrations: list[LiveRegistration]) -> list[str]:
     """A line for each bone, then the notes on the first."""
-    registrations = by_urgency(status)
-    lines = [_line(live) for live in registrations[:_MAX_BONES]]
-    if len(registrations) > _MAX_BONES:
-        lines.append(f"`sonostream status` shows {len(registrations) - _MAX_BONES} more bones.")
-    if registrations and registrations[0].result and registrations[0].result.notes:
-        lines.append(" ".join(registrations[0].result.notes))
-    return "\n".join(lines)
+    registrations = by_urgency(registrations)
+    lines = [_line(live) for live in registrations]
+    if registrations and registrations[0].result:
+        lines += registrations[0].result.notes
+    return lines
 
 
 def _line(live: LiveRegistration) -> str:

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sonostream.clients.monitor import colours
 from sonostream.clients.monitor.mirror import LIKELY
-from sonostream.clients.monitor.pictures import BACKGROUND, MAP_COLOUR
-from sonostream.clients.monitor.state import SlicePicture
+from sonostream.clients.monitor.sections import Section
 from sonostream.engine.arrays import Array
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import GetBricks
 
-_COVERED_COLOUR = np.array([70, 160, 120], np.float32)
 _REACH_BRICKS = 160  # Each way from the point.
 
 
@@ -23,12 +22,10 @@ class _Tiles(NamedTuple):
     values: Array
 
 
-def fetch_slices(
-    control: Control, probe: str, point_mm: Array, channel: Channel, bone: Bricks
-) -> tuple[SlicePicture, ...]:
+def fetch_slices(control: Control, probe: str, point_mm: Array, channel: Channel, bone: Bricks) -> tuple[Section, ...]:
     """Slices of a channel across x, y and z, with the bone drawn over them.
 
-    Each slice's columns follow the lower of the other two axes.
+    Each slice's columns follow the lower of the other two axes, and its plane's origin is where both are zero.
     """
     request = GetBricks(channel, floor=1e-3, through_mm=tuple(point_mm.tolist()), probe=probe)
     pull = control.bricks(request)
@@ -45,9 +42,8 @@ def fetch_slices(
         size = np.ptp(positions, axis=0) + 1
 
         pixels = _coloured(_mosaic(background_tiles, first, size), channel)
-        pixels[_mosaic(bone_tiles, first, size) > LIKELY] = MAP_COLOUR
-        column_mm, row_mm = (first * BRICK * spacing_mm).tolist()
-        slices.append(SlicePicture(pixels=pixels, corner_mm=(column_mm, row_mm), spacing_mm=spacing_mm))
+        pixels[_mosaic(bone_tiles, first, size) > LIKELY] = colours.rgb(colours.BONE)
+        slices.append(Section(pixels, to_plane=spacing_mm * np.column_stack([np.eye(2), first * BRICK])))
     return tuple(slices)
 
 
@@ -70,6 +66,7 @@ def _mosaic(tiles: _Tiles, first: Array, size: Array) -> Array:
 
 
 def _coloured(values: Array, channel: Channel) -> Array:
-    values = values[..., None]
-    colours = values if channel == "intensity" else _COVERED_COLOUR * (0.5 + values / 2)
-    return np.where(values > 0, colours, BACKGROUND).astype(np.uint8)
+    if channel == "intensity":
+        return np.repeat(values.astype(np.uint8)[..., None], 3, axis=2)
+    brightness = np.where(values > 0, 0.3 + 0.4 * values, 0)
+    return np.asarray(brightness[..., None] * colours.rgb(colours.PROBE)).astype(np.uint8)

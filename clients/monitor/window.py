@@ -1,64 +1,128 @@
-"""The monitor's window."""
+"""The monitor's window. Every part has a fixed place, which depends on the window's size alone."""
 
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QPushButton, QSizePolicy, QStackedWidget, QVBoxLayout, QWidget
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
-from sonostream.clients.monitor import theme
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QKeySequence, QResizeEvent, QShortcut
+
+from sonostream.clients.descriptions import printable
+from sonostream.clients.monitor import banner, theme
+from sonostream.clients.monitor.actions import Operator
+from sonostream.clients.monitor.cards import Cards
+from sonostream.clients.monitor.engineering import EngineeringPanel
 from sonostream.clients.monitor.feed import Feed
 from sonostream.clients.monitor.fetal_view import FetalView
-from sonostream.clients.monitor.frame_view import FrameView
-from sonostream.clients.monitor.health import Health
+from sonostream.clients.monitor.follower import ViewChoices
+from sonostream.clients.monitor.headline import headline
+from sonostream.clients.monitor.player import PROBE
 from sonostream.clients.monitor.replay_bar import ReplayBar
-from sonostream.clients.monitor.slice_views import SliceViews
-from sonostream.clients.monitor.state import MonitorState, Notice
+from sonostream.clients.monitor.slicing import active_tool
+from sonostream.clients.monitor.stage import ViewStage
+from sonostream.clients.monitor.state import MonitorState, Notice, Page
+from sonostream.clients.monitor.strip import Strip
 from sonostream.clients.monitor.tasks import Tasks
 from sonostream.clients.monitor.toolbar import Toolbar
-from sonostream.clients.monitor.volume_view import VolumeView
+from sonostream.clients.monitor.transport import Transport
+from sonostream.stream.control import Control
 
-_COLOURS = {"good": theme.GOOD, "warning": theme.WARNING, "bad": theme.BAD}
-_MAX_ALARMS = 3
+_MARGIN = 6
+_STRIP_HEIGHT = 30
+_TOOLBAR_HEIGHT = 34
+_MESSAGE_HEIGHT = 24
+_CARDS_WIDTH = 290
+_PAGE_ACTIONS: dict[Page, str] = {"scan": "Scan", "navigate": "Navigate", "fetal": "Fetal"}
+
+
+class Source(Protocol):
+    """What a window shows: a server's `Feed`, or a `CaseReview`."""
+
+    title: str
+    choices: ViewChoices
+
+    @property
+    def state(self) -> MonitorState: ...
+
+    def start(self) -> None: ...
+
+    def still(self) -> MonitorState: ...
+
+    def connect(self) -> AbstractContextManager[Control]: ...
 
 
 class MonitorWindow(theme.ScaledWindow):
-    """Shows a feed's state. Call `tick` about 30 times a second, and `finish` at the end."""
+    """Shows a source's state. Call `tick` about 30 times a second, and `finish` at the end.
 
-    def __init__(self, feed: Feed) -> None:
+    page: the one to show at first. By default, whichever suits the case. After that, only the user turns it.
+    """
+
+    def __init__(self, feed: Source, page: Page | None = None) -> None:
         super().__init__()
         self.feed = feed
-        self.tasks = Tasks(feed.server)
-        self._state = MonitorState()
-        self.setWindowTitle(f"Sonostream - {feed.address}")
+        self.tasks = Tasks(feed.connect)
+        self.state = MonitorState()
+        self.page: Page = "scan"
+        self._tool: str | None = None
+        self.setWindowTitle(f"Sonostream - {printable(feed.title)}")
 
-        self.headline = theme.TextLabel(points=24, style="font-weight: bold; padding: 0 10px")
-        self.case = theme.TextLabel(points=16)
-        self.alarms = theme.TextLabel(points=14, wrap=True, style="padding: 5px 10px")
-        self.message = theme.TextLabel(wrap=True)
-        self.frame_view = FrameView()
-        self.volume_view = VolumeView()
-        self.slice_views = SliceViews(feed.choices)
-        self.health = Health()
+        self.banner = banner.Banner()
+        self.strip = Strip()
+        self.stage = ViewStage(feed.choices)
+        self.cards = Cards()
         self.fetal_view = FetalView(self.tasks)
+        self.panel = EngineeringPanel()
         self.replay_bar = ReplayBar()
-        self.toolbar = Toolbar(feed, self.tasks, self.replay_bar)
-        self.coverage = _toggle("Coverage", "Ctrl+G")
-        self.fetal = _toggle("Fetal view", "Ctrl+F")
-        self._lay_out()
-        self._display_status(self._state)
+        self.message = theme.TextLabel(points=12)
+        self.operator = None
+        if isinstance(feed, Feed):
+            self.operator = Operator(self, feed.server, feed.choices, self.tasks, self.replay_bar)
+        self.toolbar = Toolbar(self.operator, feed.choices, self.replay_bar)
+        self.fetal = self.toolbar.by_name["Fetal"]
+        for part in (self.banner, self.strip, self.stage, self.cards, self.fetal_view, self.panel, self.message):
+            part.setParent(self)
+        self.toolbar.setParent(self)
+        self.panel.hide()
+        if isinstance(feed, Transport):
+            self.replay_bar.start(feed)
+
+        self._connect_view_actions()
+        self.show_page(page or "scan")
+        self._is_page_settled = page is not None
+        self._display_status(self.state)
+
+    def show_page(self, page: Page) -> None:
+        self.toolbar.by_name[_PAGE_ACTIONS[page]].setChecked(True)
 
     def tick(self) -> None:
-        """Pass the user's choices to the feed, and show its latest state."""
-        self.feed.choices.cue = self.frame_view.cue.currentData()
-        self.feed.choices.slice_channel = "coverage" if self.coverage.isChecked() else "intensity"
+        """Show the source's latest state."""
+        self.display(self.feed.state)
 
-        earlier = self._state
-        self._state = state = self.feed.state
+    def display(self, state: MonitorState) -> None:
+        """Show a state, and pass the user's choices to the source."""
+        player = self.replay_bar.player
+        if player and not player.playing and state.probe == PROBE:
+            state = replace(state, held=True)
+        earlier = self.state
+        self.state = state
+        self._tool = active_tool(state, last=self._tool)
+        landmark = state.navigation.next_landmark
+        if self.operator:
+            self.operator.state = state
+            landmark = self.operator.landmark
+        if state.status and not self._is_page_settled:
+            self.show_page(_page_for(state))
+            self._is_page_settled = True
         self.tasks.poll(state.case_id)
         self.replay_bar.display(state.case_id)
-        if not self.fetal.isChecked() or state.update is None:
-            self.frame_view.display(state)
-        self._display_headline(state)
+        self._pass_on_choices()
+
+        self.banner.display(self._headline(state))
+        self.stage.display(state, self.panel.overlay, self._tool, landmark)
+        self.cards.display(state, self._tool, landmark)
         self._display_message()
-        is_news = state.status is not earlier.status or state.detection is not earlier.detection
-        if is_news or state.alarms() != earlier.alarms():
+        if state.status is not earlier.status or state.detection is not earlier.detection or state.problem:
             self._display_status(state)
 
     def finish(self) -> None:
@@ -66,92 +130,93 @@ class MonitorWindow(theme.ScaledWindow):
         self.replay_bar.stop()
         self.tasks.close()
 
-    def _lay_out(self) -> None:
-        top = QHBoxLayout()
-        top.addWidget(self.headline)
-        top.addWidget(self.case, stretch=1)
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        factor = theme.scale(self)
+        width = self.width() / factor - 2 * _MARGIN
+        height = self.height() / factor
+        body_top = _MARGIN + banner.HEIGHT + _STRIP_HEIGHT
+        toolbar_top = height - _TOOLBAR_HEIGHT - _MARGIN / 2
+        body_height = toolbar_top - _MESSAGE_HEIGHT - body_top
+        stage_width = width - _CARDS_WIDTH - _MARGIN
+        places = {
+            self.banner: (0, _MARGIN, width, banner.HEIGHT),
+            self.strip: (0, body_top - _STRIP_HEIGHT, width, _STRIP_HEIGHT),
+            self.stage: (0, body_top, stage_width, body_height),
+            self.cards: (width - _CARDS_WIDTH, body_top, _CARDS_WIDTH, body_height),
+            self.fetal_view: (0, body_top, width, body_height),
+            self.panel: (stage_width / 2, body_top, stage_width / 2, body_height),
+            self.message: (0, toolbar_top - _MESSAGE_HEIGHT, width, _MESSAGE_HEIGHT),
+            self.toolbar: (0, toolbar_top, width, _TOOLBAR_HEIGHT),
+        }
+        for part, (left, top, across, down) in places.items():
+            part.setGeometry(QRectF((left + _MARGIN) * factor, top * factor, across * factor, down * factor).toRect())
 
-        controls = QHBoxLayout()
-        controls.addWidget(self.toolbar, stretch=1)
-        controls.addWidget(self.coverage)
-        controls.addWidget(self.fetal)
+    def _connect_view_actions(self) -> None:
+        actions = self.toolbar.by_name
+        for page, name in _PAGE_ACTIONS.items():
+            actions[name].toggled.connect(partial(self._page_toggled, page))
+        QShortcut(QKeySequence("Ctrl+F"), self).activated.connect(
+            lambda: self.show_page("scan" if self.page == "fetal" else "fetal")
+        )
+        actions["Full screen"].triggered.connect(self.toggle_full_screen)
+        actions["Engineering panel"].toggled.connect(self._panel_toggled)
 
-        pages = QStackedWidget()
-        pages.addWidget(self._bone_page())
-        pages.addWidget(self.fetal_view)
-        self.fetal.toggled.connect(pages.setCurrentIndex)
+    def _page_toggled(self, page: Page, is_on: bool) -> None:
+        if not is_on:
+            return
+        self.page = page
+        self._is_page_settled = True
+        self.stage.setVisible(page != "fetal")
+        self.cards.setVisible(page != "fetal")
+        self.fetal_view.setVisible(page == "fetal")
+        self.stage.arrange(navigating=page == "navigate")
+        self.toolbar.by_name["Slice along the tool"].setChecked(page == "navigate")
 
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(14, 10, 14, 8)
-        layout.addLayout(top)
-        layout.addLayout(controls)
-        layout.addWidget(self.alarms)
-        layout.addWidget(pages, stretch=1)
-        layout.addWidget(self.replay_bar)
-        layout.addWidget(self.message)
+    def _panel_toggled(self, is_on: bool) -> None:
+        self.panel.setVisible(is_on)
+        self.panel.display(self.state)
 
-    def _bone_page(self) -> QWidget:
-        page = QWidget()
-        grid = QGridLayout(page)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.addWidget(self.frame_view, 0, 0, 2, 1)
-        grid.addWidget(self.volume_view, 0, 1)
-        grid.addWidget(self.slice_views, 1, 1)
-        grid.addWidget(self.health, 2, 0, 1, 2)
-        for view in (self.frame_view, self.volume_view, self.slice_views):
-            view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        grid.setRowStretch(0, 13)
-        grid.setRowStretch(1, 7)
-        grid.setColumnStretch(0, 9)
-        grid.setColumnStretch(1, 11)
-        return page
+    def _pass_on_choices(self) -> None:
+        actions = self.toolbar.by_name
+        planner = self.stage.planner
+        planner.along_tool = actions["Slice along the tool"].isChecked()
+        planner.content = "ct"
+        if actions["Slice the scan"].isChecked():
+            planner.content = "intensity"
+        elif actions["Slice its coverage"].isChecked():
+            planner.content = "coverage"
+        self.feed.choices.cue = self.panel.cue.currentData()
 
-    def _display_headline(self, state: MonitorState) -> None:
-        headline = state.headline()
-        if self.fetal.isChecked() and state.status and not state.has_frames:
-            headline = Notice("CONNECTED", "good")  # Fetal work needs no frames.
-        self.headline.setText(headline.text)
-        self.headline.set_colour(_COLOURS[headline.severity], filled=headline.severity != "good")
+    def _headline(self, state: MonitorState) -> Notice:
+        notice = headline(state)
+        if self.page == "fetal" and notice.text == "WAITING FOR FRAMES":  # Fetal work needs none.
+            return Notice("CONNECTED", "idle")
+        return notice
 
     def _display_message(self) -> None:
-        player = self.replay_bar.player
-        if player and player.problem:
-            self.message.setText(player.problem)
-            self.message.set_colour(theme.BAD)
-        else:
-            self.message.setText(self.tasks.message)
-            self.message.set_colour(theme.BAD if self.tasks.failed else theme.DIM)
-        self.message.setVisible(bool(self.message.text()))
+        transport = self.replay_bar.transport
+        text = self.tasks.message
+        failed = self.tasks.failed
+        if transport and (transport.problem or not text):
+            text = transport.problem or transport.note
+            failed = bool(transport.problem)
+        self.message.setText(text)
+        self.message.set_colour(theme.BAD if failed else theme.TEXT)
 
     def _display_status(self, state: MonitorState) -> None:
         """Show everything that changes only when the server's status does."""
-        self.case.setText(_case_line(state))
-        alarms = state.alarms()
-        lines = [f"WARNING: {alarm.text}" for alarm in alarms[:_MAX_ALARMS]]
-        if len(alarms) > _MAX_ALARMS:
-            lines.append(f"`sonostream status` shows {len(alarms) - _MAX_ALARMS} more.")
-        self.alarms.setText("\n".join(lines))
-        self.alarms.setVisible(bool(alarms))
-        if alarms:
-            self.alarms.set_colour(_COLOURS[alarms[0].severity], filled=True)
-        for view in (self.toolbar, self.volume_view, self.slice_views, self.health, self.fetal_view):
-            view.display(state)
+        self.strip.display(state, self.banner.notice)
+        self.toolbar.display(state)
+        self.fetal_view.display(state)
+        if not self.panel.isHidden():
+            self.panel.display(state)
 
 
-def _toggle(text: str, keys: str) -> QPushButton:
-    button = theme.toggle_button(text)
-    button.setShortcut(keys)
-    button.setToolTip(keys)
-    return button
-
-
-def _case_line(state: MonitorState) -> str:
-    """The case, the probe and whether the server is recording."""
-    parts = []
-    if state.status:
-        parts.append(f"Case {state.status.case.name}")
-    if state.probe:
-        parts.append(f"Probe {state.probe}")
-    if state.status:
-        parts.append("RECORDING" if state.status.case.recording else "not recording")
-    return "    |    ".join(parts)
+def _page_for(state: MonitorState) -> Page:
+    """The page that suits a case when the window first shows it."""
+    if state.navigation.screws and state.bones:
+        return "navigate"
+    if state.status and state.status.volumes and not state.has_frames:
+        return "fetal"
+    return "scan"

@@ -1,24 +1,32 @@
 """The real widgets, against a real server."""
 
+import itertools
 import subprocess
 import sys
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
 
-from sonostream import Config, Control, Sender, read_mesh, read_volume
-from sonostream.clients.monitor.pictures import MAP_COLOUR
+from sonostream import Config, Control, Pose, Sender, read_mesh, read_volume
+from sonostream.clients.monitor import colours
+from sonostream.clients.monitor.figures import NOTHING
+from sonostream.engine.navigation.figures import Landmark
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
 
-from operator_actions import answer, send, widgets
+from operator_actions import answer, send, values, widgets
 from scenes import plate_frame
 
 # isort: split
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtTest import QTest
+
+
+def compounded(window):
+    return window.state.counts.compounded if window.state.counts else None
 
 
 def same_points(first, second):
@@ -34,25 +42,27 @@ def test_a_stale_feed_a_hidden_marker_and_a_lost_server_are_said_in_words(servin
 
             def hidden():
                 sender.send(plate_frame(statuses={"ImageToReference": "OUT_OF_VIEW"}))
-                return "OUT_OF_VIEW" in window.alarms.text() and "OUT_OF_VIEW" in window.health.tools.text()
+                return window.banner.notice == ("PROBE NOT TRACKED", "warning", "The probe marker is hidden.")
 
             sender.send(plate_frame())
             until(hidden)
-            assert window.headline.text() == "NOT COMPOUNDING" and not window.frame_view.stamp.isVisible()
-        until("NO FRAMES FOR")
-        assert "Probe <b>left" in window.case.text() and window.frame_view.stamp.isVisible()
-    until("NO SERVER")
+            assert window.stage.frame_view.caption().notice.text == "PROBE NOT TRACKED"
+        until("NO FRAMES")
+        assert window.stage.frame_view.caption().notice.text == "NOT LIVE"
+    until(lambda: window.state.problem)
+    assert window.banner.notice.text == "NO SERVER"
     assert not window.toolbar.by_name["Reset"].isEnabled()
     with serving(first.port):
         until("WAITING FOR FRAMES")
-        assert not len(window.volume_view.state.scenery.points_mm) and window.frame_view.shown is None
+        assert window.stage.volume_view.camera is None
+        assert window.stage.frame_view.shown is None
 
 
 def test_monitors_that_join_late_or_outlive_a_restart_show_the_same_volume(serving, open_window, phantom, frames):
     with serving(record=True) as server:
         early, until = open_window(server.address)
         send(server.address, frames[:40], phantom.config)
-        until(lambda: early.health.numbers["compounded"].text() == "40")
+        until(lambda: compounded(early) == 40)
     with serving(server.port, record=True, resume=True):
         send(server.address, frames[40:80], phantom.config)
         late, until = open_window(server.address)
@@ -68,27 +78,28 @@ def test_the_views_answer_the_mouse_the_cue_switch_and_a_stylus(address, open_wi
         def tracked():
             frame = plate_frame(sender.fates.total() % 10, sender.fates.total())
             sender.send(replace(frame, transforms=frame.transforms | stylus))
-            return window.health.numbers["stylus to bone"].text() in ("6.9 mm", "7.0 mm", "7.1 mm", "7.2 mm")
+            return values(window.cards.tools).get("Stylus") in ("+6.9", "+7.0", "+7.1", "+7.2")
 
         until(tracked)
-    until("NO FRAMES FOR")
-    bone_map = window.frame_view.shown.map
-    window.frame_view.cue.setCurrentText("visibility")
-    until(lambda: window.frame_view.shown.map.mean() > 4 * bone_map.mean())
+    until("NO FRAMES")
+    until(lambda: values(window.cards.tools) == {"Stylus": NOTHING})
+    bone_map = window.stage.frame_view.shown.map
+    window.toolbar.by_name["Engineering panel"].trigger()
+    window.panel.cue.setCurrentText("Visibility")
+    until(lambda: window.stage.frame_view.shown.map.mean() > 4 * bone_map.mean())
 
-    view, before = window.volume_view, window.volume_view.camera().axes
+    view = window.stage.volume_view
+    before = view.camera.axes
     QTest.mousePress(view, Qt.MouseButton.LeftButton, pos=QPoint(50, 50))
     QTest.mouseMove(view, QPoint(110, 50))
     QTest.mouseRelease(view, Qt.MouseButton.LeftButton, pos=QPoint(110, 50))
-    assert view.camera().axes[0] @ before[0] == pytest.approx(np.cos(0.5), abs=0.01)
+    assert view.camera.axes[0] @ before[0] == pytest.approx(np.cos(0.5), abs=0.01)
 
-    slices, cursor = window.slice_views, window.feed.state.cursor_mm
-    picture, corner, spacing = window.feed.state.slices[2]
-    assert corner[1] + np.argwhere((picture == MAP_COLOUR).all(axis=2))[:, 0].mean() * spacing == pytest.approx(
-        20, abs=0.4
-    )
-    at = slices.mapFromScene(slices.views[2].mapViewToScene(slices.views[2].viewRect().center() + QPoint(8, -6)))
-    QTest.mouseClick(slices.viewport(), Qt.MouseButton.LeftButton, pos=at)
+    across_z = window.stage.slice_views[2]
+    cursor = window.state.cursor_mm
+    offset = (across_z.scene.plane.place(cursor)[:2] + np.array([8, -6])) * across_z.units_per_mm()
+    at = offset - across_z.from_centre(QPointF())
+    QTest.mouseClick(across_z, Qt.MouseButton.LeftButton, pos=QPointF(*at).toPoint())
     until(lambda: np.allclose(window.feed.state.cursor_mm - cursor, (8, -6, 0), atol=1))
 
 
@@ -100,10 +111,10 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     def press(key):
         QTest.keyClick(window, key, Qt.KeyboardModifier.ControlModifier)
 
-    until("NO FRAMES FOR")
-    for label in ("Resume", "Pause"):
+    until("NO FRAMES")
+    for paused in (True, False):
         press(Qt.Key.Key_P)
-        until(lambda label=label: window.toolbar.by_name["Pause"].text() == label)
+        until(lambda paused=paused: window.operator.paused == paused)
     press(Qt.Key.Key_R)
     until("RECORDING")
     answer(
@@ -115,11 +126,11 @@ def test_the_controls_work_by_their_shortcuts(address, open_window, phantom, fra
     assert read_volume(tmp_path / "v.nrrd").voxels.max() > 0.9 and len(read_mesh(tmp_path / "s.stl").faces) > 10_000
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[3]), ""))
     press(Qt.Key.Key_L)
-    until("CT: trusted, about")
-    for label in ("Unlock", "Lock"):
+    until("Expect an error of about")
+    for locked in (True, False):
         press(Qt.Key.Key_K)
-        until(lambda label=label: window.toolbar.by_name["Lock"].text() == label)
-    assert not window.toolbar.by_name["Keep since bump"].isVisible()
+        until(lambda locked=locked: window.operator.locked == locked)
+    assert not window.toolbar.by_name["Keep since bump"].isEnabled()
     assert np.median(window.feed.state.scenery.residuals_mm) < 0.6
     answer(monkeypatch, "QMessageBox", "question", buttons.No, buttons.Yes)
     press(Qt.Key.Key_Backspace)
@@ -138,7 +149,7 @@ def test_after_a_bump_one_button_brings_trust_back(address, open_window, phantom
     with Control(address) as control:
         control.load_ct(from_mesh(phantom.mesh))
     send(address, frames, phantom.config)
-    until("CT: trusted")
+    until("Expect an error")
 
     bump = rigid((0, 0, 0), (6, 8, 0))
     bumped = [
@@ -150,13 +161,13 @@ def test_after_a_bump_one_button_brings_trust_back(address, open_window, phantom
         for frame in frames
     ]
     send(address, bumped, phantom.config)
-    until(keep.isVisible)
-    assert window.health.numbers["registration"].text() == "NOT TRUSTED"
-    assert "The reference marker" in window.alarms.text()
+    until(keep.isEnabled)
+    assert window.banner.notice.text == "NOT TRUSTED"
+    assert "The reference marker" in window.banner.notice.detail
     answer(monkeypatch, "QMessageBox", "question", widgets.QMessageBox.StandardButton.Yes)
     keep.trigger()
-    until("CT: trusted")
-    assert not keep.isVisible()
+    until("Expect an error")
+    assert not keep.isEnabled()
 
 
 def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monkeypatch, tmp_path):
@@ -164,26 +175,73 @@ def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monk
     until("WAITING FOR FRAMES")
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[0]), ""), (str(recording[1]), ""))
     window.toolbar.by_name["Open recording"].trigger()
-    bar, compounded = window.replay_bar, window.health.numbers["compounded"]
+    bar = window.replay_bar
     until(lambda: bar.player and bar.player.position > 2)
     bar.play.click()
     for position in (120, 30):
         bar.timeline.setValue(position)
-        until(lambda position=position: compounded.text() == str(position))
+        until(lambda position=position: compounded(window) == position)
     bar.step.click()
-    until(lambda: compounded.text() == "31" and bar.progress.text().startswith("31 / 150"))
+    until(lambda: compounded(window) == 31 and bar.progress.text() == "31 / 150")
+    until(lambda: window.state.idle_s > 1.5)
+    assert window.banner.notice[:2] == ("REPLAY PAUSED", "idle")
+    assert window.stage.frame_view.caption().notice is None
+    assert window.state.live
     bar.speed.setCurrentText("8×")
     bar.play.click()
-    until(lambda: compounded.text() == "150" and bar.play.text() == "Play")
+    until(lambda: compounded(window) == 150 and not bar.play.isChecked())
     assert not list(tmp_path.glob("cases/*.nrrd"))
+
+
+def test_a_replayed_case_keeps_its_ct_and_one_key_checks_a_landmark(
+    serving, open_window, phantom, frames, monkeypatch, tmp_path
+):
+    tip = rigid((0, 0, 0), (0, 100, 0))
+    config = msgspec.structs.replace(
+        phantom.config, transforms={**phantom.config.transforms, "StylusTipToStylus": tip.tolist()}
+    )
+    surface = from_mesh(phantom.mesh)
+    point_mm = surface.points[0]
+    with serving(record=True) as server, Control(server.address) as control:
+        send(server.address, frames, config)
+        control.load_ct(surface)
+        control.load_landmarks([Landmark("Notch", tuple(point_mm.tolist()))])
+        recording = tmp_path / "cases" / control.status().case.file
+        control.new_case()
+        window, until = open_window(server.address)
+        until("WAITING FOR FRAMES")
+        answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording), ""))
+        window.toolbar.by_name["Open recording"].trigger()
+        until(lambda: window.replay_bar.player).seek(len(frames))
+        until(lambda: window.state.trusted_bones and window.state.registrations[0].current)
+        until("Touch Notch")
+
+        ct_to_reference = window.state.bones[""].ct_to_reference
+        stylus = ct_to_reference @ rigid((0, 0, 0), point_mm + np.array([3, 0, 0])) @ np.linalg.inv(tip)
+        with Sender(config, server.address, "tracker", "replay") as sender:
+
+            def hold_and_press():
+                for _ in range(10):
+                    tremor = rigid((0, 0, 0), np.random.default_rng(sender.fates.total()).normal(0, 0.003, 3))
+                    sender.send(Pose({"StylusToReference": tremor @ stylus}, next(clock) / 10))
+                    sender.flush()
+                if not window.tasks.message.startswith("Checking"):
+                    QTest.keyClick(window, Qt.Key.Key_F9)
+                return window.state.navigation.checks
+
+            clock = itertools.count()
+            until(hold_and_press)
+        assert window.banner.notice.text == "NOT TRUSTED"
+        until(lambda: values(window.cards.landmark) == {"FAILED": "3.0"})
 
 
 def test_a_screenshot_shows_the_map_and_the_volume(cli, address, phantom, frames, tmp_path):
     send(address, frames[:50], phantom.config)
     cli("monitor", "--server", address, "--screenshot", "shot.png")
-    left, right = np.split(np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))[150:450].astype(int), 2, axis=1)
-    assert (left[..., 0] - left[..., 2] > 0.25 * (MAP_COLOUR[0] - MAP_COLOUR[2])).sum() > 200
-    assert (right.min(axis=2) > 100).sum() > 5_000
+    picture = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB")).astype(int)
+    frame, volume = np.split(picture[150:420, :1060], 2, axis=1)
+    assert (frame == colours.rgb(colours.BONE)).all(axis=2).sum() > 100
+    assert (volume[..., 0] - volume[..., 2] > 80).sum() > 5_000
 
 
 def test_status_can_be_watched(launch, address):

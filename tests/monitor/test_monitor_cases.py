@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 
 from sonostream import Config, Control, Sender, write_volume
-from sonostream.clients.monitor import follower, registration_text
+from sonostream.clients.monitor import follower, headline, registration_text
 from sonostream.clients.monitor.mirror import SurfaceMirror
 from sonostream.clients.monitor.player import Player
 from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.sources import Reading
 from sonostream.engine.registration.result import Registration, Weakest
 from sonostream.engine.registration.surfaces import Surface
+from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.fetal.scan import simulate_scan
 from sonostream.stream.status import LiveRegistration, ServiceStatus
 
-from operator_actions import answer, send, widgets
+from operator_actions import answer, said, send, widgets
 from scenes import eventually, plate_frame
 
 
@@ -38,7 +39,7 @@ def status_of(address):
 def all_text(window):
     labels = [label.text() for label in window.findChildren(widgets.QLabel)]
     lists = [box.itemText(n) for box in window.findChildren(widgets.QComboBox) for n in range(box.count())]
-    return "\n".join(labels + lists)
+    return "\n".join([said(window), *labels, *lists])
 
 
 def test_a_new_case_shows_nothing_of_the_old_and_does_not_wait_for_its_probe(
@@ -47,7 +48,7 @@ def test_a_new_case_shows_nothing_of_the_old_and_does_not_wait_for_its_probe(
     begin_case(address, "Anna")
     window, until = open_window(address, probe="anna-probe")
     send(address, sweep(), probe="other")
-    until(lambda: window.toolbar.probes.currentText() == "anna-probe" and "WAITING" in window.headline.text())
+    until(lambda: window.banner.notice == ("WAITING FOR FRAMES", "idle", "The probe anna-probe has sent none."))
     send(address, sweep(), probe="anna-probe")
     with Control(address) as control:
         control.send_volume(simulate_scan(0, 22, shape=None).volume)
@@ -57,22 +58,22 @@ def test_a_new_case_shows_nothing_of_the_old_and_does_not_wait_for_its_probe(
     window.toolbar.by_name["Save"].trigger()
     until("Anna.nrrd")
     assert (tmp_path / "Anna.nrrd").stat().st_mode & 0o077 == 0
-    window.fetal.click()
+    window.show_page("fetal")
 
     begin_case(address, "Beth")
     until("Case Beth")
     assert "anna" not in all_text(window).lower()
-    assert window.frame_view.shown is None
+    assert window.stage.frame_view.shown is None
     assert window.fetal_view.shown is None
     assert not window.fetal_view.planes.calipers
-    assert not len(window.volume_view.state.scenery.points_mm)
-    assert not window.feed.state.slices
+    assert window.stage.volume_view.camera is None
+    assert not any(view.scene for view in window.stage.slice_views)
 
     send(address, sweep(start_mm=50), probe="beth-probe")
-    until(lambda: "Probe beth-probe" in window.case.text() and len(window.feed.state.scenery.points_mm))
+    until(lambda: window.state.probe == "beth-probe" and len(window.feed.state.scenery.points_mm))
     assert window.feed.state.scenery.points_mm[:, 2].min() > 45
     send(address, sweep(), probe="anna-probe")
-    until("Probe anna-probe")
+    until(lambda: window.state.probe == "anna-probe")
 
 
 @pytest.mark.parametrize("button", ["Reset", "Save", "Load CT", "New case", "Open recording", "Open volume"])
@@ -90,7 +91,7 @@ def test_an_action_is_refused_if_the_case_changes_behind_its_dialog(
     }[button]
     send(address, sweep())
     window, until = open_window(address)
-    until("Probe replay")
+    until(lambda: window.state.probe == "replay")
 
     def dialog_during_which_the_case_changes(*_):
         if status_of(address).case.name != "Second":
@@ -118,12 +119,12 @@ def test_a_recording_is_closed_when_another_client_begins_a_case(address, open_w
     until("WAITING FOR FRAMES")
     answer(monkeypatch, "QFileDialog", "getOpenFileName", (str(recording[0]), ""), (str(recording[1]), ""))
     window.toolbar.by_name["Open recording"].trigger()
-    until("Probe player")
+    until(lambda: window.state.probe == "player")
     begin_case(address, "Next")
     until("Case Next")
     assert window.replay_bar.player is None
     send(address, sweep())
-    until("Probe replay")
+    until(lambda: window.state.probe == "replay")
 
 
 def test_seeking_back_never_plays_a_recording_into_the_next_case(address, recording):
@@ -139,55 +140,25 @@ def test_seeking_back_never_plays_a_recording_into_the_next_case(address, record
     assert not any(counts.received for counts in status_of(address).probes.values())
 
 
-def test_a_tool_is_green_only_while_it_is_tracked(address, open_window):
-    from sonostream.clients.monitor import theme
-
+def test_guidance_ages_away_when_the_feed_hangs(address, open_window):
     window, until = open_window(address)
-    tools = window.health.tools
     with Sender(Config({"StylusTipToStylus": np.eye(4).tolist()}), address) as sender:
 
-        def shows(stylus, text):
+        def tracked():
             count = sender.fates.total()
             frame = plate_frame(count % 10, count)
-            sender.send(replace(frame, transforms=frame.transforms | stylus))
-            return text in tools.text()
+            sender.send(
+                replace(
+                    frame, transforms=frame.transforms | {"StylusToReference": rigid((0, 0, 0), (16, 10, count % 5))}
+                )
+            )
+            return "above the scan" in said(window) and window.banner.notice.text == "LIVE"
 
-        pose = np.eye(4)
-        pose[:3, 3] = (16, 10, 5)
-        until(lambda: shows({"StylusToReference": pose}, "StylusToReference: OK"))
-        assert theme.GOOD in tools.styleSheet()
-        for stylus, status in (({"StylusToReference": np.full((4, 4), np.nan)}, "MISSING"), ({}, "SILENT")):
-            until(lambda stylus=stylus, status=status: shows(stylus, f"StylusToReference: {status}"))
-            assert theme.GOOD not in tools.styleSheet()
-            assert window.health.numbers["stylus to bone"].text() == "-"
-
-
-def test_a_hidden_probe_is_counted_in_words_and_leaves_the_slices(address, open_window):
-    window, until = open_window(address)
-    send(address, sweep())
-    until(lambda: window.feed.state.slices and window.health.numbers["compounded"].text() == "8")
-    send(address, [plate_frame(4, 9, statuses={"ImageToReference": "MISSING"})])
-    until("1 invalid pose")
-    assert window.feed.state.slices
-
-
-def test_a_case_that_cannot_be_kept_is_the_first_warning_and_is_red(address, open_window):
-    from sonostream.clients.monitor import theme
-
-    send(address, sweep())
-    window, until = open_window(address)
-    until("Probe replay")
-    window.feed.close()
-    status = window.feed.state.status
-    details = {f"p{n}": msgspec.structs.replace(status.details["replay"], warning="Careful.") for n in range(4)}
-    case = msgspec.structs.replace(status.case, problem="The disk is full.", name="<b>a\u202eb")
-    status = msgspec.structs.replace(status, case=case, details=status.details | details)
-    window.feed.state = replace(window.feed.state, status=status)
-    until("The disk is full.")
-    assert window.alarms.text().startswith("WARNING: The disk is full.")
-    assert theme.BAD in window.alarms.styleSheet()
-    assert r"Case <b>a\u202eb" in window.case.text()
-    assert {label.textFormat().name for label in window.findChildren(widgets.QLabel)} == {"PlainText"}
+        until(tracked)
+        window.feed.close()
+        until("The server has stopped answering.")
+    assert window.state.tools["Stylus"].tip_mm is None
+    assert not window.state.live
 
 
 def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
@@ -207,19 +178,19 @@ def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
         services={"Slicer": ServiceStatus(False, 0, "It was killed."), "fetal": ServiceStatus(True, 0, "")},
     )
     state = MonitorState(status=status)
-    assert registration_text.details(status).splitlines() == [
+    assert registration_text.details(state.registrations) == [
         "L4: NOT TRUSTED",
         "L5: trusted, about 1.2 mm; 95% under 2.1 mm over the scanned bone; found 3 s ago; LOCKED",
     ]
-    assert registration_text.bumped(status) is None
-    assert [alarm.text for alarm in state.alarms()] == [
-        "REGISTRATION NOT TRUSTED for L4. It can slide.",
+    assert registration_text.bumped(state.registrations) is None
+    assert headline.warnings(state) == [
+        "Not trusted: L4. It can slide.",
         "The Slicer service has stopped, and will be restarted. It was killed.",
         "One record was damaged.",
     ]
 
 
-def test_each_bone_is_coloured_by_the_nearest_ct(address):
+def test_each_bone_is_measured_against_the_nearest_ct(address):
     send(address, sweep() + sweep(start_mm=6))
     x, z = np.mgrid[-5:40:0.5, -5:15:0.5].reshape(2, -1)
     plate = np.column_stack([x, np.full_like(x, 20), z])
@@ -228,7 +199,8 @@ def test_each_bone_is_coloured_by_the_nearest_ct(address):
     with Control(address) as control:
         for bone, half in (("left", x < 16), ("right", x >= 16)):
             control.load_ct(Surface(plate[half], up[half]), bone=bone)
-        left, right = (LiveRegistration("replay", result, "", True, ct=bone, bone=bone) for bone in ("left", "right"))
+        loaded = control.status().registrations.values()
+        left, right = (msgspec.structs.replace(live, probe="replay", result=result) for live in loaded)
         mirror = SurfaceMirror()
         mirror.pull(control, "replay", left)
         assert mirror.scenery.residuals_mm.max() > 5
@@ -244,4 +216,4 @@ def test_a_fault_in_the_feed_is_shown_and_survived(address, open_window, monkeyp
         patch.setattr(follower, "fetch_slices", lambda *_: 1 / 0)
         window, until = open_window(address)
         until("Unexpected ZeroDivisionError")
-    until(lambda: window.feed.state.slices and not window.alarms.isVisible())
+    until(lambda: window.feed.state.slices and not window.state.problem)
