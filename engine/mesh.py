@@ -24,7 +24,7 @@ class Mesh:
         from skimage.measure import marching_cubes
 
         outside = min(float(voxels.min()), level - 1e-3)
-        padded = np.pad(voxels.astype(np.float32), 1, constant_values=outside)
+        padded = np.pad(voxels.astype(np.float32, copy=False), 1, constant_values=outside)
         corners, faces, _, _ = marching_cubes(padded, level)
         indices = corners[:, ::-1].astype(np.float64) - 1
         return cls(indices, faces.astype(np.int64)).moved(voxel_to_reference)

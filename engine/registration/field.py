@@ -1,10 +1,10 @@
 """A surface prepared for fitting: a lattice that gives any point's nearest spot on it."""
 
 import numpy as np
-from scipy import ndimage
 
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.registration import fitting
+from sonostream.engine.registration.nearest import spread
 from sonostream.engine.registration.surfaces import Surface
 
 _FAR_MM = 10.0
@@ -76,6 +76,6 @@ def _lattice(points: Array, normals: Array) -> fitting.Lattice:
     owners = np.full(np.ceil(size_mm / cell_mm).astype(int), -1, np.int32)
     most_central_last = np.argsort(-np.linalg.norm(points / cell_mm % 1 - 0.5, axis=1))
     owners[tuple((points[most_central_last] / cell_mm).astype(int).T)] = most_central_last
-    nearest = ndimage.distance_transform_edt(owners < 0, return_distances=False, return_indices=True)
+    spread(owners)
     samples = np.hstack([points, normals]).astype(np.float32)
-    return fitting.Lattice(owners[tuple(nearest)].view(np.uint32), samples, cell_mm)
+    return fitting.Lattice(owners.view(np.uint32), samples, cell_mm)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from sonostream.engine.arrays import Array, one_per_cell, transform_points
+from sonostream.engine.arrays import Array, cell_numbers, one_per_cell, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.plan import BoneRun, CtPlan
@@ -15,7 +15,9 @@ from sonostream.engine.volume.dense import Volume
 BONE_HU = 200.0
 FEWEST_POINTS = 100
 MAX_POINTS = 600_000
-_SPACING_MM = 0.9
+_AMPLE_POINTS = 150_000  # A surface that is larger gets a coarser lattice, which has no use for more.
+_SPACINGS_MM = (0.9, 1.5)
+_RAY_CELL_MM = 4.0
 _TOO_THIN = "The CT's bone is too thin to have a surface."
 _FINEST_VOXEL_MM = 0.8
 _MOST_VOXELS = 40e6
@@ -110,7 +112,8 @@ def from_mesh(mesh: Mesh) -> Surface:
     area_mm2 = mesh.area_mm2
     if not (5 < size_mm < 2500 and area_mm2 > 20):
         raise SonostreamError(f"The CT's bone is {size_mm:.3g} units long. It must be in millimetres.")
-    spacing_mm = max(_SPACING_MM, np.sqrt(1.6 * area_mm2 / MAX_POINTS))
+    spacing_mm = np.clip(np.sqrt(1.6 * area_mm2 / _AMPLE_POINTS), *_SPACINGS_MM)
+    spacing_mm = max(spacing_mm, np.sqrt(1.6 * area_mm2 / MAX_POINTS))
     rng = np.random.default_rng(0)
     surface = Surface(*mesh.sampled(int(3 * area_mm2 / spacing_mm**2), rng))
     surface = surface.where(rng.permutation(len(surface.points)))
@@ -119,7 +122,10 @@ def from_mesh(mesh: Mesh) -> Surface:
 
 def is_label_map(volume: Volume) -> bool:
     """Whether a volume holds labels. They are told from a CT by their few, whole, non-negative values."""
-    values = np.unique(volume.voxels[::2, ::2, ::2])
+    some = volume.voxels[::2, ::2, ::2]
+    if len(np.unique(some[len(some) // 2])) > 200:  # A CT shows that in one slice.
+        return False
+    values = np.unique(some)
     few = len(values) <= 2 or (len(values) <= 200 and values[-1] <= 255 and (values % 1 == 0).all())
     return bool(few and values[0] >= 0)
 
@@ -183,18 +189,21 @@ def _from_hounsfield(volume: Volume, threshold_hu: float) -> Surface:
 
 
 def _around_bone(volume: Volume, threshold_hu: float) -> Volume:
-    dense = volume.voxels > threshold_hu
-    some = volume.voxels[::2, ::2, ::2]
+    some = volume.voxels[::4, ::4, ::4]
     # Some exports add 1024, which puts all of the soft tissue above any threshold for bone.
     shifted = (
         threshold_hu < 900 and some.min() >= 0 and np.mean((some > 900) & (some < 1150)) > 0.5 * np.mean(some > 200)
     )
-    if shifted or not dense.any():
+    by_slice = np.fmax.reduce(volume.voxels, axis=(1, 2)) > threshold_hu
+    if shifted or not by_slice.any():
         raise NotHounsfieldError(
             f"Bone is taken to lie above {threshold_hu:g} HU, but the CT's values, {volume.voxels.min():g} to "
             f"{volume.voxels.max():g}, do not look like Hounsfield units."
         )
-    return volume.around(dense, 10.0)
+    # A mask of every voxel would take half as much memory again as the CT, so each axis is cropped by a broadcast one.
+    volume = volume.around(np.broadcast_to(by_slice[:, None, None], volume.voxels.shape), 10.0)
+    footprint = np.fmax.reduce(volume.voxels, axis=0) > threshold_hu
+    return volume.around(np.broadcast_to(footprint, volume.voxels.shape), 10.0)
 
 
 def _remove_specks(ct: Volume, threshold_hu: float) -> None:
@@ -205,7 +214,16 @@ def _remove_specks(ct: Volume, threshold_hu: float) -> None:
 
 
 def _reachable(surface: Surface, ct: Volume, threshold_hu: float) -> Surface:
-    """The surface without the cortex's inner side: no ray from it gets clear of bone, so no probe could see it."""
+    """The surface without the cortex's inner side. Points that are close and face the same way share one verdict."""
+    axis = np.abs(surface.normals).argmax(axis=1)
+    facing = 2 * axis + (surface.normals[np.arange(len(axis)), axis] > 0)
+    keys = 6 * cell_numbers(surface.points, _RAY_CELL_MM) + facing
+    _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
+    return surface.where(~_is_hidden(surface.where(firsts), ct, threshold_hu)[group])
+
+
+def _is_hidden(surface: Surface, ct: Volume, threshold_hu: float) -> Array:
+    """Whether no ray from each point gets clear of bone, so that no probe could see it."""
     sideways = np.cross(surface.normals, [0.31, 0.53, 0.79])
     sideways /= np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-9
     upways = np.cross(surface.normals, sideways)
@@ -216,7 +234,7 @@ def _reachable(surface: Surface, ct: Volume, threshold_hu: float) -> Surface:
         for distance_mm in np.arange(2.0, 45.0, max(1.0, ct.spacing_mm.min() * 0.7)):
             clear = clear[ct.sample(surface.points[clear] + distance_mm * rays[clear]) <= threshold_hu]
         is_hidden[clear] = False
-    return surface.where(~is_hidden)
+    return is_hidden
 
 
 def _at_half_height(surface: Surface, ct: Volume) -> Surface:

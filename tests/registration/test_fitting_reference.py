@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from sonostream.engine.registration import fitting
+from sonostream.engine.registration.nearest import spread
 
 CELL_MM = 1.5
 CENTRE = np.array([30.0, 24, 18])
@@ -101,3 +102,14 @@ def test_the_fit_finds_the_true_pose_despite_strays(lattice):
     fitting.fit(lattice, poses, points, np.geomspace(4, 0.3, 25))
     assert np.allclose(poses[:, :, :3], np.eye(3), atol=0.005)
     assert np.allclose(poses[:, :, 3], CENTRE, atol=0.05)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((9, 14, 11), 12), ((1, 30, 7), 1), ((20, 20, 20), 400)])
+def test_each_cell_gets_the_mark_of_a_nearest_marked_one(shape, count):
+    cells = np.argwhere(np.ones(shape))
+    marked = np.random.default_rng(0).permutation(cells)[:count]
+    marks = np.full(shape, -1, np.int32)
+    marks[tuple(marked.T)] = np.arange(count)
+    spread(marks)
+    squares = np.sum((cells[:, None] - marked) ** 2, axis=2)
+    assert np.array_equal(squares[np.arange(len(cells)), marks.ravel()], squares.min(axis=1))
