@@ -2,9 +2,9 @@
 
     python benchmarks/registration_accuracy.py [faults pauses bound bones levels clouds bump speed] [--plot FILE.png]
 
-The limits were set on the real fibula and on simulated bones with seeds under 200. The simulated bones here are new to
-them. The real shapes of a tibia, a sacrum, a hip bone and four vertebrae served in one earlier run, after which one
-limit was raised. FIRST_SEED chooses other bones, and VERBOSE=1 prints each trial that went wrong.
+The limits were set on the real fibula and on simulated bones with seeds under 300, and the stated error on the real
+tibia too. The simulated bones here are new to them. The other real shapes served in trials during development.
+FIRST_SEED chooses other bones, and VERBOSE=1 prints each trial that went wrong.
 """
 
 import os
@@ -12,6 +12,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
+import itertools
 import time
 import timeit
 from collections import defaultdict
@@ -19,6 +20,7 @@ from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.stats import spearmanr
 
 from sonostream import Target, register, register_bones
 from sonostream.engine.mesh import Mesh
@@ -38,6 +40,7 @@ from registration_subjects import (
     PROBES,
     error_mm,
     fibula,
+    heading,
     real_shapes,
     real_subjects,
     rng,
@@ -67,7 +70,7 @@ def faulty(frames, seen):
 
 def fault_table():
     """A trusted result is wrong if it is over 3 mm from the fault-free one, moved with the marker."""
-    print("| Bones | Fault | Trials | Named | Trusted | Trusted and wrong | Worst trusted, mm |\n|" + "---|" * 7)
+    heading("Bones", "Fault", "Trials", "Named", "Trusted", "Trusted and wrong", "Worst trusted, mm")
     rows = defaultdict(list)
     for one in (fibula(), *spines()[:2], simulated_hips()[0]):
         frames = one.frames if one is fibula() else with_errors(one.frames, rng)
@@ -115,12 +118,18 @@ def bound_table(plot, count):
             rows[key].append(row)
         if os.environ.get("VERBOSE") and (not result.trusted or row[1] > 3):
             print(one.kind, kind, row, result.residual_mm, result.rival_ratio, result.mirror_ratio, result.doubts)
-    print("| Trials | Count | Trusted | Within the bound | True RMS mm | Stated RMS mm | Worst mm |\n|" + "---|" * 7)
+    heading("Trials", "Count", "Trusted", "Within the bound", "True RMS mm", "Stated RMS mm", "Worst mm")
     for key, trials in sorted(rows.items()):
         trusted, true, stated, bound = np.array(trials, float).T
         true, stated, bound = (values[trusted > 0] for values in (true, stated, bound))
         sizes = f"{np.sqrt(np.mean(true**2)):.2f} | {np.sqrt(np.mean(stated**2)):.2f} | {true.max(initial=0):.1f}"
         print(f"| {key} | {len(trials)} | {trusted.mean():.1%} | {np.mean(true <= bound):.1%} | {sizes} |", flush=True)
+    _, true, _, bound = np.array([row for row in rows["all"] if row[0]], float).T
+    print(f"\nThe rank correlation of the bound with the true error is {spearmanr(bound, true).statistic:.2f}.")
+    for third in np.array_split(np.argsort(bound), 3):
+        span = f"{bound[third].min():.1f} to {bound[third].max():.1f} mm"
+        within = np.mean(true[third] <= bound[third])
+        print(f"Bounds of {span}: true RMS {np.sqrt(np.mean(true[third] ** 2)):.2f} mm, {within:.1%} within.")
     if plot:
         draw(plot, {kind: np.array([row for row in rows[kind] if row[0]], float) for kind in COLOURS})
 
@@ -142,15 +151,23 @@ def each_bone_trial(scan, surfaces, moves, points):
 
 def bones_table():
     """The error is over the whole of each bone, seen or not."""
-    print(
-        "| Bones | Trials | All within the limit | Worst mm | Worst degrees | Bones trusted | One piece trusted | s |"
+    heading(
+        "Bones",
+        "Trials",
+        "All within the limit",
+        "Worst mm",
+        "Worst degrees",
+        "Bones trusted",
+        "Worst trusted, mm",
+        "One piece trusted",
+        "s",
     )
-    print("|" + "---|" * 8)
 
     def report(name, trials, limit_mm, limit_deg):
         rows = np.array([trial[0] for trial in trials])
         within = ((rows[..., 0] < limit_mm) & (rows[..., 1] < limit_deg)).all(axis=1).sum()
         worst = f"{rows[..., 0].max():.1f} | {rows[..., 1].max():.1f} | {rows[..., 2].mean():.0%}"
+        worst += f" | {np.max(rows[..., 0] * rows[..., 2]):.1f}"
         rest = f"{sum(trial[1] for trial in trials)} | {np.median([trial[2] for trial in trials]):.2f}"
         print(f"| {name} | {len(trials)} | {within} | {worst} | {rest} |", flush=True)
 
@@ -163,7 +180,9 @@ def bones_table():
 
     for level in (0.5, 1):
         report(f"Five vertebrae, errors at level {level}", [flexed(spines()[n % 6], level) for n in range(20)], 1, 180)
-    report("Four real vertebrae, level 0.5", [flexed(real_subjects()[n % 2], 0.5) for n in range(10)], 1, 180)
+    real = [flexed(real_subjects()[n % 2], 0.5) for n in range(20)]
+    report("Four real vertebrae, level 0.5", real, 1, 180)
+    report("The same without T11, which the CT cuts", [(rows[:3], *rest) for rows, *rest in real], 1, 180)
 
     def turned(bones, surfaces):
         moves = {"pelvis": np.eye(4)} | {name: random_move(rng, head, 15, 0) for name, head in HIP_CENTRES.items()}
@@ -174,7 +193,7 @@ def bones_table():
     for seed in range(FIRST_SEED, FIRST_SEED + 2):
         bones = hips(seed, whole_femurs=True)
         surfaces = {name: from_mesh(bone) for name, bone in bones.items()}
-        trials += [turned(bones, surfaces) for _ in range(5)]
+        trials += [turned(bones, surfaces) for _ in range(10)]
     report("Rough pelvis and femurs", trials, 5, 5)
 
 
@@ -184,8 +203,7 @@ def levels_table():
     for one in [*spines(), real_subjects()[0]]:
         names = list(one.bones)
         for count in (1, 2):
-            own, wrong = names[:count], names[-count:]
-            for scanned, other in ((own, wrong), (wrong, own)):
+            for scanned, other in itertools.permutations([names[:count], names[-count:]]):
                 mesh = joined({name: one.bones[name] for name in scanned})
                 sweep = traced(mesh, PROBES[0], freehand_path(mesh, PROBES[0], rng, 150))
                 scan = with_errors(sweep, rng, rng.uniform(0.5, 1.5))
@@ -201,7 +219,7 @@ def levels_table():
                         rows[level, how].append(result.trusted)
                         if os.environ.get("VERBOSE") and result.trusted != (level == "right"):
                             print(one.kind, count, level, how, result.residual_mm, result.mirror_ratio, result.doubts)
-    print("| Level | CT | Trusted |\n|---|---|---|")
+    heading("Level", "CT", "Trusted")
     for (level, how), trusted in rows.items():
         print(f"| {level} | {how} | {sum(trusted)} of {len(trusted)} |", flush=True)
 
@@ -223,7 +241,7 @@ def clouds_table():
         for points in (flat, round_):
             scan = Mesh(points + rng.normal(0, 0.2, points.shape))
             rows["Flat patches and cylinders"] += [register(scan, target).trusted for target in targets.values()]
-    print("| Scan | Trusted |\n|---|---|")
+    heading("Scan", "Trusted")
     for name, trusted in rows.items():
         print(f"| {name} | {sum(trusted)} of {len(trusted)} |", flush=True)
 
@@ -251,7 +269,7 @@ def bump_table():
             scan = both.moved_from(first, random_move(rng, np.zeros(3), 0, 5)).where(slice(first + 90))
             rows[is_real, "while scanning"].append(frames_until_caught(watch, scan, first))
             rows[is_real, "in a pause"].append(frames_until_caught(watch, faults.with_pause(scan, first), first))
-    print(f"| Frames | Bump | Trials | Caught | Within {RATE_HZ:.0f} frames | Median frames |\n|" + "---|" * 6)
+    heading("Frames", "Bump", "Trials", "Caught", f"Within {RATE_HZ:.0f} frames", "Median frames")
     for (is_real, kind), counts in rows.items():
         caught = [count for count in counts if np.isfinite(count)]
         figures = f"{len(caught)} | {np.sum(np.array(caught) <= RATE_HZ)} | {np.median(caught) if caught else ''}"
@@ -266,7 +284,7 @@ def speed_table():
         "The same, with a lag to correct": (register, faults.late_images(fibula().frames, 5), fibula().target),
         "Five simulated vertebrae, each": (register_bones, with_errors(five.frames, rng), five.target),
     }
-    print("| Scan | s |\n|---|---|")
+    heading("Scan", "s")
     for name, (function, scan, target) in cases.items():
         seconds = timeit.repeat(partial(function, scan, target), timer=time.process_time, number=1, repeat=5)
         print(f"| {name} | {np.median(seconds):.2f} |", flush=True)

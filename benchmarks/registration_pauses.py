@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from sonostream import register
 from sonostream.engine.arrays import affine
 from sonostream.engine.registration.corrections import plane_poses
-from sonostream.engine.registration.poses import translation
+from sonostream.engine.registration.poses import principal_axes, translation
 from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import random_move
 from sonostream.simulators.registration.sweeps import with_errors
 
-from registration_subjects import error_mm, fibula, real_subjects, rng, simulated_hips, spines
+from registration_subjects import error_mm, fibula, heading, real_subjects, rng, simulated_hips, spines
 
 STILL = np.eye(4)
 
@@ -107,6 +107,8 @@ def trials(one):
     for name, variant in VARIANTS.items():
         for move in (STILL, bump()):
             yield name, variant(sweep(), count(), move), move
+    slide = translation(rng.choice([-10, 10]) * principal_axes(one.seen)[2])
+    yield "It slides 10 mm along the bone in a pause", put_back_elsewhere(sweep(), count(), slide), slide
     yield "Only a neighbouring bone follows", faults.after_pause(sweep(), neighbour_of(one, count())), STILL
     for move in (STILL, bump()):
         early, late = parted(sweep(), count())
@@ -114,23 +116,28 @@ def trials(one):
         yield "A neighbour follows, then the bone", faults.after_pause(early, late), move
 
 
-def pause_table(subjects=None):
+def pause_table():
     """A trusted result is wrong if it is over 3 mm from the one that the marker's last place gives."""
     rows = defaultdict(list)
-    for one in subjects or (*[fibula()] * 4, *spines()[:4], *simulated_hips(), *real_subjects()[::2]):
+    for one in (*[fibula()] * 4, *spines()[:2], simulated_hips()[0], *real_subjects()[::3]):
         truth = np.array(register(one.frames, one.target).ct_to_reference)
         for name, scan, move in trials(one):
             result = register(scan, one.target)
             off_mm = error_mm(result, move @ truth, one.seen)
+            is_noted = any(note.startswith("Since the last pause") for note in result.notes)
             for key in (name, one.kind, "all"):
-                rows[key].append((move is not STILL, result.trusted, off_mm))
+                rows[key].append((move is not STILL, result.trusted, off_mm, is_noted))
             if os.environ.get("VERBOSE") and (off_mm > 3 if result.trusted else move is STILL):
                 print(
                     one.kind, name, f"{off_mm:.1f}", len(scan), result.checks.moved_at_frame, result.doubts, flush=True
                 )
-    print("| Scans | No bump: trusted | Bump: trusted and wrong | Worst trusted, mm |\n|" + "---|" * 4)
+    heading("Scans", "No bump: trusted", "Bump: trusted and wrong", "Of those, with a note", "Worst trusted, mm")
     for key, own in rows.items():
-        bumped, trusted, errors_mm = np.array(own).T
+        bumped, trusted, errors_mm, noted = np.array(own).T
+        is_wrong = bumped * trusted * errors_mm > 3
         sound = f"{trusted[bumped == 0].sum():.0f} of {np.sum(bumped == 0)}"
-        wrong = f"{np.sum(bumped * trusted * errors_mm > 3)} of {bumped.sum():.0f}"
-        print(f"| {key} | {sound} | {wrong} | {np.max(trusted * errors_mm):.1f} |", flush=True)
+        wrong = f"{is_wrong.sum()} of {bumped.sum():.0f}"
+        print(
+            f"| {key} | {sound} | {wrong} | {noted[is_wrong].sum():.0f} | {np.max(trusted * errors_mm):.1f} |",
+            flush=True,
+        )

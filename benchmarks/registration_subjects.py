@@ -24,7 +24,7 @@ from sonostream.simulators.registration.sweeps import freehand_path, traced
 
 DATA = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
 PROBES = (SimulatedProbe.linear(), SimulatedProbe.curvilinear())
-FIRST_SEED = int(os.environ.get("FIRST_SEED", 200))
+FIRST_SEED = int(os.environ.get("FIRST_SEED", 300))
 rng = np.random.default_rng(FIRST_SEED)
 
 
@@ -103,3 +103,9 @@ def fibula():
 def error_mm(result, truth, points):
     """The mean distance between where a result and the true `ct_to_reference` put these points of the CT."""
     return mean_shift_mm(np.array(result.ct_to_reference), truth, points)
+
+
+def heading(*titles):
+    """Print the head of a Markdown table."""
+    print("|", " | ".join(titles), "|")
+    print("|", " | ".join("---" for _ in titles), "|")

@@ -1,12 +1,12 @@
-"""Turns what was measured into a verdict, with a sentence for each doubt. It searches for nothing."""
+"""Turns what was measured into a verdict, with a sentence for each doubt. It searches for no pose."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from sonostream.engine.arrays import Matrix, rigid_only, transform_points
+from sonostream.engine.arrays import Array, Matrix, rigid_only, transform_points
 from sonostream.engine.config import Rows
 from sonostream.engine.registration import limits
 from sonostream.engine.registration.accuracy import Hold
@@ -18,12 +18,18 @@ from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shif
 from sonostream.engine.registration.refinement import Piece, Refined, refine
 from sonostream.engine.registration.result import Movement, Registration, Weakest
 from sonostream.engine.registration.rivals import Rivals
+from sonostream.engine.registration.steps import after_last_pause
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
 _FEWEST_MOVED_POINTS = 80  # Fewer, as on a sliver at the CT's edge, fit better somewhere by chance.
 _UNKNOWN = Weakest(direction=(1, 0, 0), uncertainty_mm=999.0, rotation_axis=(1, 0, 0), uncertainty_deg=180.0)
 _NOT_REACHED = "The scan shows too little of this bone. Its pose is only that of its neighbour."
+_UNCONFIRMED = (
+    "Since the last pause, too little of this bone's shape was scanned to show every bump of the marker. "
+    "If it may have been touched, scan an end or a prominence again."
+)
+_MIRROR = "The mirror image fits about as well or better. Check the side and the level, and scan more of the bone."
 _RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
 
 
@@ -77,6 +83,14 @@ class Judgement:
         bones = [bone for bone in self._layout.poses if self.is_seen(bone) or bone == self._layout.main_bone]
         return dict(zip(bones, refine(self._study.fit.cloud, [self._piece(bone) for bone in bones]), strict=True))
 
+    @cached_property
+    def _is_since_pause(self) -> Array:
+        """Whether each point was scanned since the last pause."""
+        cloud = self._study.fit.cloud
+        if cloud.frames is None or cloud.frame is None:
+            return np.ones(len(cloud.points), bool)
+        return np.asarray(cloud.frame >= after_last_pause(cloud.frames))
+
     def _piece(self, bone: int) -> Piece:
         return Piece(self._study.target.bones[bone].field, self._layout.poses[bone], self._layout.owner == bone)
 
@@ -92,31 +106,22 @@ class Judgement:
     ) -> Registration:
         points = self._points[piece.own]
         directions, distances_mm = piece.field.offsets(transform_points(piece.pose, points))
-        weakest = Hold(points, directions @ piece.pose[:3, :3], distances_mm).weakest()
+        normals = directions @ piece.pose[:3, :3]
+        weakest = Hold(points, normals, distances_mm).weakest()
         residual_mm = float(np.median(distances_mm))
         leads = [one for one in (self._rival and self._rival[0], joint_lead) if one]
 
-        doubts = [*self._faults, *doubts]
-        if residual_mm > limits.WORST_RESIDUAL_MM:
-            doubts.append(f"The fit is poor: half of the scan lies over {residual_mm:.1f} mm from the CT.")
-        if self._rival and not self._rivals.is_clear(self._rival[0]):
-            doubts.append(self._rival_doubt(self._rival[1]))
-        elif joint_lead and not self._rivals.is_clear(joint_lead):
-            doubts.append(_RIVAL)
-        if not self._mirror_is_clear:
-            doubts.append(
-                "The mirror image fits about as well or better. Check the side and the level, "
-                "and scan more of the bone."
-            )
-        if (
-            weakest.uncertainty_mm > limits.WORST_UNCERTAINTY_MM
-            or weakest.uncertainty_deg > limits.WORST_UNCERTAINTY_DEG
-        ):
-            doubts.append("The scan can slide or turn on the bone. Include an end or a prominence.")
+        doubts = [*self._faults, *doubts, *self._doubts_about_fit(residual_mm, weakest, joint_lead)]
+        fitting = distances_mm <= max(_FITTING_MM, residual_mm)
+        notes = self._notes
+        if not (doubts or self._is_since_pause.all()):
+            late = fitting & self._is_since_pause[piece.own]
+            if not _holds_pose(points[late], normals[late], distances_mm[late]):
+                notes = [*notes, _UNCONFIRMED]
 
         ct_to_reference = rigid_only(np.linalg.inv(refined.pose), "The result")
         if self._target_mm is None:
-            expected_mm, bound_mm = refined.error.at(points[distances_mm <= max(_FITTING_MM, residual_mm)])
+            expected_mm, bound_mm = refined.error.at(points[fitting])
         else:
             expected_mm, bound_mm = refined.error.at(transform_points(ct_to_reference, self._target_mm[None]))
         return Registration(
@@ -131,9 +136,22 @@ class Judgement:
             expected_error_mm=round(expected_mm, 2),
             error_bound_mm=round(bound_mm, 2),
             target_mm=None if self._target_mm is None else tuple(self._target_mm.tolist()),
-            notes=self._notes,
+            notes=notes,
             checks=self._checks,
         )
+
+    def _doubts_about_fit(self, residual_mm: float, weakest: Weakest, joint_lead: Lead | None) -> Iterator[str]:
+        """Whether a pose fits poorly, or no better than another."""
+        if residual_mm > limits.WORST_RESIDUAL_MM:
+            yield f"The fit is poor: half of the scan lies over {residual_mm:.1f} mm from the CT."
+        if self._rival and not self._rivals.is_clear(self._rival[0]):
+            yield self._rival_doubt(self._rival[1])
+        elif joint_lead and not self._rivals.is_clear(joint_lead):
+            yield _RIVAL
+        if not self._mirror_is_clear:
+            yield _MIRROR
+        if limits.can_slide(weakest):
+            yield "The scan can slide or turn on the bone. Include an end or a prominence."
 
     def _unseen(self, bone: int) -> Registration:
         """The result for a bone that the scan does not reach. It takes the pose of the nearest that it does."""
@@ -202,3 +220,8 @@ class Judgement:
             shift_mm=round(float(shifts_mm(own, base, bones[bone].centre)), 2),
             turn_deg=round(float(angles_deg(own, base)), 2),
         )
+
+
+def _holds_pose(points: Array, normals: Array, distances_mm: Array) -> bool:
+    """Whether these points would hold a pose on their own."""
+    return len(points) >= FEWEST_POINTS and not limits.can_slide(Hold(points, normals, distances_mm).weakest())

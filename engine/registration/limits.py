@@ -4,6 +4,7 @@ import numpy as np
 
 from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.explanations import Explanation, Fault
+from sonostream.engine.registration.result import Weakest
 from sonostream.engine.registration.splits import Divide, Split
 
 WORST_RESIDUAL_MM = 2.5
@@ -41,6 +42,11 @@ _LARGE_SIZE = 0.06
 _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
+
+
+def can_slide(weakest: Weakest) -> bool:
+    """Whether a scan holds its pose too loosely to be trusted."""
+    return weakest.uncertainty_mm > WORST_UNCERTAINTY_MM or weakest.uncertainty_deg > WORST_UNCERTAINTY_DEG
 
 
 def matters(fault: Explanation | Split) -> bool:

@@ -71,7 +71,7 @@ def find_breaks(frames: FrameSurfaces) -> list[Break]:
     """Where the scan was interrupted, in order. Only those that some bone follows count."""
     if len(frames) < 8 or not len(frames.points_px):
         return []
-    is_blind = np.abs(np.diff(frames.times_s)) >= _shortest_pause_s(frames)
+    is_blind = _is_pause(frames)
     if frames.has_own_times():
         is_blind |= _motion(frames)[2]
     showing = np.flatnonzero(frames.counts >= _FEWEST_POINTS)
@@ -83,6 +83,11 @@ def find_breaks(frames: FrameSurfaces) -> list[Break]:
         Break(int(showing[before + 1]), is_blind=bool(follows_blind[before]))
         for before in np.flatnonzero(follows_blind | follows_lift | follows_command)
     ]
+
+
+def after_last_pause(frames: FrameSurfaces) -> int:
+    """The index of the frame that follows the last gap in time, or 0 if there is none."""
+    return int(np.flatnonzero(_is_pause(frames)).max(initial=-1)) + 1
 
 
 def step_in_pause(frames: FrameSurfaces, first: int) -> PoseStep | None:
@@ -97,6 +102,11 @@ def step_in_pause(frames: FrameSurfaces, first: int) -> PoseStep | None:
     if size_mm < _LEAST_STEP_MM:
         return None
     return PoseStep(first, size_mm, _undoing(around, before, usual_move))
+
+
+def _is_pause(frames: FrameSurfaces) -> Array:
+    """Whether a gap in time follows each frame but the last."""
+    return np.asarray(np.abs(np.diff(frames.times_s)) >= _shortest_pause_s(frames))
 
 
 def _shortest_pause_s(frames: FrameSurfaces) -> float:

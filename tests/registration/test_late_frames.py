@@ -43,6 +43,13 @@ def test_a_pause_alone_raises_no_doubt(lumbar, found, count):
     assert late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 0, count))) is None
 
 
+@pytest.mark.parametrize(("count", "is_noted"), [(3, True), (100, False)])
+def test_a_note_says_when_too_little_was_scanned_since_a_pause_to_show_a_bump(lumbar, one_piece, count, is_noted):
+    result = register(faults.after_pause(lumbar.frames, again(lumbar, 0, count)), one_piece)
+    assert result.trusted
+    assert any(note.startswith("Since the last pause") for note in result.notes) == is_noted
+
+
 def test_a_second_pause_does_not_hide_a_bump_in_the_first(lumbar, found):
     frames = faults.after_pause(lumbar.frames, again(lumbar, 4))
     assert late_bump(found, faults.with_pause(frames, len(frames) - 2)).frame == len(lumbar.frames)
