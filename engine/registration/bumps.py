@@ -22,7 +22,7 @@ from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
 from sonostream.engine.registration.sightlines import bone_extent_px, sightings
 from sonostream.engine.registration.steps import PoseStep, find_breaks, find_steps, has_break
-from sonostream.engine.registration.stretches import Stretch
+from sonostream.engine.registration.stretches import FrameStretch
 from sonostream.engine.registration.target import Target
 
 _WINDOW_S = 0.6
@@ -163,7 +163,7 @@ class BumpWatch:
         in_ct = self._in_ct(frames.points_mm())
         both = np.concatenate([_thinned(in_ct, 100), self._known])
         pose = field.fit(np.eye(4)[None], both, np.geomspace(2, self._scale_mm, 12))[0][0]
-        own = Stretch(field, transform_points(pose, in_ct), self._distances_mm).own_pose()
+        own = FrameStretch(field, transform_points(pose, in_ct), self._distances_mm).own_pose()
         if (
             own
             and own.strength > limits.CERTAIN_STRENGTH

@@ -18,6 +18,7 @@ class Correction:
 
     lag_s, lag_frames: how late the images are. A late clock gives the first, and a queue of images the second.
     depth_factor: stretches each scan line from the probe's face, as a higher speed of sound does.
+    depth_offset_mm: moves the whole image away from the probe, as a wrong calibration does.
     image_factor: enlarges the whole image about the middle of the probe's face, as a greater depth setting does.
     """
 
@@ -25,6 +26,7 @@ class Correction:
     lag_frames: float = 0.0
     depth_factor: float = 1.0
     image_factor: float = 1.0
+    depth_offset_mm: float = 0.0
 
     def whole_lag_s(self, frames: FrameSurfaces) -> float:
         """Both kinds of lag together."""
@@ -63,6 +65,9 @@ class Correction:
         if self.image_factor != 1:
             face_px = frames.face_px[indices]
             points_px = face_px + self.image_factor * (points_px - face_px)
+        if self.depth_offset_mm:
+            row_mm = np.linalg.norm(frames.image_to_reference[indices, :3, 1], axis=1)
+            points_px = points_px + np.outer(self.depth_offset_mm / row_mm, (0, 1))
         return points_px
 
 

@@ -29,19 +29,21 @@ class Fault(Enum):
     SOUND_SPEED = auto()
     IMAGE_SCALE = auto()
     CT_SCALE = auto()
+    DEPTH_OFFSET = auto()
 
 
 def _both_ways(*sizes: float) -> Array:
     return np.array(sorted([0, *sizes, *(-size for size in sizes)]))
 
 
-# A lag is counted in frames, and a scale by its logarithm.
+# A lag is counted in frames, a scale by its logarithm, and an offset in millimetres.
 _SIZES = {
     Fault.LAG_S: _both_ways(1.5, 4, 7, 11, 16),
     Fault.LAG_FRAMES: _both_ways(1.5, 4, 7, 11, 16),
     Fault.SOUND_SPEED: _both_ways(0.04, 0.1),
     Fault.IMAGE_SCALE: _both_ways(0.05, 0.13, 0.24, 0.38, 0.55),
     Fault.CT_SCALE: _both_ways(0.03, 0.07, 0.12, 0.2),
+    Fault.DEPTH_OFFSET: _both_ways(2, 5),
 }
 
 
@@ -49,7 +51,7 @@ _SIZES = {
 class Explanation:
     """The size of one fault at which the scan fits best.
 
-    factor: for a fault of scale, what the scan must be enlarged by. For a lag, 1.
+    factor: for a fault of scale, what the scan must be enlarged by. For any other, 1.
     correction: what places the frames with this fault and the earlier ones undone.
     lead: of the fit with the fault undone, over the one without.
     shift_mm: how far undoing it may move the CT, at the scanned bone.
@@ -70,7 +72,7 @@ def explain(target: Target, cloud: Cloud, layouts: list[BoneLayout], correction:
     """
     faults = [Fault.CT_SCALE]
     if cloud.frames is not None:
-        faults += [Fault.SOUND_SPEED, Fault.IMAGE_SCALE]
+        faults += [Fault.SOUND_SPEED, Fault.IMAGE_SCALE, Fault.DEPTH_OFFSET]
     if cloud.frames is not None and cloud.frames.can_show_lag():
         faults.append(Fault.LAG_S)
     if cloud.frames is not None and cloud.frames.has_own_times() and _is_uneven(cloud.frames):
@@ -181,7 +183,7 @@ def _descend(
 
 
 def _factor(fault: Fault, size: float) -> float:
-    return 1.0 if fault in (Fault.LAG_S, Fault.LAG_FRAMES) else float(np.exp(size))
+    return 1.0 if fault in (Fault.LAG_S, Fault.LAG_FRAMES, Fault.DEPTH_OFFSET) else float(np.exp(size))
 
 
 def _with_fault(correction: Correction, fault: Fault, size: float, cloud: Cloud) -> Correction:
@@ -192,6 +194,8 @@ def _with_fault(correction: Correction, fault: Fault, size: float, cloud: Cloud)
             return replace(correction, lag_frames=correction.lag_frames + size)
         case Fault.SOUND_SPEED:
             return replace(correction, depth_factor=correction.depth_factor * _factor(fault, size))
+        case Fault.DEPTH_OFFSET:
+            return replace(correction, depth_offset_mm=size)
         case Fault.IMAGE_SCALE:
             return replace(correction, image_factor=correction.image_factor * _factor(fault, size))
     return correction

@@ -46,6 +46,15 @@ def findings(study: Study) -> CheckReport:
     return CheckReport(checks, doubts, notes)
 
 
+def of_calibration(checks: Checks, shift_mm: float) -> tuple[Checks, str]:
+    """The checks with a wrong calibration among them, and the doubt about it."""
+    doubt = (
+        f"The probe's calibration seems {shift_mm:.1f} mm off. Check that its marker has not slipped, "
+        "and calibrate it again."
+    )
+    return replace(checks, calibration_shift_mm=round(shift_mm, 1)), doubt
+
+
 def _corrections(study: Study) -> tuple[Checks, list[str]]:
     frames = study.fit.cloud.frames
     if frames is None:
@@ -82,6 +91,8 @@ def _of_scale(checks: Checks, fault: Explanation) -> tuple[Checks, str]:
         case Fault.CT_SCALE:
             doubt = f"The CT is {size} than the scanned bone. Check its voxel size, and that it is this patient's."
             return replace(checks, ct_scale=factor), doubt
+        case Fault.DEPTH_OFFSET:
+            return of_calibration(checks, abs(fault.correction.depth_offset_mm))
         case Fault.IMAGE_SCALE:
             doubt = f"The image's pixels are {size} than the calibration says. Check the scanner's depth and zoom."
             return replace(checks, image_scale=factor), doubt

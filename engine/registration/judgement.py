@@ -12,7 +12,7 @@ from sonostream.engine.registration import limits
 from sonostream.engine.registration.accuracy import Hold
 from sonostream.engine.registration.evidence import Lead, lead, roughness_mm
 from sonostream.engine.registration.field import cost
-from sonostream.engine.registration.findings import findings
+from sonostream.engine.registration.findings import findings, of_calibration
 from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, shifts_mm
 from sonostream.engine.registration.refinement import Piece, Refined, refine
@@ -112,6 +112,10 @@ class Judgement:
         leads = [one for one in (self._rival and self._rival[0], joint_lead) if one]
 
         doubts = [*self._faults, *doubts, *self._doubts_about_fit(residual_mm, weakest, joint_lead)]
+        checks = self._checks
+        if refined.miscalibrated_mm and self._is_best_explanation(refined.miscalibrated_mm):
+            checks, doubt = of_calibration(checks, refined.miscalibrated_mm)
+            doubts.insert(0, doubt)
         fitting = distances_mm <= max(_FITTING_MM, residual_mm)
         notes = self._notes
         if not (doubts or self._is_since_pause.all()):
@@ -137,8 +141,13 @@ class Judgement:
             error_bound_mm=round(bound_mm, 2),
             target_mm=None if self._target_mm is None else tuple(self._target_mm.tolist()),
             notes=notes,
-            checks=self._checks,
+            checks=checks,
         )
+
+    def _is_best_explanation(self, calibration_shift_mm: float) -> bool:
+        """Any other fault passes for a wrong calibration, which in turn passes for a bump smaller than itself."""
+        bump = self._study.moved_marker()
+        return bump.size_mm < calibration_shift_mm if bump else not self._faults
 
     def _doubts_about_fit(self, residual_mm: float, weakest: Weakest, joint_lead: Lead | None) -> Iterator[str]:
         """Whether a pose fits poorly, or no better than another."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sonostream.engine.arrays import Array
 from sonostream.engine.registration.evidence import roughness_mm
 from sonostream.engine.registration.explanations import Explanation, Fault
 from sonostream.engine.registration.result import Weakest
@@ -18,6 +19,7 @@ CORRECTION_LEAD = (1.04, 3.0)
 SCALE_LEAD = (1.05, 3.0)
 PART_LEAD = (1.25, 3.0)
 SIDE_LEAD = (1.25, 3.5)  # The best of many ways to divide a scan gains more by chance.
+REFINEMENT_LEAD = (1.015, 3.0)
 GROSS_RATIO = 1.2
 
 # What a stretch of frames must gain from a pose of its own, as a multiple of what chance allows.
@@ -38,9 +40,12 @@ HARMLESS_BONE_SHIFT_MM = 1.2
 # As logarithms. Smaller errors of scale are within what a segmentation and a bone model disagree by.
 _HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPEED: 0.02}
 _HARMLESS_APART_MM = 2.3
+_WORST_CALIBRATION_MM = 1.6
+_CALIBRATION_PER_ROUGHNESS = 6.5
 _LARGE_SIZE = 0.06
 _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
+_OFFSET_HANDICAP = 0.02  # Bone at one depth cannot tell an offset from a speed of sound, which is the likelier.
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
 
 
@@ -49,10 +54,21 @@ def can_slide(weakest: Weakest) -> bool:
     return weakest.uncertainty_mm > WORST_UNCERTAINTY_MM or weakest.uncertainty_deg > WORST_UNCERTAINTY_DEG
 
 
+def is_miscalibrated(shift_mm: float, distances_mm: Array) -> bool:
+    """Whether a fitted shift of the image is beyond a sound calibration's, and beyond what a rough scan mimics.
+
+    distances_mm: of the scan from the CT, with the shift undone.
+    """
+    return shift_mm > max(_WORST_CALIBRATION_MM, _CALIBRATION_PER_ROUGHNESS * roughness_mm(distances_mm, least_mm=0))
+
+
 def matters(fault: Explanation | Split) -> bool:
     """Whether a fault explains the scan clearly better, and is large enough to do harm."""
     if isinstance(fault, Split):
         return is_clear(fault) and fault.shift_mm > HARMLESS_SHIFT_MM
+    if fault.fault is Fault.DEPTH_OFFSET:
+        is_large = is_miscalibrated(abs(fault.correction.depth_offset_mm), fault.layout.distances_mm)
+        return is_large and fault.lead.exceeds(*SCALE_LEAD)
     size = abs(np.log(fault.factor))
     ratio, significance = CORRECTION_LEAD if is_correctable(fault) else SCALE_LEAD
     if size < _LARGE_SIZE:
@@ -80,6 +96,8 @@ def explanatory_power(fault: Explanation | Split) -> float:
     """A figure by which faults of different kinds can be ranked."""
     if isinstance(fault, Split):
         return _SPLIT_DISCOUNT * float(np.log(fault.overall_ratio))
+    if fault.fault is Fault.DEPTH_OFFSET:
+        return float(np.log(fault.lead.ratio)) - _OFFSET_HANDICAP
     return float(np.log(fault.lead.ratio))
 
 

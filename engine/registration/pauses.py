@@ -16,7 +16,7 @@ from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.scan import Cloud
 from sonostream.engine.registration.sightlines import bone_extent_px, sightings
 from sonostream.engine.registration.steps import Break, find_breaks, step_in_pause
-from sonostream.engine.registration.stretches import FEWEST_POINTS, OwnPose, Stretch
+from sonostream.engine.registration.stretches import FEWEST_POINTS, FrameStretch, OwnPose
 from sonostream.engine.registration.target import Target
 
 _MOST_BREAKS = 4
@@ -85,7 +85,7 @@ class LateFrames:
         if are_few:
             least_strength = limits.CLEAR_STRENGTH
         layout = self._layout
-        stretch = Stretch(self._target.whole, layout.on(self._target, points).in_ct(points), layout.distances_mm)
+        stretch = FrameStretch(self._target.whole, layout.on(self._target, points).in_ct(points), layout.distances_mm)
         own = stretch.own_pose(anywhere=True)
         if own and _counts(own, least_strength):
             is_near = own.apart_mm < limits.NEIGHBOUR_MM
@@ -106,7 +106,7 @@ class LateFrames:
             early = on_bone & (self._cloud_frame < first)
             if not FEWEST_POINTS <= early.sum() < (1 - _LEAST_LATE_SHARE) * on_bone.sum():
                 continue
-            own = Stretch(self._target.whole, self._cloud_in_ct[early], self._layout.distances_mm).own_pose()
+            own = FrameStretch(self._target.whole, self._cloud_in_ct[early], self._layout.distances_mm).own_pose()
             if own and _counts(own, limits.CLEAR_STRENGTH) and own.apart_mm < limits.NEIGHBOUR_MM:
                 return _Suspicion(own.strength, Bump(first, own.apart_mm, is_certain=False))
         return None

@@ -12,10 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from sonostream.engine.arrays import Array, Matrix, cell_numbers, transform_points
+from sonostream.engine.registration import limits
 from sonostream.engine.registration.accuracy import Hold, PoseError
 from sonostream.engine.registration.corrections import placed
-from sonostream.engine.registration.evidence import roughness_mm
+from sonostream.engine.registration.evidence import lead, roughness_mm
 from sonostream.engine.registration.field import DistanceField
+from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.poses import small_move
 from sonostream.engine.registration.scan import Cloud
 
@@ -30,6 +32,7 @@ _LEAST_CALIBRATION_ERROR = 0.2
 _CALIBRATION_PER_ROUGHNESS = 1.0
 _WANDER_PER_ROUGHNESS = 0.8
 _PATCH_PER_ROUGHNESS = 1.0
+_SLIP_MM = 1.5  # In place of the calibration's, when asking whether the probe's marker has slipped.
 _LOOSE_POSE = np.array([0.5] * 3 + [20.0] * 3)  # Radians and millimetres. It only keeps the equations solvable.
 
 # The scanned surface and the CT's also differ in shape, which moves a pose the more, the less firmly it is held.
@@ -48,33 +51,47 @@ class Piece(NamedTuple):
 
 
 class Refined(NamedTuple):
-    """A piece's final `reference_to_ct`, and how far off that may be."""
+    """A piece's final `reference_to_ct`, and how far off that may be.
+
+    miscalibrated_mm: how far the calibration shifts the image, if that is more than a sound calibration does.
+    """
 
     pose: Matrix
     error: PoseError
+    miscalibrated_mm: float | None = None
 
 
 def refine(cloud: Cloud, pieces: Sequence[Piece]) -> list[Refined]:
     """Fit some pieces together, since they share the scan's errors. No point may belong to two.
 
-    A piece that can nearly slide, such as a shaft, keeps its pose. There the fit would take the least difference
-    between the CT's surface and the scanned one for a slide. So does any piece of a cloud, which gains nothing.
+    A pose stays as it was in three cases:
+
+    - The scan shows no shared error. Fitting for one would only add noise.
+    - The piece can nearly slide, as a shaft can. The least difference in shape would pass for a slide.
+    - The calibration is plainly wrong. It must be made again, since it misplaces every image.
     """
     cloud = cloud.where(np.concatenate([np.flatnonzero(piece.own) for piece in pieces]))
     fit = _SharedFit(cloud, pieces)
+    plain_mm = fit.distances_mm()
     for _ in range(_STEPS):
         fit.step()
+    refined_mm = fit.distances_mm()
+    gains = lead(cloud.points, refined_mm, plain_mm, _LEAST_ROUGHNESS_MM).exceeds(*limits.REFINEMENT_LEAD)
+    are_held = [cloud.frames is not None and hold.least_share() > _LEAST_HELD_SHARE for hold in fit.holds]
+    miscalibrated_mm = None
+    if any(are_held) and limits.is_miscalibrated(fit.image_shift_mm(), refined_mm):
+        miscalibrated_mm = fit.image_shift_mm()
+
     refined = []
-    for index, (piece, hold) in enumerate(zip(pieces, fit.holds, strict=True)):
-        own = slice(6 * index, 6 * index + 6)
-        is_refined = cloud.frames is not None and hold.least_share() > _LEAST_HELD_SHARE
-        least_mm = _SHAPE_ERROR_MM if is_refined else _UNREFINED_SHAPE_ERROR_MM
+    for index, piece in enumerate(pieces):
+        hold = fit.holds[index]
+        least_mm = _SHAPE_ERROR_MM if are_held[index] else _UNREFINED_SHAPE_ERROR_MM
         shape_variance = least_mm**2 + (_SHAPE_PER_ROUGHNESS * fit.roughness_mm) ** 2
+        own = slice(6 * index, 6 * index + 6)
         covariance = fit.covariance[own, own] + shape_variance * np.linalg.inv(hold.information)
-        if cloud.frames is None:
-            covariance[3:, 3:] += _CLOUD_SHIFT_MM**2 * np.eye(3)
-        pose = fit.poses[index] if is_refined else piece.pose
-        refined.append(Refined(pose, PoseError(hold.centre, covariance)))
+        covariance[3:, 3:] += _unfitted_shift(cloud, fit.roughness_mm)
+        pose = fit.poses[index] if gains and are_held[index] and not miscalibrated_mm else piece.pose
+        refined.append(Refined(pose, PoseError(hold.centre, covariance), miscalibrated_mm))
     return refined
 
 
@@ -100,6 +117,17 @@ class _SharedFit:
         self._patch = cell_numbers(cloud.points, _PATCH_MM)
         self._patch_sums = sparse.csr_array((np.ones(len(self._patch)), (self._patch, np.arange(len(self._patch)))))
         self._patch_shifts = np.zeros((self._patch.max() + 1, 3))
+
+    def distances_mm(self) -> Array:
+        """Each point's distance from its piece, with the calibration's and the tracker's errors undone."""
+        return self._offsets(self._points + self._errors @ self._sizes)[1]
+
+    def image_shift_mm(self) -> float:
+        """How far the calibration shifts the image in its plane, if it need not be a sound one. It needs frames."""
+        shift = slice(6 * len(self.poses), 6 * len(self.poses) + 2)
+        held = np.linalg.inv(self.covariance[shift, shift])
+        freed = held - np.diag(self._stiffness[shift] - _SLIP_MM**-2)
+        return float(np.linalg.norm(np.linalg.solve(freed, held @ self._sizes[:2])))
 
     def step(self) -> None:
         """Take one Gauss-Newton step."""
@@ -143,17 +171,36 @@ class _SharedFit:
 
 
 def _shared_errors(cloud: Cloud, scan_roughness_mm: float) -> tuple[Array, Array]:
-    """(n, 3, errors): how each error of the calibration and the tracker moves each point; and their likely sizes."""
+    """(n, 3, errors): how each error of the calibration and the tracker moves each point; and their likely sizes.
+
+    The first two shift the image in its plane. A shift out of it is left out, since the beam's thickness mimics one.
+    """
     if cloud.frames is None or cloud.frame is None:
         return np.zeros((len(cloud.points), 3, 0)), np.zeros(0)
-    poses = cloud.frames.image_to_reference[cloud.frame]
-    across, down = (axis / np.linalg.norm(axis, axis=1, keepdims=True) for axis in poses[:, :3, :2].transpose(2, 0, 1))
-    shifts = [across, down, np.cross(across, down)]
-    arms = cloud.points - placed(poses, cloud.frames.face_px[cloud.frame])
-    turns = [np.radians(np.cross(axis, arms)) for axis in shifts]
+    across, down, out = _image_axes(cloud.frames, cloud.frame)
+    arms = cloud.points - placed(cloud.frames.image_to_reference[cloud.frame], cloud.frames.face_px[cloud.frame])
+    of_calibration = [across, down, *(np.radians(np.cross(axis, arms)) for axis in (across, down, out))]
     progress = cloud.frame / len(cloud.frames) * (_WANDER_KNOTS - 1)
     nearness = np.maximum(1 - np.abs(progress[:, None] - np.arange(_WANDER_KNOTS)), 0)
-    wanders = [np.outer(knot, axis) for knot in nearness.T for axis in np.eye(3)]
-    calibration = np.hypot(_LEAST_CALIBRATION_ERROR, _CALIBRATION_PER_ROUGHNESS * scan_roughness_mm)
-    sizes = [calibration] * 6 + [_WANDER_PER_ROUGHNESS * scan_roughness_mm] * len(wanders)
-    return np.stack([*shifts, *turns, *wanders], axis=2), np.array(sizes)
+    of_tracker = [np.outer(knot, axis) for knot in nearness.T for axis in np.eye(3)]
+    sizes = [_calibration_error(scan_roughness_mm), _WANDER_PER_ROUGHNESS * scan_roughness_mm]
+    return np.stack([*of_calibration, *of_tracker], axis=2), np.repeat(sizes, [len(of_calibration), len(of_tracker)])
+
+
+def _unfitted_shift(cloud: Cloud, scan_roughness_mm: float) -> Array:
+    """The (3, 3) covariance of the shift that the rest of the calibration's error gives the whole scan."""
+    if cloud.frames is None or cloud.frame is None:
+        return _CLOUD_SHIFT_MM**2 * np.eye(3)
+    shift = _calibration_error(scan_roughness_mm) * _image_axes(cloud.frames, cloud.frame)[2].mean(axis=0)
+    return np.outer(shift, shift)
+
+
+def _calibration_error(scan_roughness_mm: float) -> float:
+    return float(np.hypot(_LEAST_CALIBRATION_ERROR, _CALIBRATION_PER_ROUGHNESS * scan_roughness_mm))
+
+
+def _image_axes(frames: FrameSurfaces, indices: Array) -> tuple[Array, Array, Array]:
+    """The (n, 3) unit directions across, down and out of the images with these indices."""
+    in_plane = frames.image_to_reference[indices, :3, :2]
+    across, down = (in_plane / np.linalg.norm(in_plane, axis=1, keepdims=True)).transpose(2, 0, 1)
+    return across, down, np.cross(across, down)

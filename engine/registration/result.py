@@ -29,6 +29,7 @@ class Checks(msgspec.Struct, frozen=True):
     sound_speed_m_s: the tissue's, if the scanner assumes 1540. It was corrected.
     image_scale: the pixels' true size, over the calibration's.
     ct_scale: the CT's size, over the scanned bone's.
+    calibration_shift_mm: how far the probe's calibration misplaces the image, as far as the scan shows it.
     moved_at_frame, moved_mm: the first frame after the reference marker moved, and how far that took the bone.
     not_made: the checks that this kind of scan does not allow.
     """
@@ -40,6 +41,7 @@ class Checks(msgspec.Struct, frozen=True):
     moved_at_frame: int | None = None
     moved_mm: float | None = None
     not_made: list[str] = []
+    calibration_shift_mm: float | None = None
 
 
 class Registration(msgspec.Struct, frozen=True):

@@ -52,7 +52,7 @@ class OwnPose(NamedTuple):
     is_decisive: bool
 
 
-class Stretch:
+class FrameStretch:
     """The points of some consecutive frames.
 
     scan_distances_mm: those of the whole scan from the CT, which show how tightly its bone should fit.

@@ -4,8 +4,8 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.spatial.transform import Rotation
 
-from sonostream.engine.arrays import Matrix
-from sonostream.engine.registration.corrections import ASSUMED_SOUND_SPEED_M_S, Correction
+from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.registration.corrections import ASSUMED_SOUND_SPEED_M_S, Correction, plane_poses
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.poses import moves_about
 
@@ -35,6 +35,13 @@ def wrong_pixel_size(frames: FrameSurfaces, true_scale: float) -> FrameSurfaces:
 def wrong_sound_speed(frames: FrameSurfaces, true_m_s: float) -> FrameSurfaces:
     """Sound travels at this speed, and not at the one that the scanner assumes."""
     return Correction(depth_factor=ASSUMED_SOUND_SPEED_M_S / true_m_s).applied(frames)
+
+
+def wrong_calibration(frames: FrameSurfaces, shift_mm: Array) -> FrameSurfaces:
+    """The calibration shifts every image by so much across, down and out of its plane."""
+    poses = frames.image_to_reference.copy()
+    poses[:, :3, 3] += plane_poses(poses)[:, :3, :3] @ shift_mm
+    return replace(frames, image_to_reference=poses)
 
 
 def with_pause(frames: FrameSurfaces, first: int) -> FrameSurfaces:

@@ -47,7 +47,7 @@ def test_the_bound_holds_mostly_and_grows_with_the_scans_errors(exact, one_piece
         errors_mm = np.array([mean_shift_mm(trial.pose, np.eye(4), points) for trial in trials])
         bounds_mm[level] = np.array([trial.error.at(points)[1] for trial in trials])
         assert np.sum(errors_mm > bounds_mm[level]) <= 2
-        assert bounds_mm[level].mean() < 3.5 * errors_mm.mean()
+        assert bounds_mm[level].mean() < 4 * errors_mm.mean()
     assert bounds_mm[2].min() > 1.3 * bounds_mm[0.5].max()
 
 

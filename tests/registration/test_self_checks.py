@@ -87,6 +87,15 @@ def test_a_ct_of_the_wrong_size_is_named_even_from_a_cloud(lumbar, one_piece, sc
     assert "lag" in result.checks.not_made and "Not checked" in result.notes[0]
 
 
+@pytest.mark.parametrize("shift_mm", [(0, 3, 0), (0, -3, 0), (-2.4, 1.8, 0)])
+def test_a_slipped_calibration_is_named_and_neither_trusted_nor_corrected(lumbar, one_piece, shift_mm):
+    result = register(faults.wrong_calibration(lumbar.frames, np.array(shift_mm)), one_piece)
+    assert result.checks.calibration_shift_mm == pytest.approx(3, abs=1.2)
+    assert result.checks.sound_speed_m_s is None
+    assert not result.trusted and "calibrate it again" in result.doubts[0]
+    assert lumbar.error_mm(result) > 2
+
+
 def test_views_that_disagree_by_direction_are_not_trusted(lumbar, one_piece):
     order = np.random.default_rng(0).permutation(len(lumbar.frames))
     frames = list(lumbar.frames)
