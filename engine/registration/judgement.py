@@ -145,8 +145,8 @@ class Judgement:
         )
 
     def _is_best_explanation(self, calibration_shift_mm: float) -> bool:
-        """Any other fault passes for a wrong calibration, which in turn passes for a bump smaller than itself."""
-        bump = self._study.moved_marker()
+        """Any other fault passes for a wrong calibration, which in turn passes for a slight, late bump."""
+        bump = self._study.late_bump
         return bump.size_mm < calibration_shift_mm if bump else not self._faults
 
     def _doubts_about_fit(self, residual_mm: float, weakest: Weakest, joint_lead: Lead | None) -> Iterator[str]:
