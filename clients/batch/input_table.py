@@ -59,7 +59,7 @@ class InputRow:
 
 
 class _Header(NamedTuple):
-    """roles: the index of each role's column."""
+    """A table's row of names. roles: the index of each role's column."""
 
     line: int
     delimiter: str

@@ -137,7 +137,7 @@ class BatchRunner:
 
 def _kind(job: Job) -> str:
     """The job's key in the journal. Users' journals hold it, so a job's class must keep its name."""
-    return type(job).__name__
+    return type(job).__name__.removesuffix("Job")
 
 
 def _shortened(name: str) -> str:

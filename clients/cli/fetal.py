@@ -128,7 +128,7 @@ def _on_files(query: _Query, paths: list[Path], table_path: Path | None, batch: 
     from sonostream.clients.batch.input_table import InputRow, InputTable
     from sonostream.clients.batch.paths import expand_inputs, output_folder
     from sonostream.clients.fetal.folders import scans_in
-    from sonostream.clients.jobs.detect import Detect
+    from sonostream.clients.jobs.detect import DetectJob
     from sonostream.engine.fetal.anatomy import keys_for
     from sonostream.stream.formats.files.private import as_private_as
 
@@ -147,9 +147,9 @@ def _on_files(query: _Query, paths: list[Path], table_path: Path | None, batch: 
     elif len(inputs) > 1 and len(paths) == 1 and paths[0].is_dir():
         terminal.note(f"Each of the {len(inputs)} scans is measured by itself. If all are of one fetus, add --follow.")
 
-    def job(own: "InputPaths") -> Detect:
+    def job(own: "InputPaths") -> DetectJob:
         row = table.row_for(own.input) if table else InputRow()
-        return Detect(
+        return DetectJob(
             input=own.input,
             keywords=query.keywords,
             weeks=row.weeks or query.weeks,

@@ -89,7 +89,7 @@ def _shipped_models() -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Detect(Job):
+class DetectJob(Job):
     """Find and measure anatomy in a volume or on a plane, or follow it through a series of either.
 
     out, aligned: as in `FetalOutputs`.

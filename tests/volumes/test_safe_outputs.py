@@ -16,7 +16,7 @@ from PIL import Image
 from pydicom import uid
 
 from sonostream import Frame, SequenceWriter, SonostreamError, Volume, write_mesh, write_transform, write_volume
-from sonostream.clients.jobs.detect import Detect
+from sonostream.clients.jobs.detect import DetectJob
 from sonostream.clients.jobs.job import no_bar, stamp
 from sonostream.engine.errors import OutputError
 from sonostream.engine.fetal.boxes import Box
@@ -183,7 +183,7 @@ def skull(pixel_mm=(0.25, 0.25)):
 
 
 def detect(path, out, **settings):
-    return Detect(path, out=out, **{"pixel_mm": 0.25} | settings).run(no_bar)
+    return DetectJob(path, out=out, **{"pixel_mm": 0.25} | settings).run(no_bar)
 
 
 @pytest.fixture
