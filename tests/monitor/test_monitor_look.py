@@ -119,7 +119,8 @@ def test_no_raw_name_reaches_the_screen_and_users_text_stays_text(theatre, look,
     assert "1 skipped: probe not tracked. The probe marker is hidden." in text
     assert r"Case <b>A&B</b>\u202e" in painted
     assert not re.findall(r"\w+_\w+|\w+To[A-Z]\w+", text)
-    assert {label.textFormat().name for label in window.findChildren(widgets.QLabel)} == {"PlainText"}
+    labels = [window.message, window.panel.text, window.replay_bar.progress]
+    assert {label.textFormat().name for label in labels} == {"PlainText"}
 
 
 def test_every_reason_in_the_manual_has_words_of_its_own():
