@@ -60,6 +60,7 @@ def watch(address, title, page, size, seconds, launched_at):
                 memory_mb(os.getpid(), "VmHWM"),
             )
             window.close()
+            assert not [name for name in sys.modules if "numba" in name or "OpenGL" in name]
 
     launch.show(address, None, tick, launch.WindowLayout(page, tuple(map(int, size.split("x")))))
 

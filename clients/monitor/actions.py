@@ -3,6 +3,7 @@
 The case can change while a dialog is open, so each action notes the case and the probe before it opens one.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,12 +17,14 @@ from sonostream.clients.monitor.replay_bar import ReplayBar
 from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.monitor.tasks import Tasks
 from sonostream.clients.sources import Reading
+from sonostream.engine.errors import SonostreamError
 from sonostream.stream.control import Control
 from sonostream.stream.formats.sweeps import opening, pictures
 from sonostream.stream.formats.sweeps.picture_folder import picture_names
 from sonostream.stream.protocol import Checked
 
 _CT_FILES = "CT, label map, mesh, or any slice of a DICOM series (*)"
+_REFUSAL_S = 4.0
 
 
 class Operator:
@@ -40,6 +43,7 @@ class Operator:
         self._tasks = tasks
         self._replay_bar = replay_bar
         self._chosen_landmark: tuple[str, str] | None = None  # With its case's id.
+        self._refused_until = 0.0
 
     @property
     def paused(self) -> bool:
@@ -61,6 +65,11 @@ class Operator:
                 return landmark.name
         return self.state.navigation.next_landmark
 
+    @property
+    def check_refused(self) -> bool:
+        """Whether a check has just been refused, as with a moving tip. The last result must not pass for its own."""
+        return time.monotonic() < self._refused_until
+
     def next_landmark(self) -> None:
         names = [landmark.name for landmark in self.state.navigation.landmarks]
         if self.landmark in names:
@@ -69,13 +78,19 @@ class Operator:
     def check_landmark(self) -> None:
         name = self.landmark
 
+        def check(control: Control) -> Checked:
+            self._refused_until = 0.0
+            try:
+                return control.check_landmark(name)
+            except SonostreamError:
+                self._refused_until = time.monotonic() + _REFUSAL_S
+                raise
+
         def report(checked: Checked) -> str:
             self._chosen_landmark = None
             return words.check_result(checked.check)
 
-        self._tasks.start(
-            f"Checking {name}", self.state.case_id, lambda control: control.check_landmark(name), report, urgent=True
-        )
+        self._tasks.start(f"Checking {name}", self.state.case_id, check, report, urgent=True)
 
     def next_screw(self) -> None:
         """Choose each screw in turn, and then whichever is nearest."""

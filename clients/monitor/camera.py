@@ -10,7 +10,7 @@ from sonostream.engine.arrays import Array, Matrix
 _LEAST_REACH_MM = 30.0
 _MARGIN = 1.2
 _ROOM_TO_GROW = 1.45
-_TIP_RADIANS = -0.6
+_TIP_RADIANS = -0.45
 _LEAST_SWEEP_MM = 10.0
 _ELONGATED = 3.0
 _STRAY_PERCENT = 0.2

@@ -51,7 +51,7 @@ class CardView(QWidget):
             aside = header.adjusted(header.width() * 0.55, 0, 0, 0)
             header.setRight(header.right() - painter.text(aside, card.aside, 16, colours.DIM, RIGHT) - 6)
             has_numbers = any(figure.unit for figure in card.figures)
-            painter.text(header, card.title, 18, colours.TEXT if has_numbers else colours.DIM)
+            painter.text(header, card.title, 18, colours.TEXT if has_numbers else colours.DIM, keep_end=True)
             height = (box.height() - _HEADER - 4) / self._rows
             for number, figure in enumerate(card.figures):
                 self._paint_figure(painter, QRectF(10, _HEADER + number * height, box.width() - 16, height), figure)
@@ -71,9 +71,10 @@ class CardView(QWidget):
             draw_sign(painter, QPointF(words.left() + 12, row.center().y()), 12, figure.severity, ink)
             words.setLeft(words.left() + 32)
         if figure.caption:
-            painter.text(QRectF(words.left(), row.center().y() + 2, words.width(), 19), figure.caption, 14, colours.DIM)
+            below = QRectF(words.left(), row.center().y() + 2, words.width(), 19)
+            painter.text(below, figure.caption, 14, colours.DIM, keep_end=True)
             words = QRectF(words.left(), row.center().y() - 21, words.width(), 24)
-        painter.text(words, figure.label, self._label_size, ink, bold=figure.severity == "bad")
+        painter.text(words, figure.label, self._label_size, ink, bold=figure.severity == "bad", keep_end=True)
 
 
 class Cards(QWidget):
@@ -89,11 +90,11 @@ class Cards(QWidget):
         for view in self._shares:
             view.setParent(self)
 
-    def display(self, state: MonitorState, tool: str | None, landmark: str | None) -> None:
+    def display(self, state: MonitorState, tool: str | None, landmark: str | None, check_refused: bool) -> None:
         """Show a state. tool: the one at work. landmark: the one to touch."""
         self.guidance.display(figures.guidance_card(state, tool))
         self.tools.display(figures.tools_card(state, tool))
-        self.landmark.display(figures.landmark_card(state, landmark))
+        self.landmark.display(figures.landmark_card(state, landmark, check_refused))
         self.registration.display(figures.registration_card(state, tool))
 
     def resizeEvent(self, event: QResizeEvent) -> None:

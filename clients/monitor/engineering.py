@@ -52,10 +52,12 @@ class EngineeringPanel(QFrame):
     def overlay(self) -> Overlay:
         return Overlay(opacity=self._opacity.value() / 100, threshold=self._threshold.value() / 100)
 
-    def display(self, state: MonitorState) -> None:
+    def display(self, state: MonitorState, message: str) -> None:
+        """Show a state. message: how the user's last action went."""
         if state.cues:
             theme.set_items(self.cue, {**_BONE_MAP, **{cue: words.spaced(cue).capitalize() for cue in state.cues}})
         sections = {
+            "LAST ACTION": message.splitlines(),
             "WARNINGS": [state.problem] if state.problem else headline.warnings(state),
             f"PROBE {state.probe}": _frame_lines(state),
             "TRACKING": _tracking_lines(state),

@@ -26,6 +26,7 @@ from sonostream.stream.results import Update
 from sonostream.stream.subscriber import Subscriber, ToolSubscriber
 
 _RETRY_S = 0.3
+_MOST_REFUSALS = 3
 _TAKE_EVERY_S = 0.06
 _MOST_WAITING_FRAMES = 32
 _FRESH_TOOLS_S = 0.6  # The server reports on them at least four times a second.
@@ -125,15 +126,19 @@ class Feed:
                 self._stop.wait(_RETRY_S)
 
     def _follow_case(self) -> None:
+        refusals = 0
         while not self._stop.is_set():
             due_at = time.monotonic() + REFRESH_S
             try:
                 self._watcher.refresh()
                 self._heard_at = time.monotonic()
+                refusals = 0
             except NoServerError:
                 raise
             except SonostreamError:  # The probe went between two requests, as it does when a case begins.
-                self._control.status()  # If this is refused too, the refusal is what the user must see.
+                refusals += 1
+                if refusals > _MOST_REFUSALS:
+                    raise
             while True:
                 self._stop.wait(_TAKE_EVERY_S)
                 for _ in range(len(self._frames)):

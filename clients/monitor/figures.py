@@ -53,7 +53,7 @@ def tools_card(state: MonitorState, active: str | None) -> Card:
     return Card("Tip to bone", figures, aside=f"{len(listed)} of {len(tools)}" if len(tools) > TOOL_ROWS else "")
 
 
-def landmark_card(state: MonitorState, to_touch: str | None) -> Card:
+def landmark_card(state: MonitorState, to_touch: str | None, check_refused: bool) -> Card:
     """The landmark to touch next, and the last check. The live distance is left out, or the hand would steer to it."""
     if state.status is None:
         return Card("Landmarks", ())
@@ -62,6 +62,8 @@ def landmark_card(state: MonitorState, to_touch: str | None) -> Card:
     if state.review and to_touch:
         title = "Last landmark check"
         aside = ""
+    if check_refused:
+        return Card(title, (Figure("Not checked", caption="see the line below", severity="warning"),), aside)
     checks = state.navigation.checks
     if not checks:
         return Card(title, (Figure("", caption="none checked yet"),) if to_touch else (), aside)

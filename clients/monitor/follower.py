@@ -71,7 +71,7 @@ class ProbeFollower:
         self._rates = _RateHistory()
         self._trail: deque[Array] = deque(maxlen=_TRAIL_POINTS)
         self._slicing: _Slicing | None = None
-        self._first_pose: Matrix | None = None
+        self._typical_pose: Matrix | None = None
         self._place_mm: Array | None = None  # The bone last seen or, before there is any, the middle of the frame.
         self._counts: Counts | None = None
         self._skip_reason = ""
@@ -112,7 +112,7 @@ class ProbeFollower:
             skip_reason=self._skip_reason,
             unmapped=details.idle_s <= STALE_S and picture_age_s > STALE_S + details.idle_s,
             scenery=self._mirror.scenery,
-            first_pose=self._first_pose,
+            typical_pose=self._typical_pose,
             trail_mm=np.reshape(self._trail, (-1, 3)),
             cursor_mm=self._slicing.cursor_mm if self._slicing else None,
             slices=self._slicing.pictures if self._slicing else (),
@@ -140,7 +140,7 @@ class ProbeFollower:
         self._slicing = None
         self._counts = None
         with_bone = np.flatnonzero(frames.counts)
-        self._first_pose = frames.image_to_reference[with_bone[0]] if len(with_bone) else None
+        self._typical_pose = _most_typical(frames.image_to_reference[with_bone]) if len(with_bone) else None
         self._place_mm = None
         for frame in frames.where(slice(-_TRAIL_POINTS * _FRAMES_PER_TRAIL_POINT, None, _FRAMES_PER_TRAIL_POINT)):
             if not frame.paused:
@@ -187,9 +187,9 @@ class ProbeFollower:
         if pose is not None and update.fate in ("compounded", "paused"):
             if len(update.surface_px):
                 self._place_mm = _middle_mm(update.surface_px, pose)
-                if self._first_pose is None:
-                    self._first_pose = pose
-            elif self._first_pose is None:
+                if self._typical_pose is None:
+                    self._typical_pose = pose
+            elif self._typical_pose is None:
                 self._place_mm = transform_points(pose, np.append(update.outline_px.mean(axis=0), 0))
         self.update = update
 
@@ -216,6 +216,12 @@ class ProbeFollower:
             version=self._mirror.version,
             fetched_at=time.monotonic(),
         )
+
+
+def _most_typical(poses: Array) -> Matrix:
+    """The one of some (n, 4, 4) poses whose beam is nearest to their mean."""
+    beams = poses[:, :3, 1] / np.linalg.norm(poses[:, :3, 1], axis=1, keepdims=True)
+    return np.asarray(poses[(beams @ beams.mean(axis=0)).argmax()])
 
 
 def _middle_mm(surface_px: Array, image_to_reference: Matrix) -> Array:

@@ -96,19 +96,24 @@ def _of_trust(state: MonitorState) -> Notice | None:
     if doubted:
         detail = f"Not trusted: {registration_text.names(doubted)}. Trusted: {registration_text.names(trusted)}."
         return Notice("PARTLY TRUSTED", "warning", detail)
-    return Notice("TRUSTED", "good", f"{registration_text.expected_error(trusted)} {_checks(state)}".strip())
+    return Notice("TRUSTED", "good", _what_to_expect(state, trusted))
 
 
-def _checks(state: MonitorState) -> str:
-    """Only a landmark can reveal a calibration that is rigidly wrong, so the lack of a check is said."""
-    return "" if any(check.passed for check in state.navigation.checks) else "No landmark has been checked."
+def _what_to_expect(state: MonitorState, trusted: list[LiveRegistration]) -> str:
+    """Only a landmark can reveal a calibration that is rigidly wrong, so the lack of a check is said too."""
+    error = registration_text.expected_error(trusted)
+    if any(check.passed for check in state.navigation.checks):
+        return error
+    return f"{error} No landmark has been checked.".strip()
 
 
 def _of_tools(state: MonitorState, trust: Notice) -> Notice | None:
     """Whether a tool is being guided. None while the probe is at work instead."""
     tools = state.tools.values()
-    if any(tool.guidance for tool in tools):
-        return Notice("NAVIGATING", "good", trust.detail)
+    guided_in = {tool.in_ct.bone for tool in tools if tool.in_ct and tool.guidance}
+    if guided_in:  # Other levels may never have been scanned. The strip names them.
+        in_use = [live for live in state.registrations if live.bone in guided_in]
+        return Notice("NAVIGATING", "good", _what_to_expect(state, in_use))
     if any(tool.in_ct and tool.distance_mm is not None for tool in tools):
         return Notice("NAVIGATING", trust.severity, trust.detail)
     is_scanning = state.flowing and not state.skip_reason

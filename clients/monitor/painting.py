@@ -43,10 +43,15 @@ class Painter(QPainter):
         colour: str = colours.TEXT,
         align: Qt.AlignmentFlag = LEFT,
         bold: bool = False,
+        keep_end: bool = False,
     ) -> float:
-        """Write one line of plain text, cut short if it does not fit. Returns its width."""
+        """Write one line of plain text, cut short if it does not fit. Returns its width.
+
+        keep_end: cut its middle, since a name often ends in its side or its level.
+        """
         metrics = self._use_font(size, bold)
-        fitted = metrics.elidedText(printable(text), Qt.TextElideMode.ElideRight, box.width())
+        cut = Qt.TextElideMode.ElideMiddle if keep_end else Qt.TextElideMode.ElideRight
+        fitted = metrics.elidedText(printable(text), cut, box.width())
         self.setPen(QColor(colour))
         self.drawText(box, align | Qt.AlignmentFlag.AlignVCenter, fitted)
         return metrics.horizontalAdvance(fitted)

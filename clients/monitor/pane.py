@@ -118,17 +118,18 @@ def paint_tool(painter: Painter, shaft: Shaft, units_per_mm: float, on_plane: bo
     on_plane: the picture is a slice, so only the part of the shaft that lies in it is thick.
     """
     tip_mm, direction = shaft
+    is_in_plane = not on_plane or abs(tip_mm[2]) <= _IN_PLANE_MM
     if direction is not None:
 
         def ends(first_mm: float, last_mm: float) -> Array:
             return np.asarray((tip_mm[:2] + np.outer([first_mm, last_mm], direction[:2])) * units_per_mm)
 
-        painter.edged_line(ends(0, _AHEAD_MM), colours.TOOL, 1.5, Qt.PenStyle.DotLine)
+        if is_in_plane:
+            painter.edged_line(ends(0, _AHEAD_MM), colours.TOOL, 1.5, Qt.PenStyle.DotLine)
         painter.edged_line(ends(-_SHAFT_MM, 0), colours.TOOL, 1.5)
         thick_mm = _in_plane_mm(tip_mm[2], direction[2]) if on_plane else (-_SHAFT_MM, 0)
         if thick_mm[0] < thick_mm[1]:
             painter.edged_line(ends(*thick_mm), colours.TOOL, 5)
-    is_in_plane = not on_plane or abs(tip_mm[2]) <= _IN_PLANE_MM
     painter.ring(tip_mm[:2] * units_per_mm, 2.5 if is_in_plane else 5, colours.TOOL, 5 if is_in_plane else 1.5)
 
 
@@ -159,7 +160,7 @@ def _paint_caption(painter: Painter, caption: PaneCaption) -> None:
         painter.plate(stamp, fill)
         painter.text(stamp, notice.text, 18, theme.ink_on(fill), CENTRE, bold=True)
         title.setRight(stamp.left() - 4)
-    painter.text(title, caption.title, 18)
+    painter.text(title, caption.title, 18, keep_end=True)
 
     footer = QRectF(8, box.bottom() - _FOOTER, box.width() - 16, _FOOTER)
     if caption.units_per_mm:

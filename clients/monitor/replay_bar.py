@@ -11,6 +11,7 @@ from sonostream.clients.monitor.player import Player
 from sonostream.clients.monitor.transport import Transport
 
 _SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+_LONGEST_PROGRESS = "000000 / 000000"
 
 
 class ReplayBar(QWidget):
@@ -44,8 +45,8 @@ class ReplayBar(QWidget):
         for widget in (self.play, self.step, self.speed, self.moments):
             widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             layout.addWidget(widget)
-        layout.addWidget(self.timeline, stretch=3)
-        layout.addWidget(self.progress, stretch=1)
+        layout.addWidget(self.timeline, stretch=5)
+        layout.addWidget(self.progress, stretch=4)
         layout.addWidget(self._close)
         self.hide()
 
@@ -63,7 +64,7 @@ class ReplayBar(QWidget):
         self.speed.setCurrentIndex(_SPEEDS.index(1.0))
         self._close.setVisible(self.player is not None)
         self.moments.setVisible(self.player is None)
-        self.show()
+        self.setVisible(transport.length > 0)
 
     def stop(self) -> None:
         """Close the recording, if one is open."""
@@ -80,8 +81,8 @@ class ReplayBar(QWidget):
         if transport is None:
             return
         transport.speed = _SPEEDS[self.speed.currentIndex()]
-        self.setEnabled(transport.length > 0)
         self.play.setChecked(transport.playing)
+        self.progress.setMaximumWidth(self.fontMetrics().horizontalAdvance(_LONGEST_PROGRESS))
         self.progress.setText(transport.progress())
         if self.moments.count() != len(transport.moments) + 1:
             theme.set_items(self.moments, dict(enumerate(["Go to", *(text for _, text in transport.moments)])))

@@ -9,6 +9,7 @@ from sonostream.clients.monitor.painting import CENTRE, Painter, as_image
 from sonostream.clients.monitor.pane import Pane, PaneCaption, paint_letters, paint_path, paint_tool
 from sonostream.clients.monitor.sections import Section, cut_volume
 from sonostream.clients.monitor.slicing import Shaft, SliceScene
+from sonostream.engine.navigation.ct_picture import WINDOW_HU
 
 _LEAST_SPAN_MM = 50.0
 _SPAN_MM_PER_UNIT = 0.17  # A larger view shows more, and shows it larger too.
@@ -16,6 +17,9 @@ _SCAN_ZOOM = 1.3
 _ZOOM_PER_WHEEL_UNIT = 1.0015
 _ZOOM_RANGE = (0.4, 5)
 _DIMMED = 0.45
+# The CT's own greys leave spongy bone too dark to be seen from afar.
+_KNEES_HU = (-450, -150, 40, 300, 700, 1350)
+_CT_GREYS = np.interp(np.linspace(*WINDOW_HU, 256), _KNEES_HU, (0, 12, 48, 135, 210, 255)).astype(np.uint8)
 _CURSOR = np.array([[[-14, 0], [-5, 0]], [[5, 0], [14, 0]], [[0, -14], [0, -5]], [[0, 5], [0, 14]]])
 
 
@@ -63,8 +67,10 @@ class SliceView(Pane):
         scale = self.units_per_mm()
         reach_mm = np.array([box.width(), box.height()]) / 2 / scale
         painter.setOpacity(_DIMMED if scene.notice else 1)
-        if section := (cut_volume(scene.picture, plane, reach_mm) if scene.picture else scene.section):
-            _paint_section(painter, section, scale)
+        if scene.section:
+            _paint_section(painter, scene.section, scale)
+        elif scene.picture and (cut := cut_volume(scene.picture, plane, reach_mm)):
+            _paint_section(painter, cut._replace(pixels=_CT_GREYS.take(cut.pixels)), scale)
         for surface in scene.surfaces:
             painter.segments(surface.outline(plane, reach_mm) * scale, colours.CT, 2 if scene.picture else 3)
         painter.dots(plane.place(scene.scanned_mm)[:, :2] * scale, colours.BONE, max(0.55 * scale, 1.5))

@@ -82,7 +82,7 @@ class MonitorState:
     cues: the cues whose own maps can be shown.
     skip_reason: why the latest frames all stayed out of the volume, if they did.
     unmapped: frames are arriving, but none has given a picture for a while.
-    first_pose: `image_to_reference` of the first frame that showed bone.
+    typical_pose: `image_to_reference` of a frame that showed bone. It stays as the sweep goes on.
     trail_mm: (n, 3), where the probe's face has been.
     slices: of the volume across x, y and z, through `cursor_mm`. Each lies in the plane of the other two axes.
     bones: those that have a registration, by name.
@@ -103,7 +103,7 @@ class MonitorState:
     skip_reason: str = ""
     unmapped: bool = False
     scenery: Scenery = field(default_factory=Scenery)
-    first_pose: Matrix | None = None
+    typical_pose: Matrix | None = None
     trail_mm: Array = field(default_factory=no_points)
     cursor_mm: Array | None = None
     slices: tuple[Section, ...] = ()

@@ -124,7 +124,7 @@ class VolumeView(Pane):
 
     def _face_the_bone(self) -> None:
         points_mm = self.state.scenery.points_mm
-        self._goal = Camera.facing(points_mm, self.state.first_pose) if len(points_mm) else None
+        self._goal = Camera.facing(points_mm, self.state.typical_pose) if len(points_mm) else None
         self.camera = self._goal
         self._is_users = False
 

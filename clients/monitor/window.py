@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from PySide6.QtCore import QRectF
+from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QKeySequence, QResizeEvent, QShortcut
 
 from sonostream.clients.descriptions import printable
@@ -65,6 +65,7 @@ class MonitorWindow(theme.ScaledWindow):
         self.state = MonitorState()
         self.page: Page = "scan"
         self._tool: str | None = None
+        self._message_text = ""
         self.setWindowTitle(f"Sonostream - {printable(feed.title)}")
 
         self.banner = banner.Banner()
@@ -120,7 +121,7 @@ class MonitorWindow(theme.ScaledWindow):
 
         self.banner.display(self._headline(state))
         self.stage.display(state, self.panel.overlay, self._tool, landmark)
-        self.cards.display(state, self._tool, landmark)
+        self.cards.display(state, self._tool, landmark, bool(self.operator and self.operator.check_refused))
         self._display_message()
         if state.status is not earlier.status or state.detection is not earlier.detection or state.problem:
             self._display_status(state)
@@ -175,7 +176,7 @@ class MonitorWindow(theme.ScaledWindow):
 
     def _panel_toggled(self, is_on: bool) -> None:
         self.panel.setVisible(is_on)
-        self.panel.display(self.state)
+        self.panel.display(self.state, self._message_text)
 
     def _pass_on_choices(self) -> None:
         actions = self.toolbar.by_name
@@ -201,7 +202,13 @@ class MonitorWindow(theme.ScaledWindow):
         if transport and (transport.problem or not text):
             text = transport.problem or transport.note
             failed = bool(transport.problem)
-        self.message.setText(text)
+        if text != self._message_text:
+            self._message_text = text
+            line = " ".join(text.split())
+            fitted = self.message.fontMetrics().elidedText(
+                line, Qt.TextElideMode.ElideRight, self.message.width() * 9 // 10
+            )
+            self.message.setText(line if fitted == line else f"{fitted} (F12)")
         self.message.set_colour(theme.BAD if failed else theme.TEXT)
 
     def _display_status(self, state: MonitorState) -> None:
@@ -210,7 +217,7 @@ class MonitorWindow(theme.ScaledWindow):
         self.toolbar.display(state)
         self.fetal_view.display(state)
         if not self.panel.isHidden():
-            self.panel.display(state)
+            self.panel.display(state, self._message_text)
 
 
 def _page_for(state: MonitorState) -> Page:

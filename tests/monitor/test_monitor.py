@@ -1,6 +1,7 @@
 """The real widgets, against a real server."""
 
 import itertools
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ import msgspec
 import numpy as np
 import pytest
 from PIL import Image
+from theatre import BALLS, LANDMARKS, SCREWS
 
 from sonostream import Config, Control, Pose, Sender, read_mesh, read_volume
 from sonostream.clients.monitor import colours
@@ -67,6 +69,8 @@ def test_monitors_that_join_late_or_outlive_a_restart_show_the_same_volume(servi
         send(server.address, frames[40:80], phantom.config)
         late, until = open_window(server.address)
         until(lambda: same_points(early, late))
+        with Control(server.address) as control:
+            assert len(late.state.scenery.points_mm) == (control.snapshot().voxels >= 0.5).sum()
 
 
 def test_the_views_answer_the_mouse_the_cue_switch_and_a_stylus(address, open_window):
@@ -215,6 +219,8 @@ def test_a_replayed_case_keeps_its_ct_and_one_key_checks_a_landmark(
         until(lambda: window.replay_bar.player).seek(len(frames))
         until(lambda: window.state.trusted_bones and window.state.registrations[0].current)
         until("Touch Notch")
+        QTest.keyClick(window, Qt.Key.Key_F9)
+        until(lambda: window.tasks.failed and "Not checked" in values(window.cards.landmark))
 
         ct_to_reference = window.state.bones[""].ct_to_reference
         stylus = ct_to_reference @ rigid((0, 0, 0), point_mm + np.array([3, 0, 0])) @ np.linalg.inv(tip)
@@ -235,6 +241,33 @@ def test_a_replayed_case_keeps_its_ct_and_one_key_checks_a_landmark(
         until(lambda: values(window.cards.landmark) == {"FAILED": "3.0"})
 
 
+def test_a_plan_and_landmarks_are_loaded_and_chosen_by_keys(address, open_window, monkeypatch, tmp_path):
+    def markups(name, nodes):
+        content = [
+            {"type": kind, "name": title, "coordinateSystem": "RAS", "controlPoints": points}
+            for kind, title, points in nodes
+        ]
+        (tmp_path / name).write_text(json.dumps({"markups": content}))
+        return [str(tmp_path / name)], ""
+
+    lines = [("Line", screw.name, [{"position": screw.entry_mm}, {"position": screw.target_mm}]) for screw in SCREWS]
+    points = [{"label": landmark.name, "position": landmark.position_mm} for landmark in LANDMARKS]
+    files = (markups("plan.mrk.json", lines), markups("points.mrk.json", [("Fiducial", "F", points)]))
+    answer(monkeypatch, "QFileDialog", "getOpenFileNames", *files)
+    with Control(address) as control:
+        control.load_ct(BALLS, each_bone=True)
+    window, until = open_window(address)
+    until("NOT REGISTERED")
+    for key in (Qt.Key.Key_J, Qt.Key.Key_M):
+        QTest.keyClick(window, key, Qt.KeyboardModifier.ControlModifier)
+    until("Touch L3 back")
+    QTest.keyClick(window, Qt.Key.Key_F8)
+    until("Touch L4 back")
+    for name in ("L3 screw", "L4 screw", None):
+        QTest.keyClick(window, Qt.Key.Key_F7)
+        until(lambda name=name: window.state.navigation.chosen_screw == name)
+
+
 def test_a_screenshot_shows_the_map_and_the_volume(cli, address, phantom, frames, tmp_path):
     send(address, frames[:50], phantom.config)
     cli("monitor", "--server", address, "--screenshot", "shot.png")
@@ -250,6 +283,8 @@ def test_status_can_be_watched(launch, address):
     assert any("1 received" in process.stdout.readline() for _ in range(200))
 
 
-def test_the_window_loads_no_kernels():
-    check = "import sys, sonostream.clients.monitor.window; print('numba' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"
+def test_the_window_loads_no_kernels_and_no_opengl():
+    check = "import sys, sonostream.clients.monitor.window; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", check], text=True).split()
+    assert "PySide6.QtWidgets" in modules
+    assert not [name for name in modules if "numba" in name or "OpenGL" in name]

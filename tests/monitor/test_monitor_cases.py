@@ -1,12 +1,13 @@
 """The monitor across a change of case, and what it says when something is wrong."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
 import pytest
 
-from sonostream import Config, Control, Sender, write_volume
+from sonostream import Config, Control, Sender, SonostreamError, write_volume
 from sonostream.clients.monitor import follower, headline, registration_text
 from sonostream.clients.monitor.mirror import SurfaceMirror
 from sonostream.clients.monitor.player import Player
@@ -210,10 +211,11 @@ def test_each_bone_is_measured_against_the_nearest_ct(address):
         assert mirror.scenery.residuals_mm is None
 
 
-def test_a_fault_in_the_feed_is_shown_and_survived(address, open_window, monkeypatch):
+@pytest.mark.parametrize("error", [ZeroDivisionError("Ours."), SonostreamError("The server refuses.")])
+def test_a_fault_in_the_feed_is_shown_and_survived(address, open_window, monkeypatch, error):
     send(address, sweep())
     with monkeypatch.context() as patch:
-        patch.setattr(follower, "fetch_slices", lambda *_: 1 / 0)
+        patch.setattr(follower, "fetch_slices", Mock(side_effect=error))
         window, until = open_window(address)
-        until("Unexpected ZeroDivisionError")
+        until(str(error))
     until(lambda: window.feed.state.slices and not window.state.problem)

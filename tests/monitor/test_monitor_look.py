@@ -88,6 +88,8 @@ def test_warnings_long_names_and_the_panel_move_nothing(theatre, look):
     assert np.array_equal(pixels(window.stage), stage)
     QTest.keyClick(window, Qt.Key.Key_F12)
     assert said(window).count("Note.") == 10
+    assert window.message.text().endswith("(F12)")
+    assert window.panel.text.text().count("It failed.") == 100
     window.grab()
     assert [part.geometry() for part in parts] == places
 
