@@ -152,7 +152,8 @@ def test_a_tool_is_guided_to_its_target_and_nothing_of_the_cts_header_leaves_its
 def test_a_calibration_that_is_3_mm_wrong_fits_the_ct_but_fails_the_check(
     serving, run, markups, phantom, frames, summit_mm, model, tmp_path
 ):
-    image_to_probe = translation(np.array([3.0, 0, 0])) @ phantom.config.transforms["ImageToProbe"]
+    out_of_plane = translation(np.array([0, 0, 3.0]))
+    image_to_probe = out_of_plane @ phantom.config.transforms["ImageToProbe"]
     config = Config({"ImageToProbe": image_to_probe.tolist()} | STYLUS)
     with serving(config=config) as server, Control(server.address, 60) as control:
         there = ("--server", server.address)
