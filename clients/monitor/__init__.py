@@ -1,1 +1,1 @@
-"""The pyqtgraph monitor: a light client that loads no kernels."""
+"""The monitor: a light Qt client that loads no kernels."""

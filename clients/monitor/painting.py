@@ -1,5 +1,6 @@
 """What the monitor's own widgets paint with: text that fits its box, outlined lines, and arrays as images."""
 
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -50,8 +51,10 @@ class Painter(QPainter):
         keep_end: cut its middle, since a name often ends in its side or its level.
         """
         metrics = self._use_font(size, bold)
-        cut = Qt.TextElideMode.ElideMiddle if keep_end else Qt.TextElideMode.ElideRight
-        fitted = metrics.elidedText(printable(text), cut, box.width())
+        fitted = printable(text)
+        if metrics.horizontalAdvance(fitted) > box.width():
+            cut = Qt.TextElideMode.ElideMiddle if keep_end else Qt.TextElideMode.ElideRight
+            fitted = metrics.elidedText(fitted, cut, box.width())
         self.setPen(QColor(colour))
         self.drawText(box, align | Qt.AlignmentFlag.AlignVCenter, fitted)
         return metrics.horizontalAdvance(fitted)
@@ -116,12 +119,18 @@ class Painter(QPainter):
             self.drawEllipse(QPointF(*centre.tolist()), radius, radius)
 
     def _use_font(self, size: int, bold: bool) -> QFontMetricsF:
-        font = QFont(self.font())
-        font.setPixelSize(size)
-        font.setBold(bold)
-        font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # Hinted widths do not scale.
+        font, metrics = _font(size, bold)
         self.setFont(font)
-        return QFontMetricsF(font)
+        return metrics
+
+
+@cache
+def _font(size: int, bold: bool) -> tuple[QFont, QFontMetricsF]:
+    font = QFont()
+    font.setPixelSize(size)
+    font.setBold(bold)
+    font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # Hinted widths do not scale.
+    return font, QFontMetricsF(font)
 
 
 def polygon(points: Array) -> QPolygonF:

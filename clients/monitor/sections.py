@@ -7,7 +7,9 @@ import numpy as np
 from sonostream.engine.arrays import Array, Matrix, cell_numbers, transform_points
 from sonostream.engine.volume.dense import Volume
 
-_MOST_SAMPLES = 150_000
+_COARSE_MM = 1.1
+_FINE_REACH_MM = 36.0
+_MOST_FINE_SHARE = 0.7
 _CHUNK_POINTS = 64
 _CHUNK_MM = 8.0
 _SLAB_MM = 0.6  # Each way from the plane. A surface's points are about 0.9 mm apart.
@@ -50,11 +52,27 @@ class Section(NamedTuple):
     to_plane: Array
 
 
-def cut_volume(volume: Volume, plane: ViewPlane, reach_mm: Array) -> Section | None:
+def cut_for_view(volume: Volume, plane: ViewPlane, reach_mm: Array) -> list[Section]:
+    """The cuts that fill a view, to be drawn in order. reach_mm: half its width and half its height.
+
+    Fetching voxels is most of a frame's work, so of a fine CT only the view's middle gets every one.
+    """
+    skip = max(round(_COARSE_MM / volume.spacing_mm.min()), 1)
+    fine_reach_mm = np.minimum(reach_mm, _FINE_REACH_MM)
+    if skip == 1 or fine_reach_mm.prod() > _MOST_FINE_SHARE * reach_mm.prod():
+        cuts = [cut_volume(volume, plane, reach_mm)]
+    else:
+        cuts = [cut_volume(volume, plane, reach_mm, skip), cut_volume(volume, plane, fine_reach_mm)]
+    return [cut for cut in cuts if cut]
+
+
+def cut_volume(volume: Volume, plane: ViewPlane, reach_mm: Array, skip: int = 1) -> Section | None:
     """The uint8 voxels on a plane, or None if the view misses them. reach_mm: half its width and half its height.
 
     Each pixel is one column of voxels along the axis that is nearest to the plane's normal, so only that axis is
     interpolated here. Whoever draws the section interpolates the other two.
+
+    skip: take only every so many of those columns.
     """
     to_voxel = np.linalg.inv(volume.voxel_to_reference)
     origin = transform_points(to_voxel, plane.origin_mm)[::-1]  # From here on, indices are z, y, x.
@@ -62,12 +80,12 @@ def cut_volume(volume: Volume, plane: ViewPlane, reach_mm: Array) -> Section | N
     depth_axis = int(np.abs(cross(*steps)).argmax())
     row_axis, column_axis = (axis for axis in range(3) if axis != depth_axis)
 
-    spread = reach_mm @ np.abs(steps) + 1
+    spread = reach_mm @ np.abs(steps) + skip
     first = np.maximum(np.floor(origin - spread), 0).astype(int)
     end = np.minimum(np.ceil(origin + spread) + 1, volume.voxels.shape).astype(int)
-    if (end <= first).any():
+    first += -first % skip  # The same voxels are skipped wherever the view is, or its noise would shimmer.
+    if (end <= first)[[row_axis, column_axis]].any():
         return None
-    skip = int(np.sqrt((end - first)[[row_axis, column_axis]].prod() / _MOST_SAMPLES)) + 1
     columns = np.arange(first[column_axis], end[column_axis], skip)
     rows = np.arange(first[row_axis], end[row_axis], skip)
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 from PySide6.QtCore import QRectF, Signal
-from PySide6.QtGui import QMouseEvent, QTransform, QWheelEvent
+from PySide6.QtGui import QColor, QMouseEvent, QTransform, QWheelEvent
 
 from sonostream.clients.monitor import colours
 from sonostream.clients.monitor.painting import CENTRE, Painter, as_image
 from sonostream.clients.monitor.pane import Pane, PaneCaption, paint_letters, paint_path, paint_tool
-from sonostream.clients.monitor.sections import Section, cut_volume
+from sonostream.clients.monitor.sections import Section, cut_for_view
 from sonostream.clients.monitor.slicing import Shaft, SliceScene
 from sonostream.engine.navigation.ct_picture import WINDOW_HU
 
@@ -16,7 +16,7 @@ _SPAN_MM_PER_UNIT = 0.17  # A larger view shows more, and shows it larger too.
 _SCAN_ZOOM = 1.3
 _ZOOM_PER_WHEEL_UNIT = 1.0015
 _ZOOM_RANGE = (0.4, 5)
-_DIMMED = 0.45
+_VEIL = QColor(0, 0, 0, 140)
 # The CT's own greys leave spongy bone too dark to be seen from afar.
 _KNEES_HU = (-450, -150, 40, 300, 700, 1350)
 _CT_GREYS = np.interp(np.linspace(*WINDOW_HU, 256), _KNEES_HU, (0, 12, 48, 135, 210, 255)).astype(np.uint8)
@@ -66,17 +66,18 @@ class SliceView(Pane):
         plane = scene.plane
         scale = self.units_per_mm()
         reach_mm = np.array([box.width(), box.height()]) / 2 / scale
-        painter.setOpacity(_DIMMED if scene.notice else 1)
         if scene.section:
             _paint_section(painter, scene.section, scale)
-        elif scene.picture and (cut := cut_volume(scene.picture, plane, reach_mm)):
-            _paint_section(painter, cut._replace(pixels=_CT_GREYS.take(cut.pixels)), scale)
+        elif scene.picture:
+            for cut in cut_for_view(scene.picture, plane, reach_mm):
+                _paint_section(painter, cut._replace(pixels=_CT_GREYS.take(cut.pixels)), scale)
         for surface in scene.surfaces:
             painter.segments(surface.outline(plane, reach_mm) * scale, colours.CT, 2 if scene.picture else 3)
         painter.dots(plane.place(scene.scanned_mm)[:, :2] * scale, colours.BONE, max(0.55 * scale, 1.5))
         if scene.path_mm is not None:
             paint_path(painter, plane.place(scene.path_mm)[:, :2] * scale)
-        painter.setOpacity(1)
+        if scene.notice:
+            painter.fillRect(box, _VEIL)
         if scene.cursor_mm is not None:
             for ends in plane.place(scene.cursor_mm)[:2] * scale + _CURSOR:
                 painter.edged_line(ends, colours.PROBE, 2)

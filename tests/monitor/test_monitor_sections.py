@@ -27,10 +27,10 @@ RAMP = ramp()
 BALL = CuttableSurface(ball(np.zeros(3), 15.0, 3500).rows())
 
 
-@given(TURNS)
-def test_each_pixel_of_a_cut_has_the_grey_of_its_place(turn):
+@given(TURNS, st.sampled_from([1, 2]))
+def test_each_pixel_of_a_cut_has_the_grey_of_its_place(turn, skip):
     plane = ViewPlane(np.array([2.0, -3, 1]), rigid(turn, (0, 0, 0))[:3, :3])
-    pixels, to_plane = cut_volume(RAMP, plane, np.array([12.0, 9]))
+    pixels, to_plane = cut_volume(RAMP, plane, np.array([12.0, 9]), skip)
     rows, columns = np.indices(pixels.shape).reshape(2, -1)
     places_mm = np.column_stack([columns, rows, np.ones_like(rows)]) @ to_plane.T
     assert (places_mm.min(axis=0) <= (-12, -9)).all()
