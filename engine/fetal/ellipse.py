@@ -9,7 +9,10 @@ from sonostream.engine.arrays import Array
 
 @dataclass(frozen=True)
 class Ellipse:
-    """axes: rows are the unit directions of the long and the short radius."""
+    """An ellipse, by its centre and its two radii.
+
+    axes: rows are the unit directions of the long and the short radius.
+    """
 
     centre: Array
     axes: Array

@@ -80,7 +80,7 @@ class BrainMaps:
 
 
 @dataclass(frozen=True)
-class Edges:
+class EdgeReading:
     """Where the calipers go.
 
     spread: the network's estimate of the width's standard deviation, in pixels.
@@ -107,7 +107,7 @@ def _read_brain(picture: Pyramid2D, network: Runner, window: Window) -> tuple[Br
     return maps, float(np.arctan2(sine, cosine) / 2)
 
 
-def find_edges(picture: Pyramid2D, network: Runner, skull: Ellipse, structure: str, place: PlaneStructure) -> Edges:
+def find_edges(picture: Pyramid2D, network: Runner, skull: Ellipse, structure: str, place: PlaneStructure) -> EdgeReading:
     """Read a close view of a structure both ways up. Where the two readings differ, the spread grows."""
     window = edge_window(skull, structure, place.centre, place.direction)
     crop = normalised(window.cut(picture))
@@ -117,7 +117,7 @@ def find_edges(picture: Pyramid2D, network: Runner, skull: Ellipse, structure: s
     rows = cell_offsets(EDGE_SHAPE)[:, 0, 1]
     medians = np.array([np.interp(0.5, np.cumsum(edge), rows + 0.5) for edge in chances])
     deviations = (chances * np.abs(rows - medians[:, None])).sum(axis=1) * np.sqrt(np.pi / 2)
-    return Edges(
+    return EdgeReading(
         calipers=window.to_picture(np.column_stack([np.zeros(2), medians])),
         spread=float(np.linalg.norm(deviations) * np.linalg.norm(window.steps[1])),
         seen=float(expit(seen.mean())) if medians[1] > medians[0] + 1 else 0.0,
