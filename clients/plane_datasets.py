@@ -125,7 +125,7 @@ def _ventricles(home: Path) -> Iterator[LabelledPlane]:
             pixel_mm=float(row["pixel_mm"]) if row["pixel_mm"] else None,
             skull=_outline(labels > 0) if (labels == 1).any() else None,
             calipers={key: [_short_side(labels == label)] for key, label in _LABELS.items() if label in labels},
-            absent=_ABSENT["transventricular"] | {"atrium": 0.3, "cavum": 0.5},
+            absent=_ABSENT["transventricular"] | {"atrium": 0.3, "cavum": 0.3},
         )
 
 

@@ -26,6 +26,7 @@ from sonostream.engine.learning.runtime import Runner
 _ASKEW = np.radians(18)  # A midline that is further from the crop's rows gets a second look.
 _PLACE_REACH = 9  # Cells of the brain window that count as the same place.
 _HINT_REACH = 12
+_TURNED_SLOTS = [0, 1, 2, 4, 3]  # Half a turn swaps the atria.
 
 
 @dataclass(frozen=True)
@@ -101,19 +102,32 @@ def read_brain(picture: Pyramid2D, network: Runner, skull: Ellipse) -> BrainMaps
 
 
 def _read_brain(picture: Pyramid2D, network: Runner, window: Window) -> tuple[BrainMaps, float]:
-    outputs = network.outputs(normalised(window.cut(picture))[None, None])
-    places, angles, shown, views, (cosine, sine) = (output[0].astype(float) for output in outputs)
-    maps = BrainMaps(window, places=softmax(places, axis=1), angles=angles, shown=expit(shown), view_logits=views)
+    """The mean answer for the crop and for the crop turned half round, and the midline's angle."""
+    crop = normalised(window.cut(picture))
+    outputs = network.outputs(np.stack([crop, crop[::-1, ::-1]])[:, None])
+    places, angles, shown, views, midlines = (output.astype(float) for output in outputs)
+    places = softmax(places, axis=2)
+    maps = BrainMaps(
+        window,
+        places=(places[0] + places[1, _TURNED_SLOTS, ::-1]) / 2,
+        angles=(angles[0] + angles[1, _TURNED_SLOTS, ::-1]) / 2,
+        shown=expit((shown[0] + shown[1, _TURNED_SLOTS]) / 2),
+        view_logits=views.mean(axis=0),
+    )
+    cosine, sine = midlines.mean(axis=0)
     return maps, float(np.arctan2(sine, cosine) / 2)
 
 
-def find_edges(picture: Pyramid2D, network: Runner, skull: Ellipse, structure: str, place: PlaneStructure) -> EdgeReading:
-    """Read a close view of a structure both ways up. Where the two readings differ, the spread grows."""
+def find_edges(
+    picture: Pyramid2D, network: Runner, skull: Ellipse, structure: str, place: PlaneStructure
+) -> EdgeReading:
+    """Read a close view of a structure in each mirror image. Where the readings differ, the spread grows."""
     window = edge_window(skull, structure, place.centre, place.direction)
     crop = normalised(window.cut(picture))
-    outputs = network.outputs(np.stack([crop, crop[::-1, ::-1]])[:, None])
+    outputs = network.outputs(np.stack([crop, crop[:, ::-1], crop[::-1], crop[::-1, ::-1]])[:, None])
     logits, seen = (output[:, STRUCTURES.index(structure)].astype(float) for output in outputs)
-    chances = (softmax(logits[0], axis=1) + softmax(logits[1], axis=1)[::-1, ::-1]) / 2
+    readings = softmax(logits, axis=2)
+    chances = np.concatenate([readings[:2], readings[2:, ::-1, ::-1]]).mean(axis=0)
     rows = cell_offsets(EDGE_SHAPE)[:, 0, 1]
     medians = np.array([np.interp(0.5, np.cumsum(edge), rows + 0.5) for edge in chances])
     deviations = (chances * np.abs(rows - medians[:, None])).sum(axis=1) * np.sqrt(np.pi / 2)

@@ -55,13 +55,14 @@ def find_head(picture: Pyramid2D, network: Runner) -> HeadCandidate:
 
 def _look(picture: Pyramid2D, network: Runner, centre: Array, span: float) -> HeadCandidate:
     window = Window(centre, np.eye(2) * span / SCENE_SHAPE[0], SCENE_SHAPE)
-    maps, scores = network.outputs(normalised(window.cut(picture))[None, None])
-    mask = expit(maps[0, 0].astype(float)) + 1e-12
+    crop = normalised(window.cut(picture))
+    maps, scores = network.outputs(np.stack([crop, crop[:, ::-1]])[:, None])
+    mask = expit((maps[0, 0] + maps[1, 0, :, ::-1]).astype(float) / 2) + 1e-12
     regions, count = ndimage.label(mask >= 0.5 * mask.max())
     largest = np.argmax(ndimage.sum_labels(mask, regions, range(1, count + 1))) + 1
     inside = ndimage.binary_dilation(regions == largest, np.ones((3, 3)))
     points = window.to_picture(cell_offsets(SCENE_SHAPE, 4))[inside]
-    return HeadCandidate(Ellipse.of_region(points.astype(float), mask[inside]), float(scores[0, 0]))
+    return HeadCandidate(Ellipse.of_region(points.astype(float), mask[inside]), float(scores.mean()))
 
 
 def fit_skull_edge(picture: Pyramid2D, network: Runner, rough: Ellipse) -> SkullFit:

@@ -84,7 +84,7 @@ class BrainTask:
             (0.13, [p for p in real if p.source == "heads"]),
             (0.15, [p for p in real if p.source == "planes" and not p.is_head]),
             (0.05, [p for p in real if p.source != "planes" and not p.is_head]),
-            (0.28, [p for p in planes if p.skull and p.simulated]),
+            (0.33, [p for p in planes if p.skull and p.simulated]),
         )
 
     def example(self, rng: np.random.Generator) -> Sequence[Array]:
@@ -110,7 +110,7 @@ class BrainTask:
             axes=mirrors(rng) @ skull.axes,
             radii=skull.radii * np.exp(rng.normal(0, miss, 2) + rng.normal(0, miss)),
         )
-        askew = rng.random() < 0.12
+        askew = rng.random() < 0.14
         window = brain_window(rough, rng.uniform(-np.pi, np.pi) if askew else rng.normal(0, 0.17))
         crop = _cut(plane, window, fold, stretch)
         if rng.random() < 0.35:
@@ -124,8 +124,10 @@ class BrainTask:
             weights[-2:] = 0
         views = np.array([view == plane.view if plane.view else view in _STANDARD_VIEWS for view in VIEWS])
         midline = np.zeros(2)
-        if plane.is_head and (plane.calipers or skull.radii[1] < 0.88 * skull.radii[0]):
+        if plane.is_head and plane.view != "other" and (plane.calipers or skull.radii[1] < 0.88 * skull.radii[0]):
             along = skull.axes[0]
+            if "cavum" in calipers and skull.radii[1] > 0.88 * skull.radii[0]:
+                along = calipers["cavum"][0].mean(axis=0) - skull.centre
             if "cerebellum" in calipers:
                 along = perpendicular(calipers["cerebellum"][0][1] - calipers["cerebellum"][0][0])
             midline = _double_angle(along @ np.linalg.inv(window.steps) / BRAIN_SHAPE[::-1])
@@ -177,7 +179,7 @@ class EdgeTask:
         for structure in STRUCTURES:
             labelled = [p for p in planes if p.skull and structure in p.calipers]
             self._mixtures[structure] = PlaneMixture(
-                (0.78, [p for p in labelled if not p.simulated]), (0.22, [p for p in labelled if p.simulated])
+                (0.68, [p for p in labelled if not p.simulated]), (0.32, [p for p in labelled if p.simulated])
             )
 
     def example(self, rng: np.random.Generator) -> Sequence[Array]:
@@ -188,10 +190,10 @@ class EdgeTask:
         assert skull is not None
         ends = plane.calipers[structure][rng.integers(len(plane.calipers[structure]))]
         fold = None
-        if structure in ("cerebellum", "cisterna_magna") and rng.random() < 0.2:
+        if structure in ("cerebellum", "cisterna_magna") and not plane.simulated and rng.random() < 0.25:
             fold = _midline_fold(rng, plane, skull)
         stretch = None
-        if not plane.simulated and rng.random() < 0.55:
+        if rng.random() < (0.3 if plane.simulated else 0.55):
             stretch = _random_stretch(rng, skull, structure, ends)
             ends = stretch.stretched_calipers
         width = np.linalg.norm(ends[1] - ends[0])
@@ -203,7 +205,8 @@ class EdgeTask:
         direction = unit(ends[1] - ends[0]) @ rotation(rng.normal(0, 0.1))
         sized = replace(skull, radii=skull.radii * np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.05, 2)))
         window = edge_window(sized, structure, centre, direction)
-        window = replace(window, steps=mirrors(rng) @ window.steps)
+        shear = np.array([[1, 0], [rng.normal(0, 0.05), 1]])
+        window = replace(window, steps=shear @ mirrors(rng) @ window.steps)
         points = window.from_picture(ends)
         edges = np.sort(points[:, 1])
 

@@ -40,15 +40,13 @@ class PlaneMixture:
         return planes[int(rng.integers(len(planes)))]
 
 
-def train(
-    network: nn.Module, task: Task, steps: int, learning_rate: float, seed: int, advance: Callable[[float], None]
-) -> None:
+def train(network: nn.Module, task: Task, steps: int, learning_rate: float, advance: Callable[[float], None]) -> None:
     """Change the network's weights in place.
 
     learning_rate: relative to the rate for training from scratch.
     advance: called with the loss after each step.
     """
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     network.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     named = dict(network.named_parameters())
     kernels = [p for name, p in named.items() if p.ndim > 1 and p.shape[1] > 1 and not name.startswith("out")]
