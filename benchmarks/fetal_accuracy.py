@@ -1,4 +1,4 @@
-"""The fetal model beyond its own simulator: real planes, a real averaged head and real MRI anatomy.
+"""The fetal model beyond its own simulator: a real averaged head, real MRI anatomy, and no head.
 
 It needs SONOSTREAM_DATA. For simulated heads, run `sonostream evaluate fetal`.
 """
@@ -7,21 +7,23 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import csv
 import sys
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
-from sonostream import Pipeline, Volume, detect, measure_head, open_sweep, read_config, read_volume
+from sonostream import Pipeline, Volume, detect, open_sweep, read_config, read_volume
 from sonostream.clients.datasets import data_folder
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.fetal.model import load_fetal_model
 from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.fetal.scan import simulate_scan
-from sonostream.stream.formats.sweeps.pictures import read_picture
 
 SHAPE = (190, 190, 190)
+MRI_LABELS = {"cerebellum": 3, "thalami": 6, "corpus_callosum": 8}  # Label 6 is all the deep grey matter.
 
 
 def smooth(rng, shape, sigma):
@@ -30,10 +32,27 @@ def smooth(rng, shape, sigma):
     return field / field.std()
 
 
-def embedded(grey, mask, to_mm, rng):
-    """A head in a random pose inside speckled tissue, and that pose. It shares no code with the simulator."""
+class Case(NamedTuple):
+    """A volume and its truth: the cerebellum's centre, direction and width, and any other anatomies' centres."""
+
+    volume: Volume
+    centre: np.ndarray
+    direction: np.ndarray
+    width_mm: float
+    landmarks: dict
+
+
+def embedded(grey, mask, to_mm, rng, side_on=False):
+    """A head inside speckled tissue, and its pose. It shares no code with the simulator.
+
+    side_on: whether the beam, which runs along y, comes from the head's side and is shadowed by the skull.
+        Otherwise the pose is random.
+    """
     corners = transform_points(to_mm, np.argwhere(mask)[::50, ::-1])
     pose = random_pose(rng)
+    if side_on:
+        sideways = Rotation.from_euler("zy", [rng.choice([-90, 90]), rng.uniform(0, 360)], degrees=True)
+        pose[:3, :3] = (Rotation.from_rotvec(rng.normal(0, 8, 3), degrees=True) * sideways).as_matrix()
     voxel_mm = 1.35 * np.ptp(corners, axis=0).max() / SHAPE[0]
     pose[:3, 3] = voxel_mm * SHAPE[0] / 2 + rng.uniform(-4, 4, 3) - pose[:3, :3] @ corners.mean(axis=0)
     to_source = np.linalg.inv(pose @ to_mm) @ np.diag([voxel_mm] * 3 + [1])
@@ -43,98 +62,108 @@ def embedded(grey, mask, to_mm, rng):
     )
     tissue = rng.uniform(0.15, 0.4) * (1 + 0.3 * ndimage.zoom(smooth(rng, (38,) * 3, 1.5), 5, order=1))
     speckle = np.hypot(smooth(rng, SHAPE, 0.8), smooth(rng, SHAPE, 0.8)) ** rng.uniform(0.35, 0.7)
-    voxels = ((head + tissue * (1 - cover)) * speckle * 200).clip(0, 255).astype(np.uint8)
+    echoes = head + tissue * (1 - cover)
+    if side_on:
+        skull = cover * (1 - ndimage.minimum_filter(cover, 9))
+        crossed_mm = np.cumsum(skull, axis=1) * voxel_mm
+        echoes *= np.exp(-rng.uniform(0.03, 0.1) * (crossed_mm - 2))
+    voxels = (echoes * speckle * 200).clip(0, 255).astype(np.uint8)
     return Volume(voxels, np.diag([voxel_mm] * 3 + [1])), pose
 
 
-def averaged_heads(folder, rng, count):
-    """Cases made from the real averaged head."""
+def averaged_heads(folder, rng, count, side_on=False):
+    """Cases made from the real averaged head. Its cerebellum's place and width are model-labelled."""
     atlas = read_volume(folder / "fetal/average_head_28w.nii.gz")
     mask = ndimage.binary_fill_holes(ndimage.binary_closing(atlas.voxels > 10, iterations=3))
-    centre = transform_points(atlas.voxel_to_reference, np.array([80, 46, 45]))  # Model-labelled.
+    centre = transform_points(atlas.voxel_to_reference, np.array([80, 46, 45]))
     for _ in range(count):
-        volume, pose = embedded(atlas.voxels / 255, mask, atlas.voxel_to_reference, rng)
-        yield volume, transform_points(pose, centre), pose[:3, 0], None
+        volume, pose = embedded(atlas.voxels / 255, mask, atlas.voxel_to_reference, rng, side_on)
+        yield Case(volume, transform_points(pose, centre), pose[:3, 0], width_mm=33.0, landmarks={})
 
 
 def mri_heads(folder, rng, each):
     """Cases made by painting grey levels on real MRI labels."""
     for path in sorted((folder / "fetal/spina-bifida-mri").glob("*.nii.gz")):
         labels = read_volume(path)
-        cerebellum = transform_points(labels.voxel_to_reference, np.argwhere(labels.voxels == 3)[:, ::-1])
+        points = {
+            key: transform_points(labels.voxel_to_reference, np.argwhere(labels.voxels == label)[:, ::-1])
+            for key, label in MRI_LABELS.items()
+        }
+        width_mm = np.ptp(points["cerebellum"][:, 0]) + 0.8
         outside_mm = ndimage.distance_transform_edt(labels.voxels == 0, 0.8)
         for _ in range(each):
             levels = np.array([0, 0.25, 0.04, rng.uniform(0.35, 0.6), 0.06, 0.33, 0.32, 0.3, 0.2])
             grey = levels[labels.voxels.astype(int)]
             grey += rng.uniform(0, 3) * ndimage.gaussian_gradient_magnitude(grey, 0.7)
             grey[(outside_mm > 0) & (outside_mm < 2.5)] = rng.uniform(0.7, 1)
-            volume, pose = embedded(
-                ndimage.gaussian_filter(grey, 0.5), outside_mm < 2.5, labels.voxel_to_reference, rng
-            )
-            yield volume, transform_points(pose, cerebellum.mean(axis=0)), pose[:3, 0], np.ptp(cerebellum[:, 0]) + 0.8
+            grey = ndimage.gaussian_filter(grey, 0.5)
+            volume, pose = embedded(grey, outside_mm < 2.5, labels.voxel_to_reference, rng)
+            centres = {key: transform_points(pose, own.mean(axis=0)) for key, own in points.items() if len(own)}
+            yield Case(volume, centres.pop("cerebellum"), pose[:3, 0], width_mm, centres)
 
 
-def report_cerebellum(name, cases, model):
-    """Print how often the cerebellum is found in its place. A case is a volume, and its true centre, axis and width."""
-    total = right = wrong = 0
-    width_errors_mm = []
-    for volume, centre, axis, width_mm in cases:
-        total += 1
-        finding = detect(volume, ["cerebellum"], model=model).result.findings["cerebellum"]
-        if not finding.found:
-            continue
-        near = np.linalg.norm(finding.center_mm - centre) <= 6
-        aligned = abs(finding.axes[0] @ axis) >= np.cos(np.radians(12))
-        if near and aligned:
-            right += 1
-        else:
-            wrong += 1
-        if width_mm and finding.value_mm:
-            width_errors_mm.append(abs(finding.value_mm - width_mm))
-    text = f"{name}: of {total}, {right} within 6 mm and 12 degrees, {wrong} found elsewhere"
-    if width_errors_mm:
-        text += (
-            f"; {len(width_errors_mm)} measured, "
-            f"median width error {np.median(width_errors_mm):.1f} mm, worst {max(width_errors_mm):.1f}"
-        )
-    print(text, flush=True)
-
-
-def report_planes(folder):
-    """Print the error of the head's circumference on real planes."""
-    with (folder / "fetal/hc18/measurements.csv").open() as file:
-        rows = list(csv.reader(file))[1:]
-    for name, half in (("tuned on", rows[::2]), ("held out", rows[1::2])):
-        errors = []
-        for file, pixel_mm, true_mm in half:
-            picture = read_picture(folder / "fetal/hc18/images" / file)
-            finding = measure_head(picture, float(pixel_mm)).result.findings["head"]
-            if finding.found:
-                errors.append(abs(finding.value_mm - float(true_mm)))
-        print(
-            f"HC18, {name}: {len(errors)} of {len(half)} found, "
-            f"median error {np.median(errors):.1f} mm, worst {max(errors):.1f}"
-        )
-
-
-def report_headless(folder, rng, model):
-    """Print the false findings in volumes that hold no head."""
+def headless_volumes(folder, rng):
+    """Bone sweeps, noise, a CT and simulated surroundings."""
     pipeline = Pipeline(read_config(folder / "fibula/config.xml"))
     for frame in open_sweep(folder / "fibula/sweep.igs.mha"):
         pipeline.process(frame)
-    volumes = [pipeline.volume.snapshot(channel) for channel in ("bone", "intensity")]
-    volumes += [Volume(smooth(rng, (150,) * 3, sigma), np.diag([0.7, 0.7, 0.7, 1])) for sigma in (0, 1, 3, 8)]
-    volumes += [read_volume(folder / "ct/pelvis_ct.nii.gz")]
-    volumes += [simulate_scan(seed, with_head=False).volume for seed in range(5000, 5023)]
-    best = [max(f.probability for f in detect(volume, model=model).result.findings.values()) for volume in volumes]
+    for channel in ("bone", "intensity"):
+        yield pipeline.volume.snapshot(channel)
+    for sigma in (0, 1, 3, 8):
+        yield Volume(smooth(rng, (150,) * 3, sigma), np.diag([0.7, 0.7, 0.7, 1]))
+    yield read_volume(folder / "ct/pelvis_ct.nii.gz")
+    for seed in range(5000, 5023):
+        yield simulate_scan(seed, with_head=False).volume
+
+
+def report_cases(name, cases, model):
+    """Print how often the cerebellum is found in its place, its width's error, and the landmarks' distances."""
+    total = 0
+    located = 0
+    elsewhere = 0
+    width_errors_mm = []
+    distances_mm = defaultdict(list)
+    for case in cases:
+        total += 1
+        landmarks = {key: centre for key, centre in case.landmarks.items() if key in model.anatomies}
+        findings = detect(case.volume, ["cerebellum", *landmarks], model=model).result.findings
+        for key, centre in landmarks.items():
+            if findings[key].found:
+                distances_mm[key].append(np.linalg.norm(findings[key].center_mm - centre))
+        finding = findings["cerebellum"]
+        if not finding.found:
+            continue
+        near = np.linalg.norm(finding.center_mm - case.centre) <= 6
+        aligned = abs(finding.axes[0] @ case.direction) >= np.cos(np.radians(12))
+        if near and aligned:
+            located += 1
+        else:
+            elsewhere += 1
+        if finding.value_mm:
+            width_errors_mm.append(abs(finding.value_mm - case.width_mm))
+    print(f"{name}: of {total}, {located} within 6 mm and 12 degrees, {elsewhere} found elsewhere")
+    print(f"  {len(width_errors_mm)} measured, {sum(error > 3 for error in width_errors_mm)} over 3 mm wrong")
+    if width_errors_mm:
+        print(f"  width's error: median {np.median(width_errors_mm):.1f} mm, worst {max(width_errors_mm):.1f}")
+    for key, values in distances_mm.items():
+        print(
+            f"  {key}: {len(values)} found, median {np.median(values):.1f} mm from its label, worst {max(values):.1f}"
+        )
+
+
+def report_headless(volumes, model):
+    """Print the false findings in volumes that hold no head. No anatomy is likelier than the head."""
+    best = [detect(volume, "head", model=model).result.findings["head"].probability for volume in volumes]
     print(f"No head: {sum(p > 0.5 for p in best)} findings in {len(best)} volumes; highest probability {max(best):.2f}")
 
 
 def report_atria(model):
     """Print what simulated atria of 14 mm measure."""
-    volumes = (simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume for seed in range(6000, 6020))
-    values = [detect(volume, model=model).result.findings["lateral_ventricles"].value_mm for volume in volumes]
-    values = list(filter(None, values))
+    values = []
+    for seed in range(6000, 6020):
+        volume = simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume
+        if value_mm := detect(volume, "atrium", model=model).result.findings["lateral_ventricles"].value_mm:
+            values.append(value_mm)
     print(
         f"14 mm atria: {len(values)} of 20 measured, "
         f"mean {np.mean(values):.1f} mm, from {min(values):.1f} to {max(values):.1f}"
@@ -145,10 +174,10 @@ def main():
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
     model = load_fetal_model(*sys.argv[1:])
     rng = np.random.default_rng(2028)
-    report_planes(folder)
-    report_cerebellum("Real averaged head", averaged_heads(folder, rng, 40), model)
-    report_cerebellum("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)
-    report_headless(folder, rng, model)
+    report_cases("Real averaged head", averaged_heads(folder, rng, 40), model)
+    report_cases("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)
+    report_headless(headless_volumes(folder, rng), model)
+    report_cases("Real averaged head, side on with shadows", averaged_heads(folder, rng, 30, side_on=True), model)
     report_atria(model)
 
 

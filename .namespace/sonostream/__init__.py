@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from sonostream.engine.events import Pose as Pose
     from sonostream.engine.events import Scan as Scan
     from sonostream.engine.fetal.detect import detect as detect
+    from sonostream.engine.fetal.detect import measure_at as measure_at
     from sonostream.engine.fetal.detect import measure_head as measure_head
+    from sonostream.engine.fetal.detect import measure_plane as measure_plane
+    from sonostream.engine.fetal.following import Follower as Follower
+    from sonostream.engine.fetal.views import aligned_volume as aligned_volume
     from sonostream.engine.navigation.figures import Landmark as Landmark
     from sonostream.engine.navigation.figures import Screw as Screw
     from sonostream.engine.pipeline import Pipeline as Pipeline
@@ -56,6 +60,7 @@ _HOMES = {
     "CaseViewer": "stream.cases.viewer",
     "Config": "engine.config",
     "Control": "stream.control",
+    "Follower": "engine.fetal.following",
     "Frame": "engine.events",
     "FrameSurfaces": "engine.registration.frames",
     "Landmark": "engine.navigation.figures",
@@ -72,10 +77,13 @@ _HOMES = {
     "Target": "engine.registration.target",
     "ToolSubscriber": "stream.subscriber",
     "Volume": "engine.volume.dense",
+    "aligned_volume": "engine.fetal.views",
     "detect": "engine.fetal.detect",
     "frame_surface": "engine.registration.frames",
     "load_model": "engine.bone.models",
+    "measure_at": "engine.fetal.detect",
     "measure_head": "engine.fetal.detect",
+    "measure_plane": "engine.fetal.detect",
     "open_sweep": "stream.formats.sweeps.opening",
     "placed_scan": "engine.scans.untracked",
     "read_config": "stream.formats.configurations.config_file",

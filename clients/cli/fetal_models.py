@@ -162,6 +162,28 @@ def _trained(
         threads.shutdown(cancel_futures=True)
 
 
+def train_planes(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The model's folder.")] = Path(
+        "plane-model"
+    ),
+) -> None:
+    """Reproduce the shipped networks for fetal planes, from the public data that SONOSTREAM_DATA names."""
+    options.require_training_packages()
+    from sonostream.clients.datasets import data_folder
+    from sonostream.clients.plane_training import train_plane_model
+    from sonostream.engine.fetal.planes.training.recipe import total_steps
+
+    data = data_folder()
+    if data is None:
+        raise SonostreamError("Set SONOSTREAM_DATA to the folder of public data, which holds the real planes.")
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise SonostreamError(f"{output} already exists. Give --output a new or empty folder.")
+    output.mkdir(parents=True, exist_ok=True)  # Fail now, rather than after training.
+    with terminal.progress_bar("Training", total_steps(1.0)) as advance:
+        train_plane_model(data, output, advance)
+    print(f"Saved {output}")
+
+
 def evaluate(
     data: DataOption = None,
     voxel_mm: VoxelOption = None,

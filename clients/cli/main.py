@@ -72,6 +72,7 @@ app.command("open")(monitor.open_case)
 training = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 training.command("bone")(bone_models.train)
 training.command("fetal")(fetal_models.train)
+training.command("planes")(fetal_models.train_planes)
 app.add_typer(training, name="train")
 
 evaluation = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)

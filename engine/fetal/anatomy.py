@@ -168,15 +168,6 @@ def keys_for(keywords: Iterable[str] | str, anatomies: Graph = ANATOMIES) -> lis
     return list(dict.fromkeys(keys))
 
 
-def with_ancestors(keys: Iterable[str], anatomies: Graph) -> list[str]:
-    """These anatomies and all that they depend on, each after its parents."""
-    needed = set(keys)
-    for key in reversed(list(anatomies)):
-        if key in needed:
-            needed.update(anatomies[key].parents)
-    return [key for key in anatomies if key in needed]
-
-
 def check_graph(anatomies: Graph) -> None:
     """Refuse a graph that cannot be searched, or in which a keyword has two meanings."""
     if list(anatomies)[:1] != [HEAD]:

@@ -1,38 +1,36 @@
-"""A keyword in; the standard plane and its measurement out."""
+"""A keyword in; the standard plane and its measurements out."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from sonostream.engine.arrays import Array, Matrix, transform_points
-from sonostream.engine.bone.pools import probability_of
-from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, keys_for
+from sonostream.engine.arrays import Array
+from sonostream.engine.fetal.anatomy import HEAD, keys_for
 from sonostream.engine.fetal.boxes import Box
-from sonostream.engine.fetal.calipers import place_calipers
-from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadSizes, View
-from sonostream.engine.fetal.growth import CHARTS, centile
-from sonostream.engine.fetal.locate import LocatedHead, locate_head
-from sonostream.engine.fetal.measurements import of_sides, with_age, with_measurements
+from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadPose, View
+from sonostream.engine.fetal.locate import FOUND, locate_head
+from sonostream.engine.fetal.measurements import as_point, with_age
+from sonostream.engine.fetal.measuring import Measurer, picture_of, read_plane
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
-from sonostream.engine.fetal.sampling import Pyramid, lattice
-from sonostream.engine.fetal.skull import Skull, find_skull, fit_skull
-from sonostream.engine.fetal.voxel_size import check_voxel_size
+from sonostream.engine.fetal.pictures import STRUCTURES, ReadPicture
+from sonostream.engine.fetal.planes import measure
+from sonostream.engine.fetal.planes.model import load_plane_model
+from sonostream.engine.fetal.sampling import Pyramid
+from sonostream.engine.fetal.views import view_through
+from sonostream.engine.fetal.voxel_size import check_pixel_size, check_voxel_size
 from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.volume.dense import Volume
 
-FOUND = 0.5
-_PICTURE = (240, 288)
-_PICTURE_SPAN = 1.45  # Head lengths.
-_LEAST_SUPPORT = 0.52  # The share of the ellipse along which the skull must show.
-_PLANE_NOTE = "Measured from the image's edges alone. The plane is taken to be the transthalamic one."
+IN_A_PLANE = (HEAD, *STRUCTURES)
+"""What one picture can give."""
 
-_shipped = cache(load_fetal_model)
+_WIDEST_CUT_MM = 170.0
+_THROUGH_THE_HEAD = 0.25  # Head lengths from its centre, for a plane that the user chose.
+_AXIAL_COSINE = 0.7
+
+_shipped_model = cache(load_fetal_model)
 
 
 def detect(
@@ -42,133 +40,106 @@ def detect(
     model: FetalModel | None = None,
     start: Findings | None = None,
 ) -> Detection:
-    """Find anatomies in a 3-D scan, and measure each on its standard plane."""
-    model = model or _shipped()
+    """Find anatomies in a 3-D scan, and measure each on its standard plane.
+
+    keywords: none means the head, cerebellum, cisterna magna and ventricles, and `all` means every anatomy.
+    weeks: the gestational age. It is used for centiles only.
+    start: the answer for an earlier volume of the same fetus. The search starts there, and is far quicker unless the
+        head has moved out of reach.
+    """
+    model = model or _shipped_model()
     keys = keys_for(keywords, model.anatomies)
     check_voxel_size(volume)
-    pyramid = Pyramid(volume)
-    head = locate_head(pyramid, model, start)
-    findings = {}
+    head = locate_head(Pyramid(volume), model, start)
+    findings = dict.fromkeys(keys, Finding(found=False, probability=0.0))
     pictures = {}
-    for key in keys:
-        sides = head.anatomy(key) if head else []
-        if head is None or sides[0][0] <= FOUND:
-            findings[key] = Finding(False, round(sides[0][0], 3) if sides else 0.0)
-        elif key == HEAD:
-            findings[key], pictures[key] = _head(pyramid, head, weeks)
-        else:
-            findings[key], pictures[key] = _inner(pyramid, model, key, sides, head.box, weeks)
-    pose = head.box.as_pose() if head and head.probability > FOUND else None
-    return Detection(with_age(Findings(findings, weeks, model.provenance, pose), weeks), pictures)
+    pose = None
+    if head and head.probability > FOUND:
+        pose = head.box.as_pose()
+        measurer = Measurer(head, refine=not head.hints)
+        for key in keys:
+            findings[key], picture = measurer.finding(key)
+            if picture is not None:
+                pictures[key] = picture
+    elif head and HEAD in keys:
+        findings[HEAD] = Finding(found=False, probability=round(head.probability, 3))
+    return Detection(_answer(findings, weeks, model, pose), pictures)
 
 
 def measure_plane(
     pixels: Array, pixel_mm: float, keywords: Iterable[str] | str = (), weeks: float | None = None
 ) -> Detection:
-    """Measure one 2-D picture."""
-    if keywords and keys_for(keywords) != [HEAD]:
-        raise SonostreamError("On a picture only the head can be measured.")
-    return measure_head(pixels, pixel_mm, weeks)
+    """Measure one 2-D picture. Positions are millimetres from its first pixel: x to the right and y down.
+
+    pixels: square ones, of any number type.
+    keywords: none means all that a plane can give. What this plane does not show is not found.
+    """
+    words = [keywords] if isinstance(keywords, str) else list(keywords)
+    keys = keys_for(words) if "".join(words).strip() else list(IN_A_PLANE)
+    grey = GreyScale()(pixels)
+    check_pixel_size(grey.shape, pixel_mm)
+    view = View((grey.shape[0], grey.shape[1]), (0.0, 0.0, 0.0), (pixel_mm, 0.0, 0.0), (0.0, pixel_mm, 0.0))
+    reading = measure.measure_plane(grey, pixel_mm, [STRUCTURES[key] for key in keys if key in STRUCTURES])
+    picture = ReadPicture(grey, view, np.array([0.0, 0, 1]), reading)
+    findings = {key: picture.finding(key) if key in IN_A_PLANE else Finding(False, 0.0) for key in keys}
+    pictures = {key: grey for key, finding in findings.items() if finding.found}
+    return Detection(_answer(findings, weeks), pictures)
 
 
 def measure_head(pixels: Array, pixel_mm: float, weeks: float | None = None) -> Detection:
-    """The head on one plane. Positions are millimetres from the first pixel: x to the right and y down."""
-    grey = GreyScale()(pixels)
-    if not 15 <= max(grey.shape) * pixel_mm <= 800:
-        raise SonostreamError(
-            f"Pixels of {pixel_mm:g} mm make the image {max(grey.shape) * pixel_mm:.3g} mm wide. Check --pixel-mm."
-        )
-    skull, to_reference = find_skull(grey, pixel_mm), np.diag([pixel_mm, pixel_mm, 1, 1])
-    probability = float(probability_of(np.array(((skull.support if skull else 0) - _LEAST_SUPPORT) / 0.04)))
-    if skull is None or probability <= FOUND:
-        return Detection(Findings({HEAD: Finding(False, round(probability, 3))}, weeks, _PLANE_NOTE), {})
-    finding = _measured_head(probability, skull, to_reference, grey.shape, weeks)
-    return Detection(Findings({HEAD: finding}, weeks, _PLANE_NOTE), {HEAD: grey})
+    """Measure only the head, as `measure_plane` does."""
+    return measure_plane(pixels, pixel_mm, HEAD, weeks)
 
 
-def _plain(array: Array, digits: int = 3) -> Any:
-    return msgspec.convert(array.round(digits).tolist(), tuple if array.ndim == 1 else tuple[tuple, ...])
+def measure_at(
+    volume: Volume,
+    key: str,
+    center_mm: Sequence[float] | Array,
+    axes: Sequence[Sequence[float]] | Array,
+    weeks: float | None = None,
+    model: FetalModel | None = None,
+    head: HeadPose | None = None,
+) -> Detection:
+    """Measure an anatomy on exactly the plane that the user chose.
+
+    The finding always has that plane's view and picture, also where the anatomy is not found on it.
+    axes: (3, 3), whose last row is the plane's normal.
+    head: where it lies, if an earlier answer found it.
+    """
+    model = model or _shipped_model()
+    key = keys_for([key])[0] if key not in model.anatomies else key
+    check_voxel_size(volume)
+    centre = np.array(center_mm, float)
+    along, _, normal = np.array(axes, float)
+    span_mm = min(float((volume.spacing_mm * volume.voxels.shape[::-1]).max()) * 1.2, _WIDEST_CUT_MM)
+    view = view_through(centre, normal, head, span_mm)
+    normal /= np.linalg.norm(normal)
+    pyramid = Pyramid(volume)
+    finding = Finding(found=False, probability=0.0)
+    if key in IN_A_PLANE:
+        box = Box.from_pose(head) if head else None
+        crossed = box if box and _crosses_axially(box, centre, normal) else None
+        picture = read_plane(pyramid, view, normal, crossed, near={key: []} if key in STRUCTURES else {})
+        finding = picture.finding(key, box)
+    if not finding.found or finding.probability <= FOUND:
+        plane_axes = (as_point(along, 6), as_point(np.cross(normal, along), 6), as_point(normal, 6))
+        finding = Finding(False, finding.probability, center_mm=as_point(centre), axes=plane_axes, view=view)
+    return Detection(_answer({key: finding}, weeks, model, head), {key: picture_of(pyramid, view)})
 
 
-def _plane(pyramid: Pyramid, box: Box, head: Box) -> tuple[Array, Matrix]:
-    """The box's plane, with the front to the right, and the matrix from its (column, row) to the reference."""
-    normal = box.axes[2]
-    right = head.axes[0] - normal * (head.axes[0] @ normal)
-    right /= np.linalg.norm(right)
-    centre = head.centre + normal * ((box.centre - head.centre) @ normal)
-    steps = np.array([np.cross(right, normal), right, normal]) * head.size * _PICTURE_SPAN / _PICTURE[1]
-    matrix = lattice(centre, steps, (*_PICTURE, 1))
-    return (pyramid.sample(matrix, (*_PICTURE, 1))[..., 0] + 0.5).astype(np.uint8), matrix[:, [1, 0, 2, 3]]
+def _crosses_axially(head: Box, centre: Array, normal: Array) -> bool:
+    """Whether the skull in this plane is about the ellipse that the head's pose suggests."""
+    is_near = abs((centre - head.centre) @ normal) < _THROUGH_THE_HEAD * head.size
+    return bool(is_near and abs(normal @ head.axes[2]) > _AXIAL_COSINE)
 
 
-def _finding(
-    key: str, probability: float, box: Box, to_reference: Matrix, shape: tuple[int, ...], **measured: Any
-) -> Finding:
-    along, _, normal = box.axes
-    view = View((shape[0], shape[1]), *(_plain(to_reference[:3, column], 6) for column in (3, 0, 1)))
-    axes, side_mm = (
-        _plain(np.array([along, np.cross(normal, along), normal]), 6),
-        round(box.size * ANATOMIES[key].box_factor, 1),
-    )
-    return Finding(True, round(probability, 3), _plain(box.centre), axes, side_mm, view=view, **measured)
-
-
-def _head(pyramid: Pyramid, head: LocatedHead, weeks: float | None) -> tuple[Finding, Array]:
-    picture, to_reference = _plane(pyramid, head.box, head.box)
-    radii = _PICTURE[1] / _PICTURE_SPAN / 2 * np.array([0.96, 0.76])
-    skull = fit_skull(picture, Ellipse((np.array(_PICTURE[::-1]) - 1) / 2, np.eye(2), radii))
-    if skull is None or skull.support <= _LEAST_SUPPORT or abs(skull.ellipse.axes[0, 0]) < 0.9:
-        return _finding(HEAD, head.probability, head.box, to_reference, picture.shape), picture
-    return _measured_head(head.probability, skull, to_reference, picture.shape, weeks, head.box.axes[2]), picture
-
-
-def _measured_head(
-    probability: float,
-    skull: Skull,
-    to_reference: Matrix,
-    shape: tuple[int, ...],
-    weeks: float | None,
-    normal: Array | None = None,
-) -> Finding:
-    ellipse = replace(skull.ellipse, axes=skull.ellipse.axes * np.copysign(1, skull.ellipse.axes[0, 0]))
-    length, width = (transform_points(to_reference, np.pad(ellipse.diameter(n), ((0, 0), (0, 1)))) for n in (0, 1))
-    pixel_mm = float(np.linalg.norm(to_reference[:3, 0]))
-    circumference, (ofd, bpd) = ellipse.perimeter * pixel_mm, (2 * pixel_mm * ellipse.radii).tolist()
-    age = CHARTS[HEAD].age_weeks(circumference)
-    sizes = HeadSizes(
-        round(bpd, 2),
-        round(ofd, 2),
-        _plain(width),
-        age and round(age, 1),
-        centile("bpd", weeks, bpd),
-        centile("ofd", weeks, ofd),
-    )
-    box = Box.from_calipers(length[0], length[1], np.array([0.0, 0, 1]) if normal is None else normal)
-    measured = {
-        "calipers_mm": _plain(length),
-        "value_mm": round(circumference, 2),
-        "centile": centile(HEAD, weeks, circumference),
-    }
-    return _finding(HEAD, probability, box, to_reference, shape, head=sizes, **measured)
-
-
-def _inner(
-    pyramid: Pyramid, model: FetalModel, key: str, sides: list[tuple[float, Box]], head: Box, weeks: float | None
-) -> tuple[Finding, Array]:
-    """Of a pair, the wider is reported."""
-    detector = model.detectors[key]
-    found = []
-    for probability, box in sides:
-        if probability > FOUND:
-            width = place_calipers(pyramid, key, detector.edges, box, head.size) if detector.edges_onnx else None
-            if width:
-                box = Box.from_calipers(np.array(width.calipers_mm[0]), np.array(width.calipers_mm[1]), box.axes[2])
-            picture, to_reference = _plane(pyramid, box, head)
-            finding = _finding(key, probability, box, to_reference, picture.shape)
-            if detector.anatomy.paired:
-                finding = msgspec.structs.replace(finding, side="left" if head.local(box.centre)[1] > 0 else "right")
-            found.append((with_measurements(finding, [width] if width else [], weeks), picture))
-    found.sort(key=lambda pair: -(pair[0].value_mm or 0))
-    if detector.anatomy.paired:
-        return of_sides([finding for finding, _ in found]), found[0][1]
-    return found[0]
+def _answer(
+    findings: dict[str, Finding], weeks: float | None, model: FetalModel | None = None, head: HeadPose | None = None
+) -> Findings:
+    """The findings, charted for the age, with what gave them. model: None for a picture."""
+    planes = load_plane_model()
+    result = Findings(findings, weeks, planes.note, head_pose=head, models={"planes": planes.digest})
+    if model:
+        models = {"detector": model.digest} | result.models
+        result = replace(result, note=f"{model.provenance} {planes.note}", models=models)
+    return with_age(result, weeks)

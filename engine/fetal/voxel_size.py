@@ -10,7 +10,6 @@ _FINEST_MM = 0.05
 _COARSEST_MM = 3.0
 _SHORTEST_SIDE_MM = 15.0
 _LONGEST_SIDE_MM = 800.0
-ADVICE = "Give the true one with --voxel-mm MM, or --voxel-mm X,Y,Z."
 
 
 class VoxelSizeError(SonostreamError):
@@ -29,7 +28,7 @@ def check_voxel_size(volume: Volume) -> None:
     is_believable = spacing_mm.min() >= _FINEST_MM and spacing_mm.max() <= _COARSEST_MM
     if not (is_believable and _SHORTEST_SIDE_MM <= sides_mm.max() <= _LONGEST_SIDE_MM):
         raise VoxelSizeError(
-            f"A voxel size of {_by(spacing_mm)} mm, making the volume {_by(sides_mm)} mm, is not believable. {ADVICE}"
+            f"A voxel size of {_by(spacing_mm)} mm, making the volume {_by(sides_mm)} mm, is not believable."
         )
 
 

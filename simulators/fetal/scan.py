@@ -10,7 +10,7 @@ from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.sampling import resample
 from sonostream.engine.volume.dense import Volume
-from sonostream.simulators.fetal.canvas import coarse_noise
+from sonostream.simulators.fetal.canvas import Triple, coarse_noise
 from sonostream.simulators.fetal.head import Head
 from sonostream.simulators.fetal.imaging import displayed, specular, transmission
 from sonostream.simulators.fetal.proportions import Sizes, Variety
@@ -60,12 +60,15 @@ def simulate_scan(
     with_head: bool = True,
     atrium_mm: float | None = None,
     side_on: bool | None = None,
+    turn_deg: Triple = (0, 0, 0),
+    shift_mm: Triple = (0, 0, 0),
 ) -> FetalScan:
     """Simulate one 3-D scan.
 
     shape: (z, y, x) voxels. None gives a smaller volume that just holds the head, for training.
     wild: vary the look far beyond life, and sometimes leave parts of the anatomy out.
     side_on: whether the beam comes from about the head's side, as sonographers prefer. By default it often does.
+    turn_deg, shift_mm: move the head from where the seed puts it, by a rotation vector about its centre and a shift.
     """
     rng = np.random.default_rng([seed, 35])
     draw = Variety(rng, wild)
@@ -77,6 +80,8 @@ def simulate_scan(
     if side_on is None:
         side_on = rng.random() < _SIDE_ON_SHARE
     head_to_mm = _pose(rng, head_mm, field, side_on)
+    head_to_mm[:3, :3] = Rotation.from_rotvec(turn_deg, degrees=True).as_matrix() @ head_to_mm[:3, :3]
+    head_to_mm[:3, 3] += shift_mm
     apex_mm = max(draw(25, 60), 0.45 * head_mm)  # Above the volume's top face.
 
     grey, bone = surroundings(draw, field, head_mm, head_to_mm[:3, 3])

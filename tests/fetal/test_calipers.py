@@ -1,4 +1,4 @@
-"""When calipers are placed, and which ventricle is reported."""
+"""When a model from 0.1.0 places its calipers, and which ventricle is reported."""
 
 from dataclasses import replace
 
@@ -8,9 +8,12 @@ import pytest
 from sonostream import Volume, detect
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.calipers import STRIP, STRIP_LENGTHS, place_calipers
+from sonostream.engine.fetal.findings import Finding
+from sonostream.engine.fetal.measurements import distance, with_measurements
+from sonostream.engine.fetal.pictures import paired
 from sonostream.engine.fetal.sampling import Pyramid
+from sonostream.simulators.fetal import scan as scan_module
 from sonostream.simulators.fetal.proportions import Sizes
-from sonostream.simulators.fetal.scan import simulate_scan
 
 KEY = "cisterna_magna"
 HEAD_MM = 70.0
@@ -54,12 +57,27 @@ def test_doubtful_edges_are_not_measured(doubt):
     assert place(**doubt) is None
 
 
-@pytest.mark.parametrize("atria_mm", [(6, 11), (11, 6)])
-def test_the_wider_ventricle_is_reported_whichever_side_it_is_on(monkeypatch, atria_mm):
+def atrium(side, value_mm, uncertainty_mm):
+    measurement = distance("lateral_ventricles", np.array([[0, 0, 0], [value_mm, 0, 0]]), uncertainty_mm)
+    return with_measurements(Finding(True, 1.0, side=side), [measurement], None)
+
+
+@pytest.mark.parametrize(("other_mm", "reported"), [(11, "left"), (6.8, "right"), (3, "right")])
+def test_the_clearer_ventricle_is_reported_unless_the_other_is_clearly_wider(other_mm, reported):
+    sides = [atrium("left", other_mm, uncertainty_mm=0.9), atrium("right", 6, uncertainty_mm=0.4)]
+    for finding in (paired(sides), paired(sides[::-1])):
+        assert finding.side == reported
+        assert sorted([finding.value_mm, finding.other_side_mm]) == sorted([6, other_mm])
+
+
+@pytest.mark.parametrize(("atria_mm", "side"), [((6, 11), "left"), ((11, 6), "right")])
+def test_a_wide_ventricle_is_reported_whichever_side_it_is_on(monkeypatch, atria_mm, side):
     sizes = replace(Sizes.random(np.random.default_rng(0), 24), atria=atria_mm)
     monkeypatch.setattr(Sizes, "random", lambda *_: sizes)
-    scan = simulate_scan(7105, 24, shape=None)
+    monkeypatch.setattr(scan_module._Veil, "share", lambda *_: np.float32(0))
+    scan = scan_module.simulate_scan(7105, 24, shape=None, side_on=True)
     finding = detect(scan.volume, "atrium").result.findings["lateral_ventricles"]
+    assert finding.side == side
     assert finding.value_mm == pytest.approx(11, abs=1)
     assert finding.other_side_mm == pytest.approx(6, abs=1)
     wider = max(scan.annotation["lateral_ventricles"], key=lambda box: box.size)

@@ -1,4 +1,6 @@
+import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,19 +13,25 @@ from sonostream import (
     Subscriber,
     Volume,
     detect,
+    measure_at,
     measure_head,
+    measure_plane,
     read_scan,
     write_volume,
 )
-from sonostream.clients.datasets import annotated_volumes
 from sonostream.engine.arrays import transform_points
-from sonostream.engine.fetal.context import Expectation
+from sonostream.engine.fetal.anatomy import ANATOMIES, STANDARD
+from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.evaluation import FetalScore
 from sonostream.engine.fetal.growth import CHARTS
+from sonostream.engine.fetal.locate import locate_head
+from sonostream.engine.fetal.measuring import Measurer
 from sonostream.engine.fetal.model import SHIPPED, load_fetal_model
+from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.simulators.bone.clouds import random_pose
+from sonostream.simulators.fetal.planes import planes_of
 from sonostream.simulators.fetal.scan import simulate_scan
-from sonostream.stream.formats.geometry.markups import read_markups, write_markups
+from sonostream.stream.formats.geometry.markups import read_markups
 from sonostream.stream.formats.volumes.scans import read_scans
 
 from scenes import eventually, plate_frame, plate_image
@@ -31,25 +39,104 @@ from scenes import eventually, plate_frame, plate_image
 
 @pytest.fixture(scope="module")
 def scan():
-    return simulate_scan(7001, 24, shape=(110, 130, 140), atrium_mm=14)
+    return simulate_scan(7001, 24, shape=(110, 130, 140), atrium_mm=14, side_on=True)
 
 
 @pytest.fixture(scope="module")
-def findings(scan):
-    return detect(scan.volume, weeks=24).result.findings
+def result(scan):
+    return detect(scan.volume, "all", weeks=24).result
 
 
-def test_unseen_heads_are_found_and_measured():
+@pytest.fixture(scope="module")
+def findings(result):
+    return result.findings
+
+
+def test_all_ten_anatomies_of_unseen_heads_are_found_and_only_five_are_measured():
     score = FetalScore()
-    for seed in range(7100, 7112):
-        one = simulate_scan(seed, shape=None)
-        score.add(detect(one.volume).result, one.annotation, one.circumference_mm)
-    for errors in score.summary().values():
-        assert errors["measured"] >= errors["annotated"] - 2
-        assert errors["plane_mm"]["mean"] < 1.5 and errors["plane_deg"]["mean"] < 6
-    assert all(
-        score.summary()[key]["scale_mm"]["mean"] < 1 for key in ("cerebellum", "cisterna_magna", "lateral_ventricles")
-    )
+    for seed in range(7100, 7110):
+        one = simulate_scan(seed, 17 + seed % 10 * 1.8, shape=None, side_on=True)
+        score.add(detect(one.volume, "all").result, one.annotation, one.circumference_mm)
+    assert list(score.summary()) == list(ANATOMIES)
+    for key, errors in score.summary().items():
+        assert errors["found"] >= errors["annotated"] - 1
+        assert errors["position_mm"]["mean"] < 2.5
+        assert errors["plane_mm"]["mean"] < 1.5
+        assert errors["plane_deg"]["mean"] < 7
+        if key in (*STANDARD, "cavum"):
+            assert errors["measured"] >= 0.6 * errors["annotated"]
+            assert errors["scale_mm"]["mean"] < 1.2
+        else:
+            assert errors["measured"] == 0
+
+
+def test_a_query_locates_only_what_it_needs_and_gets_the_same_answer(scan, findings):
+    model = load_fetal_model()
+    for key, detector in model.detectors.items():
+        if key not in ("head", "cerebellum", "cisterna_magna"):
+            model.detectors[key] = replace(detector, trees=[], refiner_onnx=b"")  # Any use of it fails.
+    alone = detect(scan.volume, "CM", weeks=24, model=model).result.findings
+    assert alone == {"cisterna_magna": findings["cisterna_magna"]}
+    assert list(detect(scan.volume).result.findings) == list(STANDARD)
+
+
+def test_the_head_s_pose_and_the_planes_are_the_true_ones(scan, result, findings):
+    (head,) = scan.annotation["head"]
+    assert Box.from_pose(result.head_pose).angle_deg(head) < 7
+    assert findings["cerebellum"].view == findings["cisterna_magna"].view
+    for key in ("vermis", "corpus_callosum"):
+        assert abs(findings[key].axes[2] @ head.axes[1]) > np.cos(np.radians(7))
+    sides = {side.side: head.local(np.array(side.center_mm))[1] for side in findings["sylvian_fissure"].sides}
+    assert sides["left"] > 10 and sides["right"] < -10
+    assert result.models["detector"] == hashlib.sha256(SHIPPED.read_bytes()).hexdigest()
+
+
+def test_every_value_has_an_uncertainty_that_covers_its_error(scan, findings):
+    for key in ("cerebellum", "cisterna_magna", "lateral_ventricles", "cavum"):
+        (measurement,) = findings[key].measurements
+        assert 0.1 < measurement.uncertainty_mm < 2
+        assert abs(measurement.value_mm - scan.annotation[key][0].size) < 3 * measurement.uncertainty_mm
+    assert [(one.name, one.uncertainty_mm > 0) for one in findings["head"].measurements] == [
+        ("head", True),
+        ("bpd", True),
+        ("ofd", True),
+    ]
+
+
+def test_a_chosen_plane_is_measured_as_it_is(scan, result):
+    (truth,) = scan.annotation["cerebellum"]
+    for head in (result.head_pose, None):
+        on_it = measure_at(scan.volume, "cerebellum", truth.centre, truth.axes, head=head).result.findings["cerebellum"]
+        assert on_it.value_mm == pytest.approx(truth.size, abs=1.5)
+        assert truth.local(np.array(on_it.calipers_mm))[:, 2] == pytest.approx(0, abs=0.01)
+    above = measure_at(scan.volume, "TCD", truth.centre + 30 * truth.axes[2], truth.axes, head=result.head_pose)
+    assert above.result.findings["cerebellum"].value_mm is None
+    assert above.pictures["cerebellum"].std() > 10
+
+
+@pytest.mark.parametrize(
+    ("shift", "turn_deg", "factor"), [(0.1, 0, 1), (0, 40, 1), (0, 0, 1.35)], ids=["place", "direction", "size"]
+)
+def test_calipers_that_disagree_with_the_detector_give_no_value(scan, shift, turn_deg, factor):
+    head = locate_head(Pyramid(scan.volume), load_fetal_model())
+    assert Measurer(head).finding("cerebellum")[0].value_mm
+    ((probability, box),) = head.anatomy("cerebellum")
+    other = box.stepped(np.array([shift, 0, 0, np.log(factor), 0, 0, np.radians(turn_deg)]), head.box.size)
+    head.anatomy = lambda key: [(probability, other)]
+    finding, _ = Measurer(head).finding("cerebellum")
+    assert finding.found and finding.value_mm is None
+
+
+def test_a_picture_gives_what_its_plane_shows_and_no_more(scan):
+    ventricular, cerebellar = planes_of(scan, np.random.default_rng(0))[1:3]
+    found = measure_plane(ventricular.pixels, ventricular.pixel_mm).result.findings
+    assert [key for key in found if found[key].found] == ["head", "lateral_ventricles", "cavum"]
+    assert found["lateral_ventricles"].value_mm == pytest.approx(14, abs=1.5)
+    found = measure_plane(cerebellar.pixels, cerebellar.pixel_mm, ["TCD", "atrium", "vermis"]).result.findings
+    assert [key for key in found if found[key].found] == ["cerebellum"]
+    assert found["cerebellum"].value_mm == pytest.approx(scan.annotation["cerebellum"][0].size, abs=1.5)
+    with pytest.raises(SonostreamError, match="pixel size of 25 mm"):
+        measure_plane(cerebellar.pixels, 25)
 
 
 def test_a_14_mm_atrium_reads_as_14_and_the_head_gives_the_age(scan, findings):
@@ -160,35 +247,3 @@ def test_a_server_keeps_every_volume_answers_queries_and_publishes(cli, address,
         with pytest.raises(SonostreamError, match=r"no volume 6|1 to 5"):
             control.detect(volume=6)
     assert sender.fates == {"compounded": 1}
-
-
-def test_the_shipped_model_is_small_and_a_wrong_file_is_explained(tmp_path):
-    assert SHIPPED.stat().st_size < 10_000_000
-    np.savez(tmp_path / "other.npz", weights=np.zeros(3))
-    with pytest.raises(SonostreamError, match="not a model made by"):
-        load_fetal_model(tmp_path / "other.npz")
-
-
-def test_training_on_a_users_volumes_gives_a_model_that_loads_and_has_learned_their_context(cli, tmp_path):
-    pytest.importorskip("torch")
-    for seed in range(7):
-        one = simulate_scan(seed, 17, shape=(70, 70, 70))
-        write_volume(tmp_path / f"own/{seed}.nrrd", one.volume)
-        write_markups(tmp_path / f"own/{seed}.mrk.json", one.annotation)
-    cli("train", "fetal", "--data", "own", "--simulated", 0, "--steps", 3, "-o", "mine.npz")
-    mine = load_fetal_model(tmp_path / "mine.npz")
-    assert "7 annotated volumes" in mine.provenance
-    assert mine.detectors["cerebellum"].contexts["head"].mean[:3] == pytest.approx([-0.22, 0, -0.21], abs=0.05)
-
-    # Three steps teach the networks nothing, but the context is fitted in full, and holds for a head that it never saw.
-    unseen = simulate_scan(20, 17, shape=(70, 70, 70)).annotation
-    expected = Expectation([(mine.detectors["cerebellum"].contexts["head"], unseen["head"][0])]).box
-    assert np.linalg.norm(expected.centre - unseen["cerebellum"][0].centre) < 0.08 * unseen["head"][0].size
-
-    score = FetalScore()
-    for volume, annotation in annotated_volumes(tmp_path / "own"):
-        score.add(detect(volume, "all", model=mine).result, annotation)
-    scores = json.loads(cli("evaluate", "fetal", "--data", "own", "--model", "mine.npz", "--json"))["anatomies"]
-    assert scores == score.summary()
-    assert scores["head"]["annotated"] == 7
-    assert scores["cerebellum"]["measured"] == 0  # The shipped model measures them all.

@@ -4,15 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from sonostream import SonostreamError, Volume
+from sonostream import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, keys_for
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.context import Context, Expectation
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.growth import CHARTS
-from sonostream.engine.fetal.rotations import uniform_rotations
+from sonostream.engine.fetal.rotations import rotation_matrix, rotation_vector, uniform_rotations
 from sonostream.engine.fetal.training.boosting import grow_tree, haar_pool
 from sonostream.engine.fetal.trees import Cube, features
+from sonostream.simulators.fetal.planes import planes_of
 from sonostream.simulators.fetal.scan import simulate_scan
 
 seeds = st.integers(0, 10**6)
@@ -100,16 +101,39 @@ def test_an_ellipse_is_recovered_from_its_outline(seed):
     )
 
 
+@given(seeds, st.sampled_from([0, 1e-9, 0.3, 2, 3.1, np.pi - 1e-6]))
+def test_rotations_agree_with_scipy(seed, angle):
+    vector = Rotation.from_quat(np.random.default_rng(seed).normal(size=4)).apply([angle, 0, 0])
+    assert np.allclose(rotation_matrix(vector), Rotation.from_rotvec(vector).as_matrix())
+    assert np.allclose(rotation_vector(rotation_matrix(vector)), vector, atol=1e-6)
+
+
 def test_the_simulator_is_seeded_sized_by_the_charts_and_true_to_its_image():
-    scan, again = (simulate_scan(2, 26, shape=None, atrium_mm=12) for _ in range(2))
+    scan, again = (simulate_scan(2, 26, shape=None, atrium_mm=12, side_on=True) for _ in range(2))
     assert np.array_equal(scan.volume.voxels, again.volume.voxels)
     assert scan.circumference_mm == pytest.approx(CHARTS["head"].value_mm(26), rel=0.12)
-    assert [box.size for box in scan.annotation["lateral_ventricles"]] == pytest.approx([12, 12])
-    (cistern,) = scan.annotation["cisterna_magna"]
-    beside = np.outer(np.linspace(-1.5, 1.5, 9), cistern.axes[1])
-    image = Volume(scan.volume.voxels.astype(np.float32), scan.volume.voxel_to_reference)
-    vermis, fluid, bone = (
-        image.sample(cistern.centre + mm * cistern.axes[0] + beside).mean()
-        for mm in np.array([-1, 0, 1]) * (cistern.size / 2 + 1)
+    assert scan.annotation["lateral_ventricles"][0].size == pytest.approx(12)
+    (cavum,) = scan.annotation["cavum"]
+    for key in ("head", "cerebellum", "lateral_ventricles"):
+        assert abs(scan.annotation[key][0].local(cavum.centre)[2]) < 2
+    beside = np.outer(np.linspace(-2, 2, 9), cavum.axes[1])
+    first_leaf, fluid, second_leaf = (
+        scan.volume.sample(cavum.centre + mm * cavum.axes[0] + beside).mean()
+        for mm in np.array([-1, 0, 1]) * (cavum.size / 2 + 0.5)
     )
-    assert fluid < 0.7 * min(vermis, bone)
+    assert fluid < 0.5 * min(first_leaf, second_leaf)
+
+
+def test_a_head_seen_from_the_side_has_a_dark_brain_and_a_skull_that_fades_at_its_poles():
+    poles = []
+    brains = []
+    for seed in range(4):
+        plane = planes_of(simulate_scan(seed, 24, shape=None, side_on=True), np.random.default_rng(0))[0]
+        points, normals = plane.skull.outline(36)
+        x, y = np.moveaxis(points[:, None] - np.arange(8)[:, None] * normals[:, None], 2, 0).round().astype(int)
+        skull = plane.pixels[y, x].max(axis=1)
+        parietal = skull[[8, 9, 10, 26, 27, 28]].mean()
+        poles.append(skull[[35, 0, 1, 17, 18, 19]].mean() / parietal)
+        brains.append(np.median(plane.pixels[80:160, 90:200]) / parietal)
+    assert np.mean(poles) < 0.6
+    assert np.mean(brains) < 0.2

@@ -7,7 +7,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.fetal.anatomy import HEAD
-from sonostream.engine.fetal.boxes import Box, as_seen_from
+from sonostream.engine.fetal.boxes import LOG_SIZE, SHIFT, Box, as_seen_from
 from sonostream.engine.fetal.heads import refined_heads
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import STEP_SCALES, block, standardised
@@ -16,7 +16,8 @@ from sonostream.engine.fetal.training.examples import Example, jittered
 
 _BATCH = 32
 _WRONG_HEADS = 12  # In each batch.
-_WRONG_INSIDE = 8
+_WRONG_INSIDE = 6
+_STRETCH = 0.11  # The standard deviation of its logarithm, along each axis.
 _MINED_EXAMPLES = 700
 _HARD_PROBABILITY = 0.03
 
@@ -65,11 +66,11 @@ class BatchSource:
         wrong_count = _WRONG_HEADS if self._key == HEAD else _WRONG_INSIDE
         for index in range(_BATCH):
             spread = self._rng.uniform(0.1, 1.15)
-            example, box, truth = self._wrong() if index < wrong_count else self._near(spread)
-            grey = block(example.pyramid, box, self._detector.anatomy.view, self._detector.block_cells)
+            sample = self._wrong() if index < wrong_count else self._near(spread)
+            grey, step = self._shown(sample)
             blocks.append(self._augmented(grey))
-            if truth:
-                steps[index] = box.step_to(truth, box.size) / STEP_SCALES
+            if step is not None:
+                steps[index] = step / STEP_SCALES
                 present[index] = 1
                 weights[index] = 1 / (0.5 + spread)  # Small errors count most: the last step starts near the answer.
         return Batch(standardised(np.array(blocks)), steps, present, weights)
@@ -83,6 +84,43 @@ class BatchSource:
             for head in refined_heads(example.pyramid, trained, some, counts=(8, 4, 5)):
                 if head.probability > _HARD_PROBABILITY and example.is_wrong(head.box):
                     self._hard_negatives.append(_Sample(example, head.box))
+
+    def _shown(self, sample: _Sample) -> tuple[Array, Array | None]:
+        """A sample's block, and the step to its truth.
+
+        Inside the head, shapes and contrasts vary more in life than in any simulator, so those blocks are distorted.
+        """
+        example, box, truth = sample
+        view = self._detector.anatomy.view
+        cells = self._detector.block_cells
+        step = box.step_to(truth, box.size) if truth else None
+        if self._key == HEAD:
+            return block(example.pyramid, box, view, cells), step
+        stretch = np.exp(self._rng.normal(0, _STRETCH, 3))
+        grey = block(example.pyramid, replace(box, axes=box.axes * stretch[:, None]), view, cells)
+        if step is not None:
+            step[SHIFT] /= stretch
+            step[LOG_SIZE] -= np.log(stretch[0])
+        if self._rng.random() < 0.35:
+            grey = self._with_other_contrast(grey)
+        if self._rng.random() < 0.35:
+            grey = self._partly_covered(grey)
+        return grey, step
+
+    def _with_other_contrast(self, grey: Array) -> Array:
+        """The block through a random curve, which may even swap some tissues' order."""
+        knots = np.linspace(0, 255, 7)
+        curve = np.interp(np.arange(256), knots, np.abs(knots + self._rng.normal(0, 35, len(knots))))
+        return np.asarray(curve.astype(np.float32)[grey.astype(np.uint8)])
+
+    def _partly_covered(self, grey: Array) -> Array:
+        """The block with all beyond a random plane made even, so that no one neighbour is relied on."""
+        normal = self._rng.normal(size=3).astype(np.float32)
+        normal /= np.linalg.norm(normal)
+        along = np.linspace(-1, 1, grey.shape[-1], dtype=np.float32)
+        height = normal[0] * along[:, None, None] + normal[1] * along[:, None] + normal[2] * along
+        share = (5 * (height - np.float32(self._rng.uniform(0.25, 0.7)))).clip(0, 1)
+        return np.asarray(grey + share * (np.float32(self._rng.uniform(0, 1.6) * grey.mean()) - grey))
 
     def _expected(self, head: Box) -> Box:
         """Where the anatomy lies in an average head."""
