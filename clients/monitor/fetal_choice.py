@@ -72,9 +72,18 @@ class ScanChoice:
         self._tasks.start("Measuring", case_id, lambda control: fetal_scans.open_scan(control, path, size_mm), opened)
 
     def pick_volume(self, number: int) -> None:
-        """Measure and show one of the case's volumes."""
+        """Show one of the case's volumes. It is measured, unless the case's latest answer is on it."""
         self._clear()
-        self._fetch(number, detection=None)
+        if self._published and self._published[0] == number:
+            self._fetch(*self._published)
+        else:
+            self._fetch(number, detection=None)
+
+    def measure_everything(self) -> None:
+        """Look for every anatomy in the volume on show. It stays on show if that fails, as in a finished case."""
+        assert self.shown is not None
+        self.stop_following()
+        self._fetch(self.shown.number, detection=None)
 
     def pick_frame(self, number: int) -> None:
         """Measure and show another frame of the 2-D file on show."""

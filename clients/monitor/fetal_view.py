@@ -91,10 +91,10 @@ class FetalView(QWidget):
         if scan is None:
             if not self._choice.is_following:
                 self._pick_scan()
-        elif scan.review.is_flat or structure.key in scan.review.detection.result.findings:
-            self._draw()
-        else:
-            self._choice.pick_volume(scan.number)
+            return
+        if not scan.review.is_flat and structure.key not in scan.review.detection.result.findings:
+            self._choice.measure_everything()
+        self._draw()
 
     def _lay_out(self) -> None:
         self.open = _button("Open scan", self._ask_for_file, "A volume, a 4-D file, a picture, DICOM or a video")
