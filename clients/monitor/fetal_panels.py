@@ -86,7 +86,7 @@ def _row(review: Review, structure: Structure) -> _Row:
         is_measured = structure.key in ANATOMIES and ANATOMIES[structure.key].measured
         state = "edges not seen" if is_measured else "located"
     else:
-        state = "not found" if structure.key in review.detection.result.findings else "not asked"
+        state = "not found" if structure.key in review.detection.result.findings else "not looked for"
     return _Row(structure, value="", state=state, is_reviewed=False)
 
 

@@ -47,12 +47,14 @@ class ShownScan:
     """A scan under review.
 
     number: its own on the server or, for a 2-D frame, in its file.
+    is_partial: its answer is to an earlier query, which may not have asked for every anatomy.
     message: what else to tell the user.
     """
 
     review: Review
     number: int
     exam: Exam
+    is_partial: bool = False
     message: str = ""
 
     @property
@@ -99,9 +101,12 @@ def open_scan(control: Control, path: Path, size_mm: float | None = None) -> Sho
 
 def held_scan(control: Control, number: int, exam: Exam, detection: Detection | None = None) -> ShownScan:
     """One of the server's volumes, which is measured unless its answer is given."""
+    is_partial = detection is not None
     if detection is None:
         _, detection = control.detect([EVERYTHING], volume=number)
-    return ShownScan(review=Review(control.held_volume(number), detection), number=number, exam=exam)
+    return ShownScan(
+        review=Review(control.held_volume(number), detection), number=number, exam=exam, is_partial=is_partial
+    )
 
 
 def followed_scan(control: Control, number: int, exam: Exam, series: VolumeSeries) -> ShownScan:

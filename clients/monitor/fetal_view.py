@@ -92,7 +92,7 @@ class FetalView(QWidget):
             if not self._choice.is_following:
                 self._pick_scan()
             return
-        if not scan.review.is_flat and structure.key not in scan.review.detection.result.findings:
+        if scan.is_partial and structure.key not in scan.review.detection.result.findings:
             self._choice.measure_everything()
         self._draw()
 

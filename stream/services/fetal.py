@@ -4,7 +4,7 @@ import numpy as np
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import keys_for
-from sonostream.engine.fetal.detect import detect
+from sonostream.engine.fetal.detect import detect, measure_at
 from sonostream.engine.fetal.findings import Detection, Findings, HeadPose
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.volume.dense import Volume
@@ -46,7 +46,7 @@ class FetalQueries:
             raise SonostreamError("A chosen plane needs a finite centre, and axes of length 1.")
         if not np.allclose(axes @ axes.T, np.eye(3), atol=_ORTHONORMAL):
             raise SonostreamError("A chosen plane's axes must have length 1, and be at right angles.")
-        raise SonostreamError("This model cannot measure on a chosen plane.")
+        return measure_at(volume, keys[0], centre_mm, axes, query.weeks, self._model, self._heads.get(query.volume))
 
 
 def main() -> None:
