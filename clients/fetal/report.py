@@ -16,7 +16,7 @@ from sonostream.clients.fetal.charts import charts_svg
 from sonostream.clients.fetal.pictures import PlanePicture, head_pictures, plane_pictures
 from sonostream.clients.fetal.report_files import PAGE_START, write_report_files
 from sonostream.clients.fetal.screens import without_screen
-from sonostream.clients.fetal.values import each_side, head_age_weeks, table_rows, value_rows
+from sonostream.clients.fetal.values import each_side, head_age_weeks, size_doubt, table_rows, value_rows
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadPose
 from sonostream.engine.volume.dense import Volume
@@ -145,6 +145,8 @@ def _about_the_case(source: ReportSource, result: Findings) -> dict[str, str]:
         facts["Gestational age"] = f"{age_text(result.weeks)} ({result.weeks:.1f} weeks), as given"
     if age := head_age_weeks(value_rows(result)):
         facts["Head's size"] = f"The median at {age_text(age)}"
+    if doubt := size_doubt(result):
+        facts["Caution"] = doubt
     facts["Date of report"] = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z")
     facts["Software"] = f"Sonostream {version('sonostream')}. It is research software, not a medical device."
     return facts

@@ -9,6 +9,7 @@ from sonostream.engine.fetal.findings import Finding, Findings, FollowedValue, M
 from sonostream.engine.fetal.growth import CHARTS
 from sonostream.engine.fetal.measurements import measurements_of, with_age
 
+_DOUBTFUL_Z = 5
 _TITLES = {"bpd": "Biparietal diameter", "ofd": "Occipitofrontal diameter"}
 
 
@@ -141,6 +142,14 @@ def head_age_weeks(rows: list[ValueRow]) -> float | None:
     return None
 
 
+def size_doubt(result: Findings) -> str:
+    """A caution if the head is far from its chart, as a mistyped age or pixel size makes it. Otherwise it is empty."""
+    for row in value_rows(result):
+        if row.name == HEAD and row.value and abs(row.value.z_score or 0) > _DOUBTFUL_Z:
+            return f"The head is over {_DOUBTFUL_Z} standard deviations from its chart. Check the age and the scale."
+    return ""
+
+
 def answer_text(result: Findings) -> str:
     """A whole answer, for the terminal."""
     rows = value_rows(result)
@@ -197,9 +206,9 @@ def batch_columns(result: Findings) -> dict[str, Any]:
         if f"{row.name}_mm" in columns:
             columns[f"{row.name}_other_side_mm"] = row.value.value_mm if row.value else None
         elif row.key not in ANATOMIES or ANATOMIES[row.key].measured:
-            columns |= _value_columns(row.name, row.value)
+            columns |= _value_columns(row.name, row)
         if row.side and row.value:
-            columns |= _value_columns(f"{row.name}_{row.side}", row.value)
+            columns |= _value_columns(f"{row.name}_{row.side}", row)
     if age := head_age_weeks(rows):
         columns["head_age_weeks"] = round(age, 1)
     if result.followed:
@@ -209,13 +218,15 @@ def batch_columns(result: Findings) -> dict[str, Any]:
     return columns
 
 
-def _value_columns(prefix: str, value: Measurement | FollowedValue | None) -> dict[str, float | None]:
+def _value_columns(prefix: str, row: ValueRow) -> dict[str, float | None]:
+    value = row.value
     columns = {
         f"{prefix}_mm": value.value_mm if value else None,
         f"{prefix}_uncertainty_mm": value.uncertainty_mm if value else None,
-        f"{prefix}_z_score": value.z_score if value else None,
-        f"{prefix}_centile": value.centile if value else None,
     }
+    if row.name in CHARTS:
+        columns[f"{prefix}_z_score"] = value.z_score if value else None
+        columns[f"{prefix}_centile"] = value.centile if value else None
     if isinstance(value, FollowedValue):
         columns[f"{prefix}_spread_mm"] = value.spread_mm
     return columns

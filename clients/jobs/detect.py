@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sonostream.clients.fetal.report import ReportSource, write_report
 from sonostream.clients.fetal.series import VolumeSeries
-from sonostream.clients.fetal.values import answer_text, batch_columns
+from sonostream.clients.fetal.values import answer_text, batch_columns, size_doubt
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
 from sonostream.engine import fetal
 from sonostream.engine.errors import SonostreamError
@@ -50,14 +50,14 @@ class FetalOutputs:
         from sonostream.stream.formats.volumes.images import write_volume
 
         lines = [answer_text(detection.result)]
-        note = ""
+        note = size_doubt(detection.result)
         if self.out:
             lines.append(f"Saved the report in {write_report(self.out, source, detection, inputs)}")
         if self.aligned and source.volume is not None and source.head is not None:
             write_volume(self.aligned, aligned_volume(source.volume, source.head))
             lines.append(f"Saved the aligned volume in {self.aligned}")
         elif self.aligned:
-            note = f"No head was found in 3-D, so {self.aligned} was not written."
+            note = f"{note} No head was found in 3-D, so {self.aligned} was not written.".strip()
         return Outcome(detection.result, text="\n".join(lines), columns=batch_columns(detection.result), note=note)
 
 
