@@ -1,7 +1,7 @@
 """The `demo` command: a server, the simulators and the monitor, in one process."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,7 +47,7 @@ def demo(
             else:
                 touring = threads.submit(_tour, case, frames)
                 try:
-                    launch.show(server.address, None, _turn_pages_once())
+                    launch.show(server.address, None, _watcher(touring))
                 finally:
                     case.stop.set()
                     touring.result()
@@ -55,11 +55,13 @@ def demo(
             server.stop()
 
 
-def _turn_pages_once() -> Callable[[Any], None]:
-    """What shows each page when there is first something on it. After that the user may turn the pages."""
+def _watcher(touring: Future[None]) -> Callable[[Any], None]:
+    """What turns to each page once, when there is first something on it, and closes the window if the tour fails."""
     turned = set()
 
     def watch(window: Any) -> None:
+        if touring.done() and touring.exception():
+            window.close()
         is_ready = {"navigate": window.state.navigation.screws, "fetal": window.fetal_view.shown}
         for page, has_content in is_ready.items():
             if has_content and page not in turned:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +71,7 @@ class DemoCase:
         self.out = out
         self.stop = threading.Event()
         self._cases = cases
+        self._lab = out / "simulated-lab"
         self._model = model
         self._has_window = has_window
         self._speed = 1.0 if has_window else None
@@ -105,7 +107,7 @@ class DemoCase:
             live, image = self._calibrated(on_wires, None, bench.scanning(200), calibrate.WIRES)
         live.apply(lambda config: with_probe_calibration(config, TransformName("Image", "Probe"), image, None))
         with self._control() as control:
-            write_config(self.out / "probe.toml", control.config())
+            write_config(self.out / "simulated-probe.toml", control.config())
         if not self._has_window:
             with suppress(SonostreamError):  # Without Qt's system libraries there are still the other pictures.
                 save_picture(live, calibrate.WIRES, self.out / "calibration.png", offscreen=True)
@@ -128,7 +130,7 @@ class DemoCase:
     def register(self) -> bool:
         """Load the CT, and register each of its levels. Returns whether the level to operate on is trusted."""
         self.announce("Register each level to the CT. They have moved since it was taken")
-        lab = self.out / "lab"
+        lab = self._lab
         with self._control() as control:
             with terminal.progress_bar("Registering", None):
                 write_lab(lab, self._bench, self._patient)
@@ -153,8 +155,8 @@ class DemoCase:
     def check_landmark(self) -> None:
         self.announce("Check a landmark")
         with self._control() as control:
-            control.load_plan(read_plan(self.out / "lab" / "plan.mrk.json"))
-            control.load_landmarks(read_landmarks(self.out / "lab" / "landmarks.mrk.json"))
+            control.load_plan(read_plan(self._lab / "plan.mrk.json"))
+            control.load_landmarks(read_landmarks(self._lab / "landmarks.mrk.json"))
             checked = self._at_rest(
                 self._patient.touching, USUAL_LANDMARK, lambda: control.check_landmark(USUAL_LANDMARK)
             )
@@ -185,8 +187,10 @@ class DemoCase:
         with self._control() as control, terminal.progress_bar("Reporting", None):
             folder = self._cases / control.status().case.folder
             control.new_case()
-            page, *_ = write_report(folder, self.out / "report", self._model)
-        print(f"Saved {page}")
+            # A report never replaces another, but the demo's own may.
+            page, *_ = write_report(folder, self._cases / "report", self._model)
+            saved = shutil.copytree(page.parent, self.out / "simulated-report", dirs_exist_ok=True)
+        print(f"Saved {saved / page.name}")
 
     def _calibrated(
         self, start: Callable[[Config], Any], tool: str | None, events: Iterable[Frame | Pose], caption: Caption
