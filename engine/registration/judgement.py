@@ -206,17 +206,24 @@ class Judgement:
             if len(points) < _FEWEST_MOVED_POINTS:
                 continue
             rigid_mm = self._study.target.whole.distances(transform_points(pose, points))
-            shift_mm = mean_shift_mm(self._layout.poses[bone], pose, points)
-            own_lead = lead(points, self._layout.distances_mm[own], rigid_mm)
-            if shift_mm > limits.HARMLESS_BONE_SHIFT_MM and own_lead.exceeds(*limits.PART_LEAD):
-                shifts[self._study.target.bones[bone].name] = shift_mm
+            if lead(points, self._layout.distances_mm[own], rigid_mm).exceeds(*limits.PART_LEAD):
+                shifts[self._study.target.bones[bone].name] = mean_shift_mm(self._layout.poses[bone], pose, points)
         if not shifts:
             return []
         name = max(shifts, key=shifts.__getitem__)
+        if shifts[name] <= limits.HARMLESS_BONE_SHIFT_MM and not any(map(self._has_swung, seen)):
+            return []
         return [
             f"The bones have moved against each other since the CT: {name} lies {shifts[name]:.1f} mm from where "
             "one pose for all puts it. Register each bone."
         ]
+
+    def _has_swung(self, bone: int) -> bool:
+        """Whether a bone has surely moved as a whole. A turn moves a vertebra's body more than its scanned back."""
+        outline = self._study.target.bones[bone].outline
+        own, base = (np.linalg.inv(self._refined[index].pose) for index in (bone, self._layout.main_bone))
+        _, bound_mm = self._refined[bone].error.at(transform_points(own, outline))
+        return mean_shift_mm(own, base, outline) > max(limits.HARMLESS_JOINT_MOVE_MM, 1.5 * bound_mm)
 
     def _movement(self, bone: int) -> Movement | None:
         if not self.is_seen(bone):

@@ -36,16 +36,18 @@ START_DEG = 50.0
 
 HARMLESS_SHIFT_MM = 1.8
 HARMLESS_BONE_SHIFT_MM = 1.2
+HARMLESS_JOINT_MOVE_MM = 2.0  # Over the whole of a bone, against the bone that the scan holds best.
 
 # As logarithms. Smaller errors of scale are within what a segmentation and a bone model disagree by.
 _HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPEED: 0.02}
 _HARMLESS_APART_MM = 2.3
-_WORST_CALIBRATION_MM = 1.6
-_CALIBRATION_PER_ROUGHNESS = 6.5
+_WORST_CALIBRATION_MM = 2.0
+_CALIBRATION_PER_ROUGHNESS = 8.0
 _LARGE_SIZE = 0.06
 _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
 _OFFSET_HANDICAP = 0.02  # Bone at one depth cannot tell an offset from a speed of sound, which is the likelier.
+_OUTDOING_RATIO = 1.02
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
 
 
@@ -85,6 +87,11 @@ def is_clear(split: Split) -> bool:
     ratio, significance = SIDE_LEAD if split.divide is Divide.PLACE else PART_LEAD
     is_large = split.apart_mm > _HARMLESS_APART_MM
     return is_large and split.lead.exceeds(_for_roughness(ratio, split.roughness_mm), significance)
+
+
+def outdoes_correction(split: Split) -> bool:
+    """Whether a bump explains a scan better than the correction that it was compared with, and would do harm."""
+    return split.overall_ratio > _OUTDOING_RATIO and split.apart_mm > _HARMLESS_APART_MM
 
 
 def _for_roughness(ratio: float, scan_roughness_mm: float) -> float:

@@ -19,6 +19,7 @@ from sonostream.engine.registration.poses import principal_axes
 _TURNS = 12
 _ANCHORS = 4
 _SPOT_MM = 11.0
+_SHIFT_SPOT_MM = 4.0
 _FEWEST_STARTS = 18_000
 _MOST_STARTS = 60_000
 
@@ -66,6 +67,20 @@ def search_around(field: DistanceField, points: Array, seeds: Array, known: Arra
     around[..., 3] += centred_seeds[:, None, :, 3]
     starts = np.concatenate([field.centred(known, centre), *around])
     return field.uncentred(_thinned(field, points - centre, starts, _ROUNDS[2:]), centre)
+
+
+def search_shifts(field: DistanceField, points: Array, reach_mm: float) -> Array:
+    """The best distinct poses that start from a mere shift of the points, which are in the CT's frame.
+
+    A small patch fits a CT in many places and turns, so `search` may well drop the pose that is turned least.
+    """
+    anchor = points[np.linalg.norm(points - np.median(points, axis=0), axis=1).argmin()]
+    spots = field.surface.points[::5]
+    spots = np.vstack([anchor, spots[np.linalg.norm(spots - anchor, axis=1) < reach_mm]])
+    spots = spots[one_per_cell(spots, _SHIFT_SPOT_MM)]
+    shifts = np.tile(np.eye(4), (len(spots), 1, 1))
+    shifts[:, :3, 3] = spots - anchor
+    return field.uncentred(_thinned(field, points - anchor, field.centred(shifts, anchor), _ROUNDS[1:]), anchor)
 
 
 def _thinned(field: DistanceField, points: Array, poses: Array, rounds: Sequence[_Round]) -> Array:

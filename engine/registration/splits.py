@@ -52,12 +52,18 @@ class Split:
 def splits(field: DistanceField, cloud: Cloud, points_in_ct: Array) -> list[Split]:
     """The best split of each kind that this scan allows."""
     cloud = cloud.where(slice(_POINTS))
-    parts = _Parts(field, points_in_ct[:_POINTS])
+    points_in_ct = points_in_ct[:_POINTS]
+    parts = _Parts(field, points_in_ct, field.distances(points_in_ct))
     found = [parts.best(Divide.PLACE, _sides(parts.points))]
     beams = cloud.beams()
     if beams is not None and cloud.frame is not None:
         found += [parts.best(Divide.BEAM, _beam_halves(beams)), parts.in_time(cloud.frame)]
     return [split for split in found if split]
+
+
+def split_in_time(field: DistanceField, frame: Array, points_in_ct: Array, rival_mm: Array) -> Split | None:
+    """The best split into early and late frames, with its leads over another fit that has these distances."""
+    return _Parts(field, points_in_ct[:_POINTS], rival_mm[:_POINTS]).in_time(frame[:_POINTS])
 
 
 def _sides(points: Array) -> Iterator[Array]:
@@ -75,10 +81,12 @@ def _beam_halves(beams: Array) -> Iterator[Array]:
 
 
 class _Parts:
-    def __init__(self, field: DistanceField, points: Array) -> None:
+    """Fits the parts of some points apart. distances_mm: of the fit that a split is compared with."""
+
+    def __init__(self, field: DistanceField, points: Array, distances_mm: Array) -> None:
         self.points = points
         self._field = field
-        self._distances_mm = field.distances(points)
+        self._distances_mm = distances_mm
         self._scale_mm = roughness_mm(self._distances_mm, FINE_SCALE_MM)
         slides = np.concatenate([principal_axes(points) * mm for mm in (5, -5)])
         self._seeds = np.array([np.eye(4), *map(translation, slides)])

@@ -21,7 +21,7 @@ from sonostream.engine.registration.poses import (
     squared_motion,
     translation,
 )
-from sonostream.engine.registration.search import search
+from sonostream.engine.registration.search import search, search_shifts
 
 FEWEST_POINTS = 40
 _POINTS = 600
@@ -81,7 +81,7 @@ class FrameStretch:
         field = self._field
         moves = [translation(axis * mm) for axis in principal_axes(self.points) for mm in _SLIDES_MM]
         if anywhere and self.off_share > _LEAST_OFF_SHARE:
-            moves += list(search(field, self.points))
+            moves += [*search_shifts(field, self.points, _LARGEST_MM), *search(field, self.points)]
         rough = field.fit(np.array([np.eye(4), *moves]), self.points[:_SEARCHING_POINTS], np.geomspace(4, 1, 8))[0]
         poses, distances = field.fit(np.array([np.eye(4), *rough]), self.points, np.full(8, 1.5 * self._scale_mm))
         costs = cost(distances, self._scale_mm).mean(axis=1)

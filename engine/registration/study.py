@@ -17,7 +17,7 @@ from sonostream.engine.registration.leftovers import SecondFit, second_fit
 from sonostream.engine.registration.pauses import LateFrames
 from sonostream.engine.registration.poses import angles_deg, shifts_mm
 from sonostream.engine.registration.scan import AnyScan, Cloud, sample
-from sonostream.engine.registration.splits import Split, splits
+from sonostream.engine.registration.splits import Split, split_in_time, splits
 from sonostream.engine.registration.target import Target
 
 _MOST_CORRECTIONS = 3
@@ -84,7 +84,8 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
     start = None if start is None else np.linalg.inv(start)
     cloud = sample(scan)
     correction = Correction()
-    fit = _fit(target, cloud, start, seeds=[])
+    plain_fit = _fit(target, cloud, start, seeds=[])
+    fit = plain_fit
     fault = _clearest_fault(target, fit, correction)
     for _ in range(_MOST_CORRECTIONS):
         if not (isinstance(fault, Explanation) and limits.is_correctable(fault)):
@@ -92,6 +93,10 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
         correction = fault.correction
         fit = _fit(target, cloud.corrected(correction), start, seeds=[fault.layout.poses[fault.layout.main_bone]])
         fault = _clearest_fault(target, fit, correction)
+    if fit is not plain_fit and (split := _bump_instead(target, fit)):
+        fit = plain_fit
+        correction = Correction()
+        fault = split
     found = Study(
         target=target,
         start=start,
@@ -157,6 +162,18 @@ def _chosen(
                 best = layout
             break
     return best, [layout for layout in layouts if layout is not best]
+
+
+def _bump_instead(target: Target, corrected: Fit) -> Split | None:
+    """The bump that explains a scan better than its correction does, if any.
+
+    In a sweep to and fro, a bump at the turn is much like a lag. The first fit may hide that, with some of its bones
+    on the early frames and some on the late ones. So the corrected fit's joints are used.
+    """
+    cloud = corrected.cloud.corrected(Correction())
+    assert cloud.frame is not None
+    split = split_in_time(target.whole, cloud.frame, corrected.best.in_ct(cloud.points), corrected.best.distances_mm)
+    return split if split and limits.outdoes_correction(split) else None
 
 
 def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explanation | Split | None:

@@ -37,6 +37,13 @@ def test_each_of_five_moved_vertebrae_is_found_and_one_pose_for_all_is_not_trust
     assert "moved against each other" in " ".join(register(lumbar.frames, target).doubts)
 
 
+def test_one_pose_is_not_trusted_for_a_vertebra_whose_body_has_swung_about_its_scanned_back(lumbar):
+    back = np.median(lumbar.sweep("L5").points_mm(), axis=0)
+    swing = moves_about(back, np.array([[6.5, 0, 0]]), np.zeros(3))[0]
+    target = Target(Surface.of_bones(lumbar.surfaces | {"L5": moved_surface(lumbar.surfaces["L5"], swing)}))
+    assert "moved against each other" in " ".join(register(lumbar.frames, target).doubts)
+
+
 def test_a_flexed_vertebra_is_noticed_in_a_ct_that_names_no_bones(lumbar):
     flexing = moves_about(lumbar.bones["L2"].vertices.mean(axis=0), np.array([[8.0, 0, 0]]), np.zeros(3))[0]
     ct = joined({"L2": lumbar.bones["L2"].moved(flexing), "L3": lumbar.bones["L3"]})

@@ -62,6 +62,13 @@ def test_a_slight_bump_is_not_corrected_as_a_lag_or_a_speed_of_sound(lumbar, one
     assert result.checks == Checks(moved_at_frame=pytest.approx(150, abs=5), moved_mm=pytest.approx(2.8, abs=0.5))
 
 
+def test_a_bump_at_the_turn_of_a_sweep_is_not_corrected_as_a_lag(lumbar):
+    turn = len(lumbar.frames) // 2
+    result = register(lumbar.frames.moved_from(turn, translation(np.array([0, 0, -7.0]))), lumbar.target)
+    assert not result.trusted and result.checks.lag_s is None
+    assert result.checks.moved_at_frame == pytest.approx(turn, abs=12)
+
+
 def test_a_speed_of_sound_is_measured_and_corrected_along_a_fans_lines(lumbar, one_piece, swept):
     probe = SimulatedProbe.curvilinear()
     frames = swept(joined(lumbar.bones), 200, probe)
