@@ -320,6 +320,9 @@ class Theatre(RuleBasedStateMachine):
             return
         own = {self.patients[message.case].number}
         assert {int(number) for number in MARKS.findall(b"".join(parts))} <= own
+        if isinstance(message, protocol.RawHeader):
+            assert patients_at(message.event.transforms["ImageToReference"][11]) == own
+            return
         assert patients_at(message.image_to_reference[11]) == own
         self.slicer.show_map(Update.from_wire(message, parts[1:]))
 
