@@ -10,8 +10,8 @@ from sonostream.stream.status import LiveRegistration
 _SILENT_S = 2.0
 
 
-def headline(state: MonitorState) -> Notice:
-    """The state that the banner shows."""
+def headline(state: MonitorState, tool: str | None) -> Notice:
+    """The state that the banner shows. tool: the one at work."""
     if state.review:
         return _of_review(state)
     status = state.status
@@ -22,7 +22,7 @@ def headline(state: MonitorState) -> Notice:
     trust = _of_trust(state)
     if trust and trust.severity == "bad":
         return trust
-    if trust and (guiding := _of_tools(state, trust)):
+    if trust and (guiding := _of_tools(state, trust, tool)):
         return guiding
     if status.case.problem:
         return Notice("NOT SAVING", "bad", status.case.problem)
@@ -107,18 +107,18 @@ def _what_to_expect(state: MonitorState, trusted: list[LiveRegistration]) -> str
     return f"{error} No landmark has been checked.".strip()
 
 
-def _of_tools(state: MonitorState, trust: Notice) -> Notice | None:
+def _of_tools(state: MonitorState, trust: Notice, at_work: str | None) -> Notice | None:
     """Whether a tool is being guided. None while the probe is at work instead."""
-    tools = state.tools.values()
-    guided_in = {tool.in_ct.bone for tool in tools if tool.in_ct and tool.guidance}
-    if guided_in:  # Other levels may never have been scanned. The strip names them.
-        in_use = [live for live in state.registrations if live.bone in guided_in]
+    tools = state.tools
+    if at_work and (in_ct := tools[at_work].in_ct):
+        if tools[at_work].guidance is None:
+            return Notice("NAVIGATING", trust.severity, trust.detail)
+        # Other levels may never have been scanned. The strip names them.
+        in_use = [live for live in state.registrations if live.bone == in_ct.bone]
         return Notice("NAVIGATING", "good", _what_to_expect(state, in_use))
-    if any(tool.in_ct and tool.distance_mm is not None for tool in tools):
-        return Notice("NAVIGATING", trust.severity, trust.detail)
     is_scanning = state.flowing and not state.skip_reason
     if state.navigation.screws and state.trusted_bones and tools and not (is_scanning or state.held):
-        problems = (words.tool_problem(name, tool.problem) for name, tool in state.tools.items() if tool.problem)
+        problems = (words.tool_problem(name, tool.problem) for name, tool in tools.items() if tool.problem)
         return Notice("NO GUIDANCE", "warning", " ".join(problems) or "No tool is near the plan.")
     return None
 

@@ -23,7 +23,6 @@ _STILL_MM = 18.0  # The view stays still while its point of interest is this nea
 _MOST_PARALLEL = 0.9
 _UPSIDE_DOWN = 0.3
 _LOOK_AHEAD_MM = 14.0
-_SWITCH_MM = 15.0
 _NEAR_PLANE_MM = 15.0
 
 
@@ -55,17 +54,6 @@ class SliceScene(NamedTuple):
     cursor_mm: Array | None = None
     path_mm: Array | None = None
     shafts: tuple[Shaft, ...] = ()
-
-
-def active_tool(state: MonitorState, last: str | None) -> str | None:
-    """The tool at work, which is the nearest to the bone. The last one stays until another is clearly nearer."""
-    distances_mm = {}
-    for name, tool in state.tools.items():
-        if tool.in_ct and (tool.distance_mm is not None or tool.guidance):
-            distances_mm[name] = np.inf if tool.distance_mm is None else tool.distance_mm
-    if last in distances_mm:
-        distances_mm[last] -= _SWITCH_MM
-    return min(distances_mm, key=distances_mm.__getitem__, default=None)
 
 
 def shafts(state: MonitorState) -> dict[str, Shaft]:

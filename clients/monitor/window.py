@@ -1,5 +1,6 @@
 """The monitor's window. Every part has a fixed place, which depends on the window's size alone."""
 
+import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -19,11 +20,11 @@ from sonostream.clients.monitor.follower import ViewChoices
 from sonostream.clients.monitor.headline import headline
 from sonostream.clients.monitor.player import PROBE
 from sonostream.clients.monitor.replay_bar import ReplayBar
-from sonostream.clients.monitor.slicing import active_tool
 from sonostream.clients.monitor.stage import ViewStage
 from sonostream.clients.monitor.state import MonitorState, Notice, Page
 from sonostream.clients.monitor.strip import Strip
 from sonostream.clients.monitor.tasks import Tasks
+from sonostream.clients.monitor.tool_choice import ToolChoice
 from sonostream.clients.monitor.toolbar import Toolbar
 from sonostream.clients.monitor.transport import Transport
 from sonostream.stream.control import Control
@@ -64,6 +65,7 @@ class MonitorWindow(theme.ScaledWindow):
         self.tasks = Tasks(feed.connect)
         self.state = MonitorState()
         self.page: Page = "scan"
+        self._tool_choice = ToolChoice()
         self._tool: str | None = None
         self._message_text = ""
         self.setWindowTitle(f"Sonostream - {printable(feed.title)}")
@@ -107,7 +109,7 @@ class MonitorWindow(theme.ScaledWindow):
             state = replace(state, held=True)
         earlier = self.state
         self.state = state
-        self._tool = active_tool(state, last=self._tool)
+        self._tool = self._tool_choice.at_work(state, time.monotonic())
         landmark = state.navigation.next_landmark
         if self.operator:
             self.operator.state = state
@@ -190,7 +192,7 @@ class MonitorWindow(theme.ScaledWindow):
         self.feed.choices.cue = self.panel.cue.currentData()
 
     def _headline(self, state: MonitorState) -> Notice:
-        notice = headline(state)
+        notice = headline(state, self._tool)
         if self.page == "fetal" and notice.text == "WAITING FOR FRAMES":  # Fetal work needs none.
             return Notice("CONNECTED", "idle")
         return notice

@@ -10,6 +10,7 @@ from theatre import BACKS_MM, BALLS, CENTRES_MM, FORWARDS, RADIUS_MM, TRUTH, mar
 from sonostream import Frame, Pose, Volume
 from sonostream.clients.monitor import colours
 from sonostream.clients.monitor.figures import NOTHING
+from sonostream.clients.monitor.tool_choice import ToolChoice
 from sonostream.simulators.bone.phantom import rigid
 
 from operator_actions import painted_in, pixels, said, values
@@ -176,6 +177,23 @@ def test_guidance_goes_with_trust_or_tracking_and_nothing_moves(theatre, look, p
     if page == "navigate":
         assert window.stage.slice_views[0].scene.plane.origin_mm == pytest.approx(centre_mm)
         assert window.stage.slice_views[0].scene.notice
+
+
+def test_another_tools_figures_never_stand_in_for_one_that_is_hidden_for_a_moment(theatre, look):
+    def state(stylus_mm, needle_mm, statuses=None):
+        stylus = markers("L4", BACKS_MM["L4"] - stylus_mm * FORWARDS)
+        needle = markers("L4", BACKS_MM["L4"] - needle_mm * FORWARDS, tool="Needle")
+        theatre.send(Pose(stylus | needle, 0.0, statuses or {}))
+        return look().state
+
+    theatre.prepare()
+    choice = ToolChoice()
+    assert choice.at_work(state(20, 40), now=0) == "Stylus"
+    assert choice.at_work(state(21, 15), now=1) == "Stylus"
+    hidden = state(21, 16, {"StylusToTracker": "MISSING"})
+    assert choice.at_work(hidden, now=2) is None
+    assert choice.at_work(hidden, now=5) == "Needle"
+    assert choice.at_work(state(2, 30), now=6) == "Stylus"
 
 
 def test_a_status_that_doubts_the_bone_overrules_an_older_word_on_the_tool(theatre, look):
