@@ -10,10 +10,10 @@ import time
 from dataclasses import replace
 
 import numpy as np
+from monitor import large_ct
 from speed_server import at_60_hz, measured, subscribe
 
-from sonostream import Control, Landmark, Screw, Sender, ToolSubscriber, Volume
-from sonostream.engine.arrays import affine
+from sonostream import Control, Landmark, Screw, Sender, ToolSubscriber
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.lab.equipment import Equipment
@@ -110,17 +110,11 @@ def subscribe_to_tools(address):
                 yield last_s
 
 
-def large_ct():
-    """512 x 512 x 600 voxels of noise round the patient, so fine that hardly any are cropped away."""
-    voxels = np.random.default_rng(0).integers(-100, 200, (600, 512, 512), np.int16)
-    return Volume(voxels, affine(np.diag([0.5, 0.5, 0.45]), np.array([-128.0, -90, -135])))
-
-
 def speed():
     patient = SimulatedPatient(Equipment(SEEDS[0]))
     frames = list(patient.sweeping())
     stylus = list(patient.drilling("L4 left", hold_s=0))
-    ct = large_ct()
+    ct = large_ct(patient.ct)
     heading("At 60 Hz, recording", "Median ms", "99th percentile ms", "Arrived", "Server's peak MB")
     with (
         serving("--record", "cases") as (server, address),

@@ -14,7 +14,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.findings import Detection
-from sonostream.engine.navigation.ct_picture import ct_picture
+from sonostream.engine.navigation.ct_picture import ct_picture, require_same_bone
 from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, Screw
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
@@ -186,7 +186,9 @@ class Control:
         case = self._own_case()
         loaded, parts = self.request(protocol.GetCt(bone), protocol.CtHeader, patience_s=_TRANSFER_PATIENCE_S)
         rows = results.surface_from_wire(parts[0])
-        picture = ct_picture(ct, bone_mm=rows[: len(rows) - loaded.plan.rest_count, :3])
+        picked = rows[: len(rows) - loaded.plan.rest_count]
+        require_same_bone(ct, picked)
+        picture = ct_picture(ct, bone_mm=picked[:, :3])
         request = protocol.LoadCtImage(results.ct_image_header(picture), loaded.bone, case=case)
         done, _ = self.request(request, protocol.Done, picture.voxels, patience_s=_ORDER_PATIENCE_S)
         _warn(done.problem)

@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from sonostream import Config, Control, Pose, SonostreamError
-from sonostream.engine.arrays import transform_points
+from sonostream import Config, Control, Pose, SonostreamError, Volume
+from sonostream.engine.arrays import affine, transform_points
 from sonostream.engine.navigation.figures import Landmark, Screw
 from sonostream.engine.registration.result import Registration, Weakest
 from sonostream.engine.registration.surfaces import Surface
@@ -38,6 +38,14 @@ def ball(centre_mm, radius_mm=RADIUS_MM, count=3000):
 
 
 BALLS = Surface.of_bones({bone: ball(centre) for bone, centre in CENTRES_MM.items()})
+
+
+def balls_ct():
+    """A CT of the two balls, whose voxels differ so that a wrong order would show."""
+    voxel_to_ct = affine(np.eye(3), (-15, -5, 75))
+    points_mm = transform_points(voxel_to_ct, np.stack(np.indices((90, 50, 50))[::-1], axis=-1))
+    inside = np.any([np.linalg.norm(points_mm - centre, axis=-1) < RADIUS_MM for centre in CENTRES_MM.values()], axis=0)
+    return Volume((500 * inside + points_mm.sum(axis=-1) / 8).astype(np.int16), voxel_to_ct)
 
 
 def registration(ct_to_reference, trusted=True):

@@ -113,6 +113,10 @@ class CaseReport:
     def _add_probe(self, name: str, probe: ProbeQueue) -> None:
         page = self._page
         pipeline = probe.pipeline
+        if _tips(probe) and not probe.counts().received:
+            page.heading(f"Tracker {name}")
+            self._add_tools(probe)
+            return
         page.heading(f"Probe {name}")
         page.warning(pipeline.verdict() or pipeline.warning)
         try:
@@ -166,12 +170,17 @@ class CaseReport:
             transforms |= {f"{name} at {depth.depth_mm:g} mm": rows for name, rows in depth.transforms.items()}
         if probe.name in self._case.roster.recalibrations:
             page.paragraph("It was sent to the running server, in place of the one that the probe came with.")
-        if tips := [(name, rows) for name, rows in transforms.items() if is_tip_calibration(name)]:
-            page.table([_tip_row(name, rows) for name, rows in tips], header=("Tool", "Tip, from its marker", "Length"))
-        if not transforms:
+        self._add_tools(probe)
+        if not transforms and probe.pipeline.compounded:
             page.paragraph("The poses came with the calibration already applied.")
+        elif not transforms:
+            page.paragraph("There was none.")
         for name, rows in transforms.items():
             page.preformatted(f"{name}\n{descriptions.matrix(rows)}")
+
+    def _add_tools(self, probe: ProbeQueue) -> None:
+        if rows := [_tip_row(name, tip_to_marker) for name, tip_to_marker in _tips(probe).items()]:
+            self._page.table(rows, header=("Tool", "Tip, from its marker", "Length"))
 
     def _add_registration(self, name: str, live: LiveRegistration) -> None:
         page = self._page
@@ -224,6 +233,11 @@ class CaseReport:
             stem += f"-{len(self._written) + 1}"
         self._written.append(self._folder / f"{stem}{ending}")
         return self._written[-1]
+
+
+def _tips(probe: ProbeQueue) -> dict[str, Rows | Matrix]:
+    configured = {name: rows for name, rows in probe.config.transforms.items() if is_tip_calibration(name)}
+    return {**configured, **probe.tracker.calibrations()}
 
 
 def _tip_row(name: str, tip_to_marker: Rows | Matrix) -> tuple[str, str, str]:

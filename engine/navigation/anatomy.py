@@ -37,11 +37,13 @@ class RigidPiece(NamedTuple):
 class MarkedBones(NamedTuple):
     """The pieces of every CT, and the markups, each of which names its bone and has its anchor.
 
+    screw_pieces: the piece of each screw, even if that was not picked. None for one that is astray.
     astray: the names of those that lie at no bone at all, or were marked on another CT.
     """
 
     pieces: list[RigidPiece]
     markups: Markups
+    screw_pieces: list[RigidPiece | None]
     astray: list[str]
 
     def runs_backwards(self, screw: Screw) -> bool:
@@ -64,7 +66,7 @@ def mark_bones(pieces: list[RigidPiece], markups: Markups) -> MarkedBones:
     """Find each screw's and each landmark's bone. One that has no anchor yet is taken to be marked on these CTs."""
     astray = []
 
-    def place(name: str, path_mm: Array, known: Sequence[Anchor], anchors: list[Anchor]) -> str | None:
+    def place(name: str, path_mm: Array, known: Sequence[Anchor], anchors: list[Anchor]) -> RigidPiece | None:
         piece = _piece_of(pieces, path_mm)
         anchor = next((anchor for anchor in known if anchor.point_mm == as_point(path_mm[0])), None)
         if piece and anchor is None:
@@ -74,35 +76,36 @@ def mark_bones(pieces: list[RigidPiece], markups: Markups) -> MarkedBones:
         if piece is None or anchor is None or not _holds(anchor, pieces):
             astray.append(name)
             return None
-        return piece.bone
+        return piece
 
     screws = []
+    screw_pieces = []
     screw_anchors: list[Anchor] = []
     for screw in markups.screws:
         path_mm = np.linspace(screw.entry_mm, screw.target_mm, _PATH_POINTS)
-        screws.append(replace(screw, bone=place(screw.name, path_mm, markups.screw_anchors, screw_anchors)))
+        piece = place(screw.name, path_mm, markups.screw_anchors, screw_anchors)
+        screws.append(replace(screw, bone=piece.bone if piece else None))
+        screw_pieces.append(piece)
     landmarks = []
     landmark_anchors: list[Anchor] = []
     for landmark in markups.landmarks:
-        bone = place(landmark.name, np.array([landmark.position_mm]), markups.landmark_anchors, landmark_anchors)
-        landmarks.append(replace(landmark, bone=bone))
+        piece = place(landmark.name, np.array([landmark.position_mm]), markups.landmark_anchors, landmark_anchors)
+        landmarks.append(replace(landmark, bone=piece.bone if piece else None))
     placed = replace(
         markups, screws=screws, landmarks=landmarks, screw_anchors=screw_anchors, landmark_anchors=landmark_anchors
     )
-    return MarkedBones(pieces, placed, astray)
+    return MarkedBones(pieces, placed, screw_pieces, astray)
 
 
 def _piece_of(pieces: list[RigidPiece], path_mm: Array) -> RigidPiece | None:
     """The piece that holds most of a path's points or, if none holds any, the nearest."""
-    best = (0, MARKUP_REACH_MM)
-    found = None
-    for piece in pieces:
-        distances_mm = piece.surface.distances_mm(path_mm, reach_mm=4 * MARKUP_REACH_MM)
-        rank = (-int(np.count_nonzero(distances_mm < 0)), float(distances_mm.min()))
-        if rank < best:
-            best = rank
-            found = piece
-    return found
+    if not pieces:
+        return None
+    distances_mm = np.array([piece.surface.distances_mm(path_mm, reach_mm=4 * MARKUP_REACH_MM) for piece in pieces])
+    # A piece that a region has cut open seems to hold whatever lies behind it, so only the nearest wall counts.
+    own_mm = np.where(np.abs(distances_mm) == np.abs(distances_mm).min(axis=0), distances_mm, np.inf)
+    best = np.lexsort((own_mm.min(axis=1), -(own_mm < 0).sum(axis=1)))[0]
+    return pieces[int(best)] if own_mm[best].min() < MARKUP_REACH_MM else None
 
 
 def _anchor(surface: SignedSurface, path_mm: Array) -> Anchor:

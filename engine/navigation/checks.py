@@ -90,17 +90,22 @@ class CheckLog:
 
     def doubt_about_tool(self, tool: str) -> str:
         """Why a tool gets no guidance although another has passed, if so."""
-        last = next((check for check in reversed(self.checks) if check.tool == tool and check.trusted), None)
-        if last is None or last.passed:
-            return ""
-        return f"{tool} was {last.error_mm:.1f} mm off at its last landmark. Calibrate it, and check it again."
+        best_since_mm = math.inf
+        for check in reversed(self.checks):
+            if check.tool != tool or not check.trusted:
+                continue
+            if check.passed:
+                best_since_mm = min(best_since_mm, check.error_mm)
+            elif best_since_mm > _limit_mm(check):
+                return f"{tool} was {check.error_mm:.1f} mm off at a landmark. Calibrate it, and check it again."
+        return ""
 
     def _touches(self, landmark: Landmark) -> list[LandmarkCheck]:
         return [check for check in self.checks if _is_same(check.landmark, landmark)]
 
     def _outweighs(self, check: LandmarkCheck, failure: LandmarkCheck) -> bool:
-        """Whether a pass is more than luck. A wider tolerance does not help."""
-        limit_mm = max(failure.tolerance_mm, TOLERANCE_MM)
+        """Whether a pass is more than luck."""
+        limit_mm = _limit_mm(failure)
         if check.error_mm <= min(failure.error_mm - _CLEARLY_BETTER_MM, limit_mm):
             return True
         since = [touch for touch in self._touches(failure.landmark) if touch.number >= failure.number]
@@ -112,7 +117,7 @@ class CheckLog:
         """Whether, with this pass, enough other landmarks answer for one that has been moved or removed."""
         if any(_is_same(landmark, failure.landmark) for landmark in landmarks):
             return False
-        limit_mm = max(failure.tolerance_mm, TOLERANCE_MM)
+        limit_mm = _limit_mm(failure)
         others = [landmark for landmark in landmarks if not _is_same(landmark, check.landmark)]
         passes = [
             touch
@@ -132,6 +137,11 @@ def drift_doubt(check: LandmarkCheck, result: Registration) -> str:
         return ""
     name = check.landmark.name
     return f"The registration has moved: it puts {name} {error_mm:.1f} mm from where it was touched. Check it again."
+
+
+def _limit_mm(failure: LandmarkCheck) -> float:
+    """The largest error that can answer a failure. Widening the tolerance afterwards does not raise it."""
+    return max(failure.tolerance_mm, TOLERANCE_MM)
 
 
 def _is_same(one: Landmark, other: Landmark) -> bool:

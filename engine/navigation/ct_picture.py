@@ -12,6 +12,10 @@ WINDOW_HU = (-450.0, 1350.0)
 MAX_VOXELS = 64_000_000
 _MARGIN_MM = 80.0
 _LEAST_SHARE_INSIDE = 0.5
+_TRIED_POINTS = 5000
+_EDGE_REACH_MM = 2.0
+_EDGE_HU = 50.0
+_LEAST_EDGE_SHARE = 0.75
 
 
 def ct_picture(ct: Volume, bone_mm: Array) -> Volume:
@@ -28,9 +32,35 @@ def ct_picture(ct: Volume, bone_mm: Array) -> Volume:
     return Volume(_resampled(_greys(ct.voxels), to_source, shape), voxel_to_ct)
 
 
+def edge_share(ct: Volume, surface: Array) -> float:
+    """The share of a surface's (n, 6) points and normals at which a CT is denser behind it than in front."""
+    rows = surface[:: len(surface) // _TRIED_POINTS + 1]
+    rows = rows[_is_inside(ct, rows[:, :3])]
+    depths_mm = max(_EDGE_REACH_MM, ct.spacing_mm.mean()) * np.array([-1, -0.4, 0.4, 1])
+    profiles = np.array([ct.sample(rows[:, :3] - depth_mm * rows[:, 3:]) for depth_mm in depths_mm])
+    as_wound = np.mean(profiles[2:].max(axis=0) - profiles[0] > _EDGE_HU)
+    inside_out = np.mean(profiles[:2].max(axis=0) - profiles[3] > _EDGE_HU)
+    return float(max(as_wound, inside_out))
+
+
+def require_same_bone(ct: Volume, surface: Array) -> None:
+    """Refuse a CT that shows no bone's edge along a surface. Its slices would mislead, and no landmark can tell."""
+    _require_bone_inside(ct, surface[:, :3])
+    share = edge_share(ct, surface)
+    if share < _LEAST_EDGE_SHARE:
+        raise SonostreamError(
+            f"This CT shows an edge of bone along only {share:.0%} of the bone's surface. "
+            "Is it the CT that the bone was segmented from?"
+        )
+
+
+def _is_inside(ct: Volume, points_mm: Array) -> Array:
+    indices = transform_points(np.linalg.inv(ct.voxel_to_reference), points_mm)
+    return np.asarray(((indices > -1) & (indices < ct.voxels.shape[::-1])).all(axis=1))
+
+
 def _require_bone_inside(ct: Volume, bone_mm: Array) -> None:
-    indices = transform_points(np.linalg.inv(ct.voxel_to_reference), bone_mm)
-    inside = ((indices > -1) & (indices < ct.voxels.shape[::-1])).all(axis=1)
+    inside = _is_inside(ct, bone_mm)
     if inside.mean() < _LEAST_SHARE_INSIDE:
         raise SonostreamError(
             f"Only {inside.mean():.0%} of the bone lies inside this CT. Is it the CT that the bone was segmented from?"

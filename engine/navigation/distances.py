@@ -15,6 +15,7 @@ _NEIGHBOURS = 6
 _NEAR_MM = 3.0
 _HALF_SPACING_MM = 0.7
 _INSIDE_COSINE = -0.3
+_THINNEST_MM = 1.5  # Three times a bone's volume over its area is more. An open sliver gives about zero.
 _MOST_FRAMES = 3000
 _CELL_MM = 1.0
 _SUPPORT_CELL_MM = 3.0
@@ -38,7 +39,7 @@ class SignedSurface:
         """The surface of (n, 6) points and normals. A mesh may be wound inside out, so the normals may point in."""
         points_mm = rows[:, :3].astype(float)
         normals = rows[:, 3:]
-        is_inside_out = np.sum((points_mm - points_mm.mean(axis=0)) * normals) < 0
+        is_inside_out = ((points_mm - points_mm.mean(axis=0)) * normals).sum(axis=1).mean() < -_THINNEST_MM
         return cls(points_mm, -normals if is_inside_out else normals)
 
     @classmethod

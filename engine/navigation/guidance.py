@@ -17,6 +17,7 @@ from sonostream.engine.volume.dense import Volume
 
 _APPROACH_MM = 150.0  # A tool is guided while its tip is this near to the entry or the target.
 _CORTEX_MM = 2.0
+_NEIGHBOURHOOD_MM = 2.0
 _SOFT_TISSUE_HU = 100.0
 
 
@@ -47,14 +48,19 @@ class PlacedBones:
         unsegmented: Mapping[str, Volume] | None = None,
     ) -> None:
         self._placed = [placed for piece in anatomy.pieces if (placed := _place(piece, anatomy.pieces, results))]
-        self._by_bone = {placed.piece.bone: placed for placed in self._placed if placed.piece.bone is not None}
         self._centres_mm = np.array([placed.centre_mm for placed in self._placed])
         self._radii_mm = np.array([placed.piece.surface.radius_mm for placed in self._placed])
         self._chosen_screw = chosen_screw
         self._unsegmented = unsegmented or {}
-        wanted = [screw for screw in anatomy.markups.screws if chosen_screw in (None, screw.name)]
-        self._unplaced = [screw.name for screw in wanted if screw.bone not in self._by_bone]
-        self._screws = [(screw, self._by_bone[screw.bone]) for screw in wanted if screw.bone in self._by_bone]
+        self._screws: list[tuple[Screw, _Placed]] = []
+        self._unplaced: list[str] = []
+        for screw, piece in zip(anatomy.markups.screws, anatomy.screw_pieces, strict=True):
+            if chosen_screw not in (None, screw.name):
+                continue
+            if own := next((placed for placed in self._placed if placed.piece is piece), None):
+                self._screws.append((screw, own))
+            else:
+                self._unplaced.append(screw.name)
         self._paths_mm = np.array(
             [
                 transform_points(np.linalg.inv(placed.reference_to_ct), np.array([screw.entry_mm, screw.target_mm]))
@@ -72,6 +78,8 @@ class PlacedBones:
             if placed.trusted:
                 followed = placed
                 guidance = guide(screw, _in_ct(pose, placed))
+            elif screw.bone is None:
+                problems.append(f"{screw.name} lies in a bone that is not registered.")
             else:
                 problems.append(f"{screw.name} lies in {_called(placed)}, which is not trusted.")
         elif self._unplaced and not self._screws:
@@ -116,17 +124,19 @@ class PlacedBones:
         return self._screws[int(np.argmin(off_path_mm + off_entry_mm + beyond_mm))]
 
     def _nearest_bone(self, tip_mm: Array) -> tuple[_Placed | None, float]:
+        """The piece with the nearest wall. One that a region has cut open seems to hold all that lies behind it."""
         nearest = None
         nearest_mm = REACH_MM
         at_least_mm = np.linalg.norm(self._centres_mm - tip_mm, axis=1) - self._radii_mm
         for index in np.argsort(at_least_mm):
-            if at_least_mm[index] > max(nearest_mm, 0):
+            if at_least_mm[index] > abs(nearest_mm):
                 break
             placed = self._placed[index]
             in_ct_mm = transform_points(placed.reference_to_ct, tip_mm[None])
-            reach_mm = REACH_MM if at_least_mm[index] < 0 else nearest_mm
-            distance_mm = float(placed.piece.surface.distances_mm(in_ct_mm, reach_mm)[0])
-            if distance_mm < nearest_mm:
+            distance_mm = float(
+                placed.piece.surface.distances_mm(in_ct_mm, reach_mm=abs(nearest_mm) + _NEIGHBOURHOOD_MM)[0]
+            )
+            if abs(distance_mm) < abs(nearest_mm):
                 nearest = placed
                 nearest_mm = distance_mm
         return nearest, nearest_mm

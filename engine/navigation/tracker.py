@@ -57,12 +57,16 @@ class HeldTip(NamedTuple):
 
 
 class _Heard(NamedTuple):
-    """One reading. at: its arrival. time_s: the sender's. frozen: a noisy marker has stopped changing at all."""
+    """One reading. at: its arrival. time_s: the sender's.
+
+    noisy: its readings jitter. frozen: they did, but have stopped changing at all.
+    """
 
     matrix: Matrix
     status: str
     at: float
     time_s: float
+    noisy: bool = False
     frozen: bool = False
 
 
@@ -75,11 +79,14 @@ class _Noise:
         self._changed_at = -math.inf
         self._jitters = 0
 
+    @property
+    def is_noisy(self) -> bool:
+        return self._jitters >= _JITTERS_THAT_SHOW_NOISE
+
     def is_frozen(self, numbers: FlatMatrix, now: float) -> bool:
         """Take in a reading."""
-        is_noisy = self._jitters >= _JITTERS_THAT_SHOW_NOISE
         if numbers == self._last:
-            return is_noisy and now - self._changed_at > STALE_S
+            return self.is_noisy and now - self._changed_at > STALE_S
         if self._last:
             x, y, z = (new - old for new, old in zip(position(numbers), position(self._last), strict=True))
             if math.hypot(x, y, z) < _JITTER_MM and x * self._step[0] + y * self._step[1] + z * self._step[2] < 0:
@@ -128,7 +135,7 @@ class ToolTracker:
             if status == HIDDEN_AS_IDENTITY or (status == "OK" and numbers == IDENTITY and _is_pose_of_tip(name)):
                 status = "MISSING"
             frozen = status == "OK" and self._noise[name].is_frozen(numbers, now)
-            self._latest[name] = _Heard(matrix, status, now, event.time_s, frozen)
+            self._latest[name] = _Heard(matrix, status, now, event.time_s, self._noise[name].is_noisy, frozen)
         if event.transforms:
             self.time_s = event.time_s
             self.heard_at = now
@@ -223,6 +230,8 @@ class ToolTracker:
                 raise UntrackedError(f"{tool if name == tracked[0] else 'The reference marker'} is not tracked.")
         if moment[tracked[0]].frozen:
             raise UntrackedError(f"The tracker repeats one pose of {tool}, so it may be hidden.")
+        if moment[tracked[0]].noisy and any(moment[name].frozen for name in tracked):
+            raise UntrackedError("The tracker repeats one pose of the reference marker, so it may be hidden.")
         fed = {name: moment.get(name, heard) for name, heard in self._latest.items()}
         poses = FramePoses(
             self._graph,

@@ -279,9 +279,9 @@ class Case:
             images += self.handover.images[: len(live) or None]
         paused = {probe.name for probe in live if probe.pipeline.paused}
         recent = [image for probe in live for image in probe.recent_images]
-        replays = {probe.name for probe in self.roster.probes.values() if probe.origin == "replay"}
-        calibrations = {name: own for name, own in self.roster.recalibrations.items() if name not in replays}
-        return Handover(images, paused | self.handover.paused, recent or self.handover.recent, calibrations)
+        return Handover(
+            images, paused | self.handover.paused, recent or self.handover.recent, self.roster.recalibrations
+        )
 
     def close(self, finished: bool) -> None:
         """Lets go of the disk. finished: everything is saved, and the user asked for the end."""

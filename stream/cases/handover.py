@@ -35,7 +35,7 @@ class Handover:
     images: thumbnails of the last that they showed.
     paused: those that were paused, and have not joined this case yet.
     recent: thumbnails of the images before those, which a frozen scanner can be wound back to.
-    recalibrations: the calibrations that an operator gave them, by probe.
+    recalibrations: the calibrations that an operator gave them or replays, by probe.
     """
 
     def __init__(

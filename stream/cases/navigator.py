@@ -214,6 +214,8 @@ class Navigator:
 
     def _located(self, probe: ProbeQueue, name: str, pose: ToolPose, now: float) -> Tool:
         bare = Tool(as_point(pose.tip_mm), as_point(pose.direction))
+        if other := self._roster.newer_tip_at(probe, f"{name}{TIP}To{name}"):
+            return Tool(problem=f"{name} was calibrated again at the probe {other}, but {probe.name} has its old tip.")
         if not self._registrations.cts:
             surface = self._scanned_surface(probe, now)
             distance_mm = float(surface.distances_mm(pose.tip_mm[None])[0]) if surface else math.inf
@@ -292,12 +294,13 @@ class Navigator:
         return f"{live.probe}/{probes[live.probe].pipeline.epoch}/{zlib.crc32(np.array(tip, float).tobytes()):08x}"
 
     def _standing_checks(self, registrations: Collection[LiveRegistration]) -> list[LandmarkCheck]:
-        """Each landmark's latest check. A pass says nothing of a later sweep, or of another calibration."""
-        return [
-            check
-            for check in self.log.latest(self.markups.landmarks)
-            if check.is_off or any(check.setup == self._setup(live, check.probe, check.tool) for live in registrations)
-        ]
+        """Each landmark's latest check. A pass says nothing of a later sweep, calibration or lower limit."""
+        standing = []
+        for check in self.log.latest(self.markups.landmarks):
+            is_current = any(check.setup == self._setup(live, check.probe, check.tool) for live in registrations)
+            if check.is_off or (is_current and check.error_mm <= self.markups.tolerance_mm):
+                standing.append(check)
+        return standing
 
 
 def _named_landmark(landmarks: Sequence[Landmark], name: str | None) -> Landmark:

@@ -92,6 +92,18 @@ class Roster:
         if probe.name in self.recalibrations and differing(probe.config, self.recalibrations[probe.name].current):
             del self.recalibrations[probe.name]
 
+    def newer_tip_at(self, probe: ProbeQueue, tip: str) -> str | None:
+        """Another probe at which a tool has been calibrated again, while this one has the calibration from before."""
+        own = probe.config.transforms.get(tip)
+        for name, recalibration in self.recalibrations.items():
+            before = recalibration.sent.transforms.get(tip)
+            after = recalibration.current.transforms.get(tip)
+            if name == probe.name or not (own and before and after):
+                continue
+            if np.allclose(own, before) and not np.allclose(own, after):
+                return name
+        return None
+
     def owners_of_live_probes(self) -> dict[str, str]:
         """Who owns each live probe that still has a sender, and so will join the next case."""
         fed = {session.probe for session in self.sessions.values() if not session.has_left}

@@ -64,6 +64,8 @@ class Timeline:
 
     def _news(self, record: Record) -> Iterator[str]:
         if record.ct:
+            for bone in (record.ct.bone, *(run.name for run in record.ct.plan.bones)):
+                self._trusted.pop(bone, None)
             yield f"The CT of {record.ct.bone} was loaded." if record.ct.bone else "A CT was loaded."
         elif record.registration:
             registered = record.registration
@@ -79,6 +81,7 @@ class Timeline:
             verdict = "passed" if record.check.passed else "FAILED"
             yield f"The check of {record.check.landmark.name} {verdict}, at {record.check.error_mm:.1f} mm."
         elif record.action == "reset":
+            self._trusted.clear()
             yield f"{record.probe} was reset."
         elif record.tool_config or (record.config and not record.source):
             yield f"{record.probe} was given a new calibration."

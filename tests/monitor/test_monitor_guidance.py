@@ -21,11 +21,13 @@ BEAD_MM = CENTRES_MM["L4"] + (25, 0, 0)
 
 
 def ct_with_a_bead():
-    """Soft tissue, with a bright bead on the patient's right of L4. Its axes run to L, P and S, as DICOM's do."""
+    """The balls, and a bright bead on the patient's right of L4. Its axes run to L, P and S, as DICOM's do."""
     voxel_to_ct = rigid((0, 0, 180), (60, 70, 60))
     indices = np.moveaxis(np.indices((120, 100, 100)), 0, -1)[..., ::-1]
-    in_bead = np.linalg.norm(indices @ voxel_to_ct[:3, :3].T + voxel_to_ct[:3, 3] - BEAD_MM, axis=-1) < 4
-    return Volume(np.where(in_bead, 2000, 0).astype(np.int16), voxel_to_ct)
+    points_mm = indices @ voxel_to_ct[:3, :3].T + voxel_to_ct[:3, 3]
+    in_bead = np.linalg.norm(points_mm - BEAD_MM, axis=-1) < 4
+    in_ball = np.any([np.linalg.norm(points_mm - centre, axis=-1) < RADIUS_MM for centre in CENTRES_MM.values()], 0)
+    return Volume((2000 * in_bead + 200 * in_ball).astype(np.int16), voxel_to_ct)
 
 
 def frame_through(bone, **fields):

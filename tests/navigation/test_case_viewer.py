@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from theatre import BACKS_MM, LANDMARKS, TRUTH, Theatre
+from theatre import BACKS_MM, LANDMARKS, TRUTH, Theatre, balls_ct
 
-from sonostream import SonostreamError, Volume, write_report
-from sonostream.engine.arrays import affine
+from sonostream import SonostreamError, write_report
 from sonostream.engine.registration.surfaces import from_mesh
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream import protocol
@@ -18,7 +17,7 @@ from sonostream.stream.recording.ct_playback import send_recorded_ct
 from sonostream.stream.recording.records import About, CtLoaded, Record
 from sonostream.stream.recording.writer import Recorder
 
-CT = Volume(np.random.default_rng(0).integers(-400, 1300, (90, 50, 50), np.int16), affine(np.eye(3), (-15, -5, 75)))
+CT = balls_ct()
 NUDGED = {bone: pose @ rigid((0, 0, 0), (0.4, 0, 0)) for bone, pose in TRUTH.items()}
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from theatre import BALLS, Theatre, ball
+from theatre import BALLS, Theatre, ball, balls_ct
 
-from sonostream import SonostreamError, Volume
+from sonostream import SonostreamError, Volume, read_ct, read_volume
 from sonostream.engine.arrays import affine, transform_points
 from sonostream.engine.navigation import ct_picture as pictures
-from sonostream.engine.navigation.ct_picture import ct_picture
+from sonostream.engine.navigation.ct_picture import ct_picture, require_same_bone
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream import protocol
 
@@ -62,10 +62,21 @@ def test_a_large_ct_is_cropped_to_the_bone_and_then_coarsened(monkeypatch):
 def test_another_ct_than_the_bones_is_refused():
     with pytest.raises(SonostreamError, match="Is it the CT that the bone was segmented from"):
         ct_picture(scanned(np.eye(3)), BONE_MM + 100)
+    require_same_bone(balls_ct(), BALLS.rows() * [1, 1, 1, -1, -1, -1])
+    with pytest.raises(SonostreamError, match="shows an edge of bone along only"):
+        require_same_bone(balls_ct(), BALLS.rows() + np.array([5, 0, 0, 0, 0, 0]))
+
+
+def test_a_real_ct_is_told_from_a_shifted_copy(data):
+    ct = read_volume(data / "ct/abdomen_ct.nii.gz")
+    rows = read_ct(data / "ct/abdomen_labels.nii.gz").rows()
+    require_same_bone(ct, rows)
+    with pytest.raises(SonostreamError, match="shows an edge of bone along only"):
+        require_same_bone(ct, rows + np.array([6, 0, 6, 0, 0, 0]))
 
 
 def test_a_picture_is_resumed_and_goes_with_its_ct(model, tmp_path):
-    ct = Volume(np.full((90, 50, 50), 450, np.int16), affine(np.eye(3), (-15, -5, 75)))
+    ct = balls_ct()
     with Theatre(model, tmp_path) as theatre:
         theatre.load_ct(BALLS)
         with pytest.raises(SonostreamError, match="without its voxels"):
@@ -75,7 +86,7 @@ def test_a_picture_is_resumed_and_goes_with_its_ct(model, tmp_path):
             theatre.request(short, protocol.Done, np.zeros(5, np.uint8))
         theatre.load_ct_image(ct)
     with Theatre(model, tmp_path, resume=True) as theatre:
-        assert (theatre.ct_image().voxels == 128).all()
+        assert np.array_equal(theatre.ct_image().voxels, ct_picture(ct, BALLS.points).voxels)
         theatre.load_ct(BALLS)
         assert not theatre.status().registration.image and not list(tmp_path.glob("*/ct-image-*"))
         theatre.load_ct_image(ct)

@@ -103,6 +103,11 @@ def test_a_bent_tool_stays_without_guidance_once_another_has_cleared_the_bone(th
     assert theatre.show("L4", BACKS_MM["L4"]).guidance
     needle = theatre.show("L4", BACKS_MM["L4"], tool="Needle")
     assert needle.guidance is None and "Needle was 4.0 mm off" in needle.problem
+    theatre.load_landmarks(LANDMARKS, tolerance_mm=5)
+    assert theatre.touch("L3", off_mm=4, tool="Needle").passed
+    assert theatre.show("L4", BACKS_MM["L4"], tool="Needle").guidance is None
+    theatre.load_landmarks(LANDMARKS)
+    assert [check.tool for check in theatre.status().navigation.checks] == ["Stylus"]
     theatre.touch("L3", tool="Needle")
     assert theatre.show("L4", BACKS_MM["L4"], tool="Needle").guidance
 

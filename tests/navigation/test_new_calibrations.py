@@ -60,6 +60,7 @@ def test_a_new_tip_keeps_the_volume_and_its_registration(model, tmp_path):
         theatre.prepare()
         assert theatre.calibrate(longer) == []
         assert theatre.show("L4", BACKS_MM["L4"]).guidance.depth_to_go_mm == pytest.approx(10)
+        assert "tracker has its old tip" in theatre.show("L4", BACKS_MM["L4"], probe="tracker").problem
     with Theatre(model, tmp_path, resume=True) as theatre:
         theatre.load_landmarks([])
         assert theatre.show("L4", BACKS_MM["L4"]).guidance.depth_to_go_mm == pytest.approx(10)

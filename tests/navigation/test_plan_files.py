@@ -34,7 +34,9 @@ def saved(folder, name, *nodes):
     ("kind", "points", "name"),
     [
         ("Line", [("L-1", ENTRY), ("L-2", TARGET)], "file"),
-        ("Line", [("L4 left-1", ENTRY), ("L4 left-2", TARGET)], "L4 left"),
+        ("Line", [("L4 left-1", ENTRY), ("L4 left-2", TARGET)], "file"),
+        ("Curve", [("OC-1", ENTRY), ("OC-2", TARGET)], "file"),
+        ("Fiducial", [("L4LeftTarget", TARGET), ("L4LeftEntry", ENTRY)], "L4Left"),
         ("Line", [("Target", TARGET), ("Entry", ENTRY)], "file"),
         ("Fiducial", [("F-1", ENTRY), ("F-2", TARGET)], "file"),
         ("Fiducial", [("L4_left_target", TARGET), ("tip", (9, 9, 9)), ("L4_left_Entry", ENTRY)], "L4_left"),
@@ -53,6 +55,14 @@ def test_screws_come_from_several_files_and_keep_apart(tmp_path):
         saved(tmp_path, "Target", node("Fiducial", ("F_1-1", TARGET))),
     ]
     assert read_plan(paths) == [Screw(name, ENTRY, TARGET) for name in ("L4 left", "L4 left (2)", "screw")]
+
+
+def test_labels_name_a_line_only_where_its_file_cannot(tmp_path):
+    left, right = (node("Line", (f"{side}-1", ENTRY), (f"{side}-2", TARGET)) for side in ("left", "right"))
+    paths = [saved(tmp_path, "plan", left, right), saved(tmp_path, "cloned", left)]
+    assert [screw.name for screw in read_plan(paths)] == ["left", "right", "cloned"]
+    with pytest.raises(SonostreamError, match=r"no screw in .*points\.mrk\.json"):
+        read_plan([*paths, saved(tmp_path, "points", node("Fiducial", ("F-1", ENTRY), ("F-2", TARGET)))])
 
 
 def test_one_file_can_hold_both_the_plan_and_the_landmarks(tmp_path):

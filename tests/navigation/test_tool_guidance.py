@@ -6,10 +6,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from theatre import BACKS_MM, BALLS, CENTRES_MM, CONFIG, FORWARDS, SCREWS, TRUTH, Theatre, ball, in_reference, markers
+from theatre import (
+    BACKS_MM,
+    BALLS,
+    CENTRES_MM,
+    CONFIG,
+    FORWARDS,
+    SCREWS,
+    TRUTH,
+    Theatre,
+    ball,
+    balls_ct,
+    in_reference,
+    markers,
+)
 
-from sonostream import Config, Pose, SonostreamError, Volume
-from sonostream.engine.arrays import affine
+from sonostream import Config, Pose, SonostreamError
 from sonostream.engine.navigation.distances import SignedSurface
 from sonostream.engine.navigation.figures import Screw
 from sonostream.engine.navigation.tracker import ToolTracker, UntrackedError
@@ -89,15 +101,23 @@ def test_a_bone_that_was_not_picked_gives_no_distance(theatre):
     with pytest.raises(SonostreamError, match="not picked"):
         theatre.load_plan(SCREWS[:1])
     theatre.load_plan(SCREWS)
-    assert theatre.show("L4", CENTRES_MM["L3"]).distance_mm is None
+    at_l3 = theatre.show("L4", CENTRES_MM["L3"])
+    assert not has_figures(at_l3) and "L3 screw lies in a bone that is not registered" in at_l3.problem
     assert theatre.show("L4", CENTRES_MM["L4"]).distance_mm == pytest.approx(-15, abs=0.1)
+
+
+def test_what_lies_behind_a_sliver_that_a_region_cut_off_is_not_inside_it(theatre):
+    theatre.load_ct(BALLS.within(np.array([-50, -50, 0]), np.array([50, 50, 129])))
+    theatre.register({"": TRUTH["L4"]})
+    assert [screw.bone for screw in theatre.status().navigation.screws] == [None, ""]
+    assert not has_figures(theatre.show("L4", CENTRES_MM["L3"] + (0, 0, 10)))
 
 
 def test_a_canal_in_an_unsegmented_ct_is_not_called_bone(theatre):
     theatre.load_ct(ball(CENTRES_MM["L4"]))
-    voxels = np.full((60, 60, 60), 400, np.int16)
-    voxels[:, 32:40, 26:34] = 20
-    theatre.load_ct_image(Volume(voxels, affine(np.eye(3), CENTRES_MM["L4"] - 30)))
+    ct = balls_ct()
+    ct.voxels[:, 27:35, 21:29] = 20
+    theatre.load_ct_image(ct)
     theatre.register({"": TRUTH["L4"]})
     assert theatre.show("L4", CENTRES_MM["L4"] - 5 * FORWARDS).distance_mm == pytest.approx(-10, abs=0.1)
     in_canal = theatre.show("L4", CENTRES_MM["L4"] + 5 * FORWARDS)
@@ -122,14 +142,21 @@ def test_a_hidden_or_silent_marker_takes_everything_away(theatre, hidden, named)
         assert tool.tip_mm is None and not has_figures(tool) and tool.problem.startswith(named)
 
 
-def test_a_noisy_tracker_that_repeats_one_pose_is_not_believed(theatre):
+@pytest.mark.parametrize("frozen", ["StylusToTracker", "ReferenceToTracker"])
+def test_a_noisy_tracker_that_repeats_one_pose_is_not_believed(theatre, frozen):
     rng = np.random.default_rng(0)
+
+    def noisy():
+        return {
+            name: rigid((0, 0, 0), rng.normal(0, 0.1, 3)) @ pose for name, pose in markers("L4", BACKS_MM["L4"]).items()
+        }
+
     for _ in range(30):
-        last = Pose(markers("L4", BACKS_MM["L4"] + rng.normal(0, 0.1, 3)), 0.0)
-        theatre.send(last)
+        last = noisy()
+        theatre.send(Pose(last, 0.0))
     assert has_figures(theatre.navigation().tools["Stylus"])
     for _ in range(12):
-        theatre.send(last)
+        theatre.send(Pose(noisy() | {frozen: last[frozen]}, 0.0))
     assert "repeats one pose" in theatre.navigation().tools["Stylus"].problem
 
 

@@ -11,7 +11,9 @@ from sonostream.engine.navigation.figures import Landmark, Point, Screw, as_poin
 from sonostream.stream.formats.geometry.markups import Markup, read_nodes
 from sonostream.stream.protocol import MAX_MARKUPS
 
-_END = re.compile(r"(?<![^\W\d_])(entry|target)(?:[\s_-]*point)?(?![^\W\d_])", re.IGNORECASE)
+_WORD_BREAK = r"(?:(?<![^\W\d_])|(?![^\W\d_])|(?<=[a-z])(?=[A-Z]))"  # As in L4_entry, Entry2 or LeftEntry.
+_END = re.compile(rf"{_WORD_BREAK}(?i:(entry|target)(?:[\s_-]*point)?){_WORD_BREAK}")
+_DEFAULT_NAME = re.compile(r"(L|F|OC|Line|Markups[A-Za-z]*)?(_\d+)?")
 _POINT_NUMBER = re.compile(r"-\d+$")  # Slicer labels a node's points NAME-1, NAME-2 and so on.
 _LONGEST_NAME = 90
 
@@ -31,40 +33,58 @@ def read_plan(paths: str | Path | Iterable[str | Path]) -> list[Screw]:
     A screw is a line from its entry to its target, or two points whose labels say `entry` and `target` and otherwise
     agree. Files that hold neither may each be a list of just two points, the entry first.
     """
-    nodes, files = _nodes(paths)
-    screws = [_screw_of(node) for node in nodes if node.kind == "Line" and len(node.points)]
+    by_file = _nodes(paths)
+    nodes = [node for own in by_file.values() for node in own]
+    files = ", ".join(map(str, by_file))
+    lines = [node for node in nodes if (node.kind == "Line" and len(node.points)) or _is_straight_curve(node)]
+    screws = [_screw_of(node, nodes) for node in lines]
     pairs, unpaired = _paired(nodes)
     screws += [Screw(entry.screw, entry.position_mm, target.position_mm) for entry, target in pairs]
     if lone := [point.name for point in unpaired if point.end]:
         raise SonostreamError(f"{lone[0]!r} in {files} needs one entry and one target, whose labels otherwise agree.")
     if not screws and all(len(node.points) == 2 for node in nodes if node.kind == "Fiducial"):
-        screws = [_screw_of(node) for node in nodes if node.kind == "Fiducial"]
-    if not screws:
-        raise SonostreamError(f"There is no screw in {files}. Draw a line from each entry to its target.")
+        lines = [node for node in nodes if node.kind == "Fiducial"]
+        screws = [_screw_of(node, nodes) for node in lines]
+    for file, own in by_file.items():  # A screw that was left out would be guided to its neighbour.
+        has_line = any(node is line for node in own for line in lines)
+        if not (has_line or _paired(own)[0] or any(point.end for point in _paired(own)[1])):
+            raise SonostreamError(f"There is no screw in {file}. Draw a line from each entry to its target.")
     names = _names([screw.name for screw in screws], "screw", files)
     return [Screw(name, screw.entry_mm, screw.target_mm) for name, screw in zip(names, screws, strict=True)]
 
 
 def read_landmarks(paths: str | Path | Iterable[str | Path]) -> list[Landmark]:
     """Read the points of the point lists in one or more markups files. A screw's entry and target are left out."""
-    nodes, files = _nodes(paths)
-    _, points = _paired(nodes)
+    by_file = _nodes(paths)
+    files = ", ".join(map(str, by_file))
+    _, points = _paired([node for own in by_file.values() for node in own])
     if not points:
         raise SonostreamError(f"There is no landmark in {files}. Place them in a point list.")
     names = _names([point.name for point in points], "landmark", files)
     return [Landmark(name, point.position_mm) for name, point in zip(names, points, strict=True)]
 
 
-def _nodes(paths: str | Path | Iterable[str | Path]) -> tuple[list[Markup], str]:
+def _nodes(paths: str | Path | Iterable[str | Path]) -> dict[Path, list[Markup]]:
     files = [Path(paths)] if isinstance(paths, str | Path) else list(dict.fromkeys(map(Path, paths)))
-    nodes = [node for file in files for node in read_nodes(file)]
+    for file in files:
+        if file.suffix.lower() == ".fcsv":
+            raise SonostreamError(f"{file} is in Slicer's old format. Open it in Slicer, and save it as .mrk.json.")
+    by_file = {file: read_nodes(file) for file in files}
+    nodes = [node for own in by_file.values() for node in own]
     if sum(len(node.points) for node in nodes if node.kind in ("Line", "Fiducial")) > 3 * MAX_MARKUPS:
         raise SonostreamError(f"A case takes at most {MAX_MARKUPS} screws and {MAX_MARKUPS} landmarks.")
-    return nodes, ", ".join(map(str, files))
+    return by_file
 
 
-def _screw_of(node: Markup) -> Screw:
-    """The screw between a node's two points. Slicer saves no node's name, but its points' labels begin with it."""
+def _is_straight_curve(node: Markup) -> bool:
+    return node.kind == "Curve" and len(node.points) == 2
+
+
+def _screw_of(node: Markup, nodes: list[Markup]) -> Screw:
+    """The screw between a node's two points.
+
+    Its points' labels keep the name that it had when they were placed, so they name it only if its own name cannot.
+    """
     if len(node.points) != 2:
         raise SonostreamError(f"The line {node.name!r} is not finished: it needs an entry and a target.")
     entry_mm, target_mm = map(as_point, node.points)
@@ -72,7 +92,9 @@ def _screw_of(node: Markup) -> Screw:
     if first == "target" or second == "entry":
         entry_mm, target_mm = target_mm, entry_mm
     stem, other_stem = (_POINT_NUMBER.sub("", label) for label in node.labels)
-    is_named_by_labels = stem == other_stem and not re.fullmatch(r"([LF](_\d+)?)?", stem)
+    is_shared = sum(other.name == node.name and other.kind == node.kind for other in nodes) > 1
+    has_own_name = not (is_shared or _DEFAULT_NAME.fullmatch(node.name))
+    is_named_by_labels = not has_own_name and stem == other_stem and not _DEFAULT_NAME.fullmatch(stem)
     return Screw(stem if is_named_by_labels else node.name, entry_mm, target_mm)
 
 
