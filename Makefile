@@ -8,10 +8,13 @@ LOWEST_TESTS := tests/released tests/sweeps tests/volumes tests/test_docs.py tes
 # The benchmarks save their inputs as the tests do.
 bench accuracy: export PYTHONPATH = tests
 
-.PHONY: demo test test-lowest lint bench bench-monitor accuracy soak fuzz
+.PHONY: demo docs test test-lowest lint bench bench-monitor accuracy soak fuzz
 
-demo: $(VENV)/installed
+demo: $(VENV)/product
 	$(BIN)/sonostream demo
+
+docs: $(VENV)/product
+	$(BIN)/python docs/make_reference.py
 
 test: $(VENV)/installed
 	$(BIN)/python $(PYTEST)
@@ -64,8 +67,13 @@ soak: $(VENV)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python -m pytest -p no:logging --hypothesis-profile long -m parser
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: $(VENV)/product
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VENV)/product: pyproject.toml
 	$(PYTHON) -c "import sys; sys.exit('Sonostream needs Python 3.11 or later. Try: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	@echo "Installing Sonostream and its libraries into $(VENV). This takes a minute or two."
+	$(BIN)/python -m pip install --editable .
 	touch $@

@@ -1,6 +1,7 @@
 """Writes `reference.md` from the public API's signatures and docstrings. Run it with `make docs`."""
 
 import inspect
+import pkgutil
 import re
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,22 @@ import sonostream
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# API reference
 
-Every name here is imported from `sonostream`. [Python API](api.md) has examples. `make docs` writes this page from the
+These are the names that you import from `sonostream`, and the main types that they return.
+[Python API](api.md) has examples. `make docs` writes this page from the
 docstrings, so edit those. An `Array` is a NumPy array, and a `Matrix` is one of 4 × 4.
 """
-_SHOWN_SPECIALS = ("__getitem__",)
+_RETURNED = (
+    "engine.bone.maps:BoneMap",
+    "engine.fetal.findings:Detection",
+    "engine.fetal.findings:Finding",
+    "engine.mesh:Mesh",
+    "engine.navigation.figures:Guidance",
+    "engine.navigation.figures:Tool",
+    "engine.pipeline:Result",
+    "engine.registration.result:Registration",
+    "stream.formats.sweeps.sweep:Sweep",
+    "stream.results:Update",
+)
 
 
 def signature_text(name, function):
@@ -30,13 +43,14 @@ def signature_text(name, function):
 def prose(thing):
     """A docstring as Markdown, in which each `argument: text` line is an item of a list."""
     text = inspect.cleandoc(thing.__doc__ or "")
-    return re.sub(r"^([a-z_0-9]+(?:, [a-z_0-9]+)*): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    text = re.sub(r"^([a-z_0-9]+(?:, [a-z_0-9]+)*): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    return re.sub(r"(?<=\.) ([a-z_0-9]+(?:, [a-z_0-9]+)*): ", r"\n- `\1`: ", text)
 
 
 def members(kind):
     """The sections on a class's own public methods and properties."""
     for name, member in vars(kind).items():
-        if name.startswith("_") and name not in _SHOWN_SPECIALS:
+        if name.startswith("_"):
             continue
         if isinstance(member, property | cached_property):
             title = name
@@ -49,12 +63,19 @@ def members(kind):
             yield f"**`.{title}`**\n\n{prose(member)}"
 
 
+def documented():
+    """Each public name and each type that they return, with what it stands for."""
+    things = {name: getattr(sonostream, name) for name in sonostream.__all__}
+    for path in _RETURNED:
+        things[path.rpartition(":")[2]] = pkgutil.resolve_name(f"sonostream.{path}")
+    return dict(sorted(things.items(), key=lambda item: item[0].lower()))
+
+
 def sections():
     yield INTRODUCTION.strip()
-    names = sorted(sonostream.__all__, key=str.lower)
-    yield ", ".join(f"[{name}](#{name.lower()})" for name in names)
-    for name in names:
-        thing = getattr(sonostream, name)
+    things = documented()
+    yield ", ".join(f"[{name}](#{name.lower()})" for name in things)
+    for name, thing in things.items():
         yield f"## {name}"
         is_error = inspect.isclass(thing) and issubclass(thing, Exception)
         if not (is_error or inspect.isabstract(thing)):

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 from onnx import TensorProto, helper
 from PIL import Image
 
-from sonostream import open_sweep, read_config, read_mesh, read_volume, with_poses, write_volume
+from sonostream import Frame, Pipeline, open_sweep, read_config, read_mesh, read_volume, with_poses, write_volume
 from sonostream.clients.cli.main import app
 from sonostream.simulators.bone.ct import simulated_ct
 from sonostream.simulators.fetal.scan import simulate_scan
@@ -18,6 +19,7 @@ from sonostream.stream import connection
 from sonostream.stream.formats.geometry.transform_files import read_transform
 
 from exports import pose_rows, write_pictures, write_table
+from scenes import plate_frame, plate_image
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))]
@@ -140,3 +142,17 @@ def test_the_example_configurations_are_valid(tmp_path):
         configs.append(read_config(tmp_path / "c.toml"))
     fans = [config.probe.fan((0.1, 0.1)) for config in configs if config.probe.geometry == "curvilinear"]
     assert (320, -380) in [fan.apex_px for fan in fans]
+
+
+def test_the_reference_is_current_and_describes_every_name():
+    maker = runpy.run_path(str(DOCS / "make_reference.py"))
+    assert not [name for name, thing in maker["documented"]().items() if not thing.__doc__]
+    assert (DOCS / "reference.md").read_text(encoding="utf-8") == maker["reference"](), "Run `make docs`."
+
+
+def test_the_example_cue_rules_out_bone_in_the_skin():
+    names = {}
+    exec(examples("extending.md", "python")[0], names)
+    shallow = Frame(plate_image(depth_mm=3), plate_frame().transforms)
+    assert names["pipeline"].process(shallow).map.probability.max() < 0.5
+    assert Pipeline(prior=names["not_in_the_skin"]).process(plate_frame()).map.probability.max() > 0.5
