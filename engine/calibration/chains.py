@@ -13,6 +13,8 @@ from sonostream.engine.tracking.names import TransformName
 from sonostream.engine.tracking.routes import paths_from
 from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
 
+_ALIGNED_COSINE = np.cos(np.radians(0.5))
+
 
 class Chain:
     """Follows one transform through a recording, by way of the configuration's.
@@ -58,9 +60,10 @@ def with_transform(config: Config, name: TransformName, matrix: Matrix) -> Confi
 
 
 def with_tip(config: Config, name: TransformName, tip_mm: Array) -> Config:
-    """The configuration with a tool's tip moved. Its shaft stays as it was."""
-    earlier = Chain(name, config).at(Pose({}, time_s=0))
-    matrix = tip_frame(tip_mm) if earlier is None else earlier
+    """The configuration with a tool's tip moved. A shaft that ran from the marker to the tip follows it."""
+    matrix = Chain(name, config).at(Pose({}, time_s=0))
+    if matrix is None or np.abs(tip_frame(matrix[:3, 3])[:3, 0] @ matrix[:3, :3]).max() > _ALIGNED_COSINE:
+        matrix = tip_frame(tip_mm)
     matrix[:3, 3] = tip_mm
     return with_transform(config, name, matrix)
 

@@ -13,10 +13,11 @@ from sonostream.engine.calibration.feeds import FrameFeed
 from sonostream.engine.calibration.image_fit import PoseTrack
 from sonostream.engine.calibration.phantom import MAX_PATTERNS, NWire
 from sonostream.engine.calibration.result import Calibration
-from sonostream.engine.calibration.spots import ShrunkFrame, candidate_patterns, find_spots, shrunk
+from sonostream.engine.calibration.spots import ShrunkFrame, best_pattern, candidate_patterns, find_spots, shrunk
 from sonostream.engine.calibration.tip import TipSweep, TipView, calibrate_on_tip, require_wandering
 from sonostream.engine.calibration.tip_echoes import find_echoes
-from sonostream.engine.calibration.wires import WireSweep, WireView, calibrate_on_wires, require_travel
+from sonostream.engine.calibration.wires import WireSweep, WireView, calibrate_on_wires, picture_tests, require_travel
+from sonostream.engine.calibration.wiring import require_even_pixels
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
@@ -110,6 +111,8 @@ class WireCollector(ImageCollector[WireView]):
             )
         super().__init__(TransformName("Phantom", probe), config, hint="Has the phantom been calibrated?")
         self.patterns = patterns
+        self._picture_tests = picture_tests(patterns)
+        self._stated_pixel_mm = config.pixel_mm
 
     def sweep(self) -> WireSweep:
         """What has been gathered so far."""
@@ -118,7 +121,18 @@ class WireCollector(ImageCollector[WireView]):
     def result(self, validation: "WireCollector | None" = None) -> Calibration:
         """The calibration so far, or an error that says what it lacks."""
         require_travel(self.track.poses)
-        return calibrate_on_wires(self.sweep(), self.patterns, validation.sweep() if validation else None)
+        result = calibrate_on_wires(self.sweep(), self.patterns, validation.sweep() if validation else None)
+        require_even_pixels(result.matrix, self._stated_pixel_mm)
+        return result
+
+    def latest_wires(self) -> Array:
+        """The (n, 2) pixels of the wires in the latest frame. There are none unless it shows them all."""
+        if self.views and not self.problem:
+            view = self.views[-1]
+            for test in self._picture_tests:
+                if (pixels := best_pattern(view.spots, view.candidates, test)) is not None:
+                    return pixels.reshape(-1, 2)
+        return np.empty((0, 2))
 
     def _view_of(self, index: int, frame: ShrunkFrame) -> WireView:
         spots = find_spots(frame, self._darkest, wires=3 * len(self.patterns))

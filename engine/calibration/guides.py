@@ -204,11 +204,7 @@ class WireGuide(_ImageGuide[WireCollector]):
 
     def coverage(self) -> Coverage:
         collector = self._collector
-        now = replace(self._assessed, grey=collector.grey, hidden=collector.problem)
-        if collector.problem or not (collector.views and len(collector.views[-1].candidates)):
-            return now
-        view = collector.views[-1]
-        return replace(now, latest=view.spots[view.candidates[0].ravel(), :2])
+        return replace(self._assessed, grey=collector.grey, hidden=collector.problem, latest=collector.latest_wires())
 
     def _covered(self, result: Calibration | None) -> Coverage:
         patterns = self._collector.patterns

@@ -17,6 +17,7 @@ from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, can_s
 from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.result import Calibration, held_out_errors
 from sonostream.engine.calibration.spots import affine_misses, best_pattern
+from sonostream.engine.calibration.wiring import WireReadings, require_wired_as_defined
 from sonostream.engine.errors import SonostreamError
 
 LEAST_FRAMES = 15
@@ -146,6 +147,7 @@ def _clear_winner(
                 "The wires fit the mirror image of their definition. Is the phantom wired the other way round, or "
                 "are EndPointFront and EndPointBack swapped?"
             )
+    _require_wiring(best, sweep.track, patterns, lag_s)
     if best_mm > LARGEST_ERROR_MM:
         raise SonostreamError(
             f"The wires are missed by {best_mm:.1f} mm. Check the wires' definition and PhantomToReference, and "
@@ -157,6 +159,21 @@ def _clear_winner(
             "There is too little motion to tell the wires apart. Slide the probe across them, and raise and tilt it."
         )
     return best
+
+
+def _require_wiring(labelling: _Labelling, track: PoseTrack, patterns: Sequence[NWire], lag_s: float) -> None:
+    crossings = labelling.crossings(track, lag_s)
+    worst_mm = _misses_mm(crossings, _fit(crossings)).max(axis=1)
+    is_read = worst_mm <= _OUTLIER_IN_MEDIANS[0] * np.median(worst_mm)
+    readings = WireReadings(
+        pixels=crossings.pixels[is_read],
+        in_phantom=labelling.in_phantom[is_read],
+        in_probe=crossings.points_mm[is_read],
+        rotations=track.poses[labelling.indices[is_read], :3, :3],
+    )
+    slanted = [pattern.ends[1].tolist() for pattern in patterns]
+    numbered = {slanted.index(pattern.ends[1].tolist()) + 1: pattern for pattern in labelling.patterns}
+    require_wired_as_defined(readings, numbered)
 
 
 def _is_as_listed(labelling: _Labelling, patterns: Sequence[NWire]) -> bool:
@@ -196,8 +213,7 @@ def _mirrored(patterns: Sequence[NWire]) -> Iterator[list[NWire]]:
 
 def _labelled(views: Sequence[WireView], patterns: tuple[NWire, ...]) -> _Labelling:
     """The frames, read as showing these Ns from the top down."""
-    plane = np.column_stack([patterns[0].across, np.cross(patterns[0].along, patterns[0].across)])
-    to_misses = affine_misses(np.array([pattern.ends[[0, 2], 0] @ plane for pattern in patterns]))
+    to_misses = _picture_test(patterns)
     seen = {view.index_in_track: best_pattern(view.spots, view.candidates, to_misses) for view in views}
     whole = {index: pixels for index, pixels in seen.items() if pixels is not None}
     spots = np.array(list(whole.values())).reshape(-1, len(patterns), 3, 2)
@@ -208,6 +224,16 @@ def _labelled(views: Sequence[WireView], patterns: tuple[NWire, ...]) -> _Labell
         pixels=np.pad(spots[:, :, 1], ((0, 0), (0, 0), (0, 1)), constant_values=1),
         in_phantom=np.stack([pattern.crossing(shares[:, number]) for number, pattern in enumerate(patterns)], axis=1),
     )
+
+
+def picture_tests(patterns: Sequence[NWire]) -> list[Array]:
+    """What `best_pattern` needs to know the phantom by, for each way in which it may be seen."""
+    return [_picture_test(ordered) for ordered in _orders(patterns)]
+
+
+def _picture_test(patterns: Sequence[NWire]) -> Array:
+    plane = np.column_stack([patterns[0].across, np.cross(patterns[0].along, patterns[0].across)])
+    return affine_misses(np.array([pattern.ends[[0, 2], 0] @ plane for pattern in patterns]))
 
 
 def middle_shares(spots: Array) -> Array:

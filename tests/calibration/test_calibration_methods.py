@@ -10,14 +10,17 @@ from PIL import Image, ImageDraw
 
 from sonostream import SonostreamError
 from sonostream.engine.arrays import transform_points
+from sonostream.engine.calibration.chains import with_tip, with_transform
 from sonostream.engine.calibration.collectors import TipCollector, WireCollector
 from sonostream.engine.calibration.feeds import ToolFeed
 from sonostream.engine.calibration.image_fit import can_show_lag
 from sonostream.engine.calibration.landmarks import calibrate_phantom
 from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.pivot import calibrate_pivot, tip_frame, with_shaft
-from sonostream.engine.config import parse_config
+from sonostream.engine.calibration.wiring import require_even_pixels
+from sonostream.engine.config import Config, parse_config
 from sonostream.engine.events import Frame, Pose
+from sonostream.engine.tracking.names import TransformName
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench, n_wire
@@ -220,6 +223,13 @@ def test_a_steady_sweep_in_one_direction_cannot_show_a_lag():
     assert can_show_lag(pixels, lambda lag_s: np.outer(np.sin(2 * (times_s - lag_s)), (0, 0, 5)))
 
 
+def test_pixels_far_from_square_are_refused_unless_they_are_stated():
+    stretched = np.diag([0.2, 0.1, 0.1, 1])
+    with pytest.raises(SonostreamError, match="how far apart the phantom's definition puts its layers"):
+        require_even_pixels(stretched, stated_mm=None)
+    require_even_pixels(stretched, stated_mm=(0.19, 0.1))
+
+
 def test_poses_may_come_apart_from_the_frames_and_after_them(scanned):
     bench, frames = scanned
     events = []
@@ -234,6 +244,11 @@ def test_a_sweep_of_the_wires_is_refused_with_its_cause(scanned):
     swapped = [NWire(pattern.ends * (1, -1, 1) + (0, 40, 0)) for pattern in PHANTOM.patterns]
     with pytest.raises(SonostreamError, match="mirror image"):
         wires(bench, frames, swapped).result()
+    top, _, bottom = PHANTOM.patterns
+    with pytest.raises(SonostreamError, match="slanted wire of pattern 2 moves"):
+        wires(bench, frames, (top, n_wire(10, 0, (30, 13), 35), bottom)).result()
+    with pytest.raises(SonostreamError, match="spacing of its outer layers changes by 7 mm"):
+        wires(bench, frames, [NWire(pattern.ends * (1, 1, 0.65)) for pattern in PHANTOM.patterns]).result()
     with pytest.raises(SonostreamError, match="too little motion"):
         wires(bench, bench.scanning(20, motion=0.02)).result()
     with pytest.raises(SonostreamError, match="show in 0 of the sweep's 30"):
@@ -286,6 +301,15 @@ def test_a_tool_and_the_reference_may_each_have_their_own_events():
     assert feed.poses()[0] == pytest.approx(stylus_poses(together))
     feed.add(Pose({"StylusToTracker": np.eye(4)}, time_s=9))
     assert len(feed) == 30 and "No chain" in feed.problem
+
+
+def test_a_corrected_tip_turns_only_a_shaft_that_pointed_at_the_old_one():
+    name = TransformName("StylusTip", "Stylus")
+    new_mm = np.array([100.0, 0, 0])
+    pivoted = with_transform(Config(), name, tip_frame(np.array([100.0, 20, 0])))
+    assert np.array(with_tip(pivoted, name, new_mm).transforms[str(name)]) == pytest.approx(tip_frame(new_mm))
+    spun = with_transform(Config(), name, rigid((0, 0, 30), (100, 20, 0)))
+    assert np.array(with_tip(spun, name, new_mm).transforms[str(name)]) == pytest.approx(rigid((0, 0, 30), new_mm))
 
 
 def test_a_spin_finds_a_shaft_that_misses_the_marker():

@@ -2,6 +2,8 @@
 
 import json
 import queue
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,19 +39,18 @@ def live(quiet_command, address, monkeypatch):
     return run
 
 
-def while_held(quiet_command, address, subject, rests_from_s, action):
+def while_held(address, subject, rests_from_s, action):
     """The result of an action that is taken while the simulated tool rests at the end of its way."""
-    with ThreadPoolExecutor(1) as thread, Control(address) as control:
-        moving = thread.submit(quiet_command, "simulate", subject, "--server", address, "--speed", 5, "--hold", 10)
-        has_started = False
-        while not moving.done():
-            time_s = control.navigation("simulated").time_s
-            has_started |= 0 < time_s < rests_from_s
-            if has_started and time_s > rests_from_s + 1:
-                return action()
-            time.sleep(0.02)
-        moving.result()
-    raise AssertionError("The tool never came to rest.")
+    words = ["simulate", subject, "--server", address, "--speed", "3", "--hold", "300"]
+    with subprocess.Popen([sys.executable, "-m", "sonostream", *words]) as moving, Control(address, 30) as control:
+        try:
+            earlier_s = control.navigation("simulated").time_s
+            while (time_s := control.navigation("simulated").time_s) == earlier_s or time_s < rests_from_s + 1:
+                assert moving.poll() is None
+                time.sleep(0.05)
+            return action()
+        finally:
+            moving.terminate()
 
 
 def test_a_case_from_nothing_reaches_its_target_and_a_wrong_calibration_is_caught(
@@ -84,8 +85,8 @@ def test_a_case_from_nothing_reaches_its_target_and_a_wrong_calibration_is_caugh
     command("plan", "lab/plan.mrk.json", *server)
     command("landmarks", "lab/landmarks.mrk.json", *server)
     check = ("check-landmark", "L4 spinous process", *server, "--json")
-    assert json.loads(while_held(quiet_command, address, "landmark", 2, lambda: command(*check)))["error_mm"] < 1
-    tools = json.loads(while_held(quiet_command, address, "screw", 4, lambda: command("tools", *server, "--json")))
+    assert json.loads(while_held(address, "landmark", 2, lambda: command(*check)))["error_mm"] < 1
+    tools = json.loads(while_held(address, "screw", 4, lambda: command("tools", *server, "--json")))
     assert tools["tools"]["Stylus"]["guidance"]["screw"] == "L4 left"
     assert tools["tools"]["Stylus"]["guidance"]["tip_to_target_mm"] < 1
 
@@ -96,9 +97,7 @@ def test_a_case_from_nothing_reaches_its_target_and_a_wrong_calibration_is_caugh
         control.calibrate(Config(config.transforms | {"ImageToProbe": wrong.tolist()}))
     command("replay", "spine.mha", "--probe", "simulated", "--speed", "max", *server)
     register()
-    assert "Trust is withdrawn" in while_held(
-        quiet_command, address, "landmark", 2, lambda: command(*check, fails=True)
-    )
+    assert "Trust is withdrawn" in while_held(address, "landmark", 2, lambda: command(*check, fails=True))
 
 
 def test_a_refused_live_calibration_leaves_the_server_as_it_was(live, address):
