@@ -68,7 +68,9 @@ def open_case(
         raise SonostreamError(problem)
     with CaseViewer(case, model) as viewer:
         if at is not None and not viewer.duration_s:
-            raise SonostreamError(f"{case} was not recorded, so only its end can be shown. Leave out --at.")
+            raise SonostreamError(
+                f"{case} has no timeline: it was not recorded, or its recording is cut short. Leave out --at."
+            )
         if at is not None and not 0 <= at <= viewer.duration_s:
             raise SonostreamError(f"--at is {at:g}, but the case runs from 0 to {viewer.duration_s:.2f} s.")
         with closing(CaseReview(viewer, case.name, probe, at)) as review:

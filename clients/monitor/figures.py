@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sonostream.clients.monitor import registration_text, words
 from sonostream.clients.monitor.state import MonitorState, Severity
+from sonostream.engine.navigation.figures import Tool
 
 NOTHING = "\N{EN DASH}"
 TOOL_ROWS = 3
@@ -46,7 +47,12 @@ def guidance_card(state: MonitorState, tool: str | None) -> Card:
 def tools_card(state: MonitorState, active: str | None) -> Card:
     """Each tool's distance from the bone, which is negative inside it. Of too many, the tracked ones are listed."""
     tools = state.tools
-    listed = sorted(tools, key=lambda name: (name != active, tools[name].tip_mm is None))[:TOOL_ROWS]
+
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        reported = state.reported_tools[name]
+        return name != active, reported.tip_mm is None, _is_uncalibrated(reported)
+
+    listed = sorted(tools, key=rank)[:TOOL_ROWS]
     figures = tuple(_tool_figure(state, name) for name in sorted(listed))
     if not tools:
         return Card("No tools" if state.status else "Tools", ())
@@ -114,12 +120,16 @@ def _why_no_distance(state: MonitorState, name: str) -> str:
     """A few words. The server's own sentence is among the warnings, or in the engineering panel."""
     tool = state.tools[name]
     if state.reported_tools[name].tip_mm is None:
-        return "not calibrated" if "calibrat" in tool.problem else "not tracked"
+        return "not calibrated" if _is_uncalibrated(tool) else "not tracked"
     if state.registrations and not state.bones:
         return "CT not registered"
     if tool.problem:
         return "uncertain here" if tool.in_ct else "not trusted"
     return "far from the bone"
+
+
+def _is_uncalibrated(tool: Tool) -> bool:
+    return tool.tip_mm is None and "no calibration" in tool.problem
 
 
 def _number(value: float) -> str:

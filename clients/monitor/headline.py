@@ -5,6 +5,7 @@ What matters most wins: a lost server, then lost trust, the tools, a case that i
 
 from sonostream.clients.monitor import registration_text, words
 from sonostream.clients.monitor.state import MonitorState, Notice
+from sonostream.engine.navigation.figures import Tool
 from sonostream.stream.status import LiveRegistration
 
 _SILENT_S = 2.0
@@ -111,6 +112,8 @@ def _of_tools(state: MonitorState, trust: Notice, at_work: str | None) -> Notice
     """Whether a tool is being guided. None while the probe is at work instead."""
     tools = state.tools
     if at_work and (in_ct := tools[at_work].in_ct):
+        if caution := _caution(at_work, tools[at_work], in_ct.bone):
+            return Notice("CAUTION", "warning", caution)
         if tools[at_work].guidance is None:
             return Notice("NAVIGATING", trust.severity, trust.detail)
         # Other levels may never have been scanned. The strip names them.
@@ -121,6 +124,16 @@ def _of_tools(state: MonitorState, trust: Notice, at_work: str | None) -> Notice
         problems = (words.tool_problem(name, tool.problem) for name, tool in tools.items() if tool.problem)
         return Notice("NO GUIDANCE", "warning", " ".join(problems) or "No tool is near the plan.")
     return None
+
+
+def _caution(name: str, tool: Tool, shown_by: str) -> str:
+    """Why a tool that is shown may still mislead. shown_by: the bone whose pose places it in the CT."""
+    if tool.problem:
+        return words.tool_problem(name, tool.problem)
+    is_inside = tool.distance_mm is not None and tool.distance_mm < 0
+    if tool.guidance and is_inside and tool.bone != shown_by:
+        return f"The tip is inside {tool.bone}, but {tool.guidance.screw} is planned in {shown_by}."
+    return ""
 
 
 def _of_frames(state: MonitorState) -> Notice:

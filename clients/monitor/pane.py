@@ -21,6 +21,7 @@ _BESIDE = -40  # The top and bottom letters keep clear of a tool that runs down 
 _SHAFT_MM = 150.0
 _AHEAD_MM = 80.0
 _IN_PLANE_MM = 2.0
+_NEAR_PLANE_MM = 10.0
 _STAMPS = {"bad": colours.BAD, "warning": colours.WARNING}
 _MARKS = {"scan": colours.BONE, "CT": colours.CT, "plan": colours.PLAN, "tool": colours.TOOL, "probe": colours.PROBE}
 
@@ -127,24 +128,41 @@ def paint_tool(painter: Painter, shaft: Shaft, units_per_mm: float, on_plane: bo
         if is_in_plane:
             painter.edged_line(ends(0, _AHEAD_MM), colours.TOOL, 1.5, Qt.PenStyle.DotLine)
         painter.edged_line(ends(-_SHAFT_MM, 0), colours.TOOL, 1.5)
-        thick_mm = _in_plane_mm(tip_mm[2], direction[2]) if on_plane else (-_SHAFT_MM, 0)
+        thick_mm = (
+            _stretch_within(_IN_PLANE_MM, tip_mm[2], direction[2], (-_SHAFT_MM, 0)) if on_plane else (-_SHAFT_MM, 0)
+        )
         if thick_mm[0] < thick_mm[1]:
             painter.edged_line(ends(*thick_mm), colours.TOOL, 5)
     painter.ring(tip_mm[:2] * units_per_mm, 2.5 if is_in_plane else 5, colours.TOOL, 5 if is_in_plane else 1.5)
 
 
-def paint_path(painter: Painter, ends: Array) -> None:
-    """Draw a planned path, dashed, from a large ring at its entry to a small one at its target. ends: (2, 2)."""
-    painter.edged_line(ends, colours.PLAN, 4, Qt.PenStyle.DashLine)
-    painter.ring(ends[0], 13, colours.PLAN, 2.5)
-    painter.ring(ends[1], 8, colours.PLAN, 2.5)
+def paint_path(painter: Painter, path_mm: Array, units_per_mm: float, on_plane: bool = True) -> None:
+    """Draw a planned path, dashed, from a large ring at its entry to a small one at its target.
+
+    path_mm: (2, 3), those two points, as the shaft of `paint_tool` is given.
+    on_plane: the picture is a slice. A path on another level could look like a hit in it, so it is bold only where
+        it lies in the slice, thin where it is near, and left out beyond.
+    """
+    entry_mm, target_mm = path_mm if on_plane else path_mm * (1, 1, 0)
+    course_mm = target_mm - entry_mm
+    for reach_mm, width in ((_NEAR_PLANE_MM, 2), (_IN_PLANE_MM, 4.5)):
+        shares = _stretch_within(reach_mm, entry_mm[2], course_mm[2], (0, 1))
+        if shares[0] < shares[1]:
+            ends = (entry_mm[:2] + np.outer(shares, course_mm[:2])) * units_per_mm
+            painter.edged_line(ends, colours.PLAN, width, Qt.PenStyle.DashLine)
+    for end_mm, radius in ((entry_mm, 13), (target_mm, 8)):
+        if abs(end_mm[2]) <= _NEAR_PLANE_MM:
+            painter.ring(end_mm[:2] * units_per_mm, radius, colours.PLAN, 3 if abs(end_mm[2]) <= _IN_PLANE_MM else 1.5)
 
 
-def _in_plane_mm(tip_depth_mm: float, slope: float) -> tuple[float, float]:
-    """The stretch of the shaft that lies in a slice, measured forwards from the tip. It may be empty."""
+def _stretch_within(reach_mm: float, depth_mm: float, slope: float, whole: tuple[float, float]) -> tuple[float, float]:
+    """The part of a line's `whole` stretch that is this near to a slice. It is empty if it ends before it begins.
+
+    depth_mm, slope: how far behind the slice the line is at zero, and how fast that grows along it.
+    """
     slope = slope or 1e-9
-    first_mm, last_mm = sorted(((-_IN_PLANE_MM - tip_depth_mm) / slope, (_IN_PLANE_MM - tip_depth_mm) / slope))
-    return max(first_mm, -_SHAFT_MM), min(last_mm, 0)
+    first, last = sorted(((-reach_mm - depth_mm) / slope, (reach_mm - depth_mm) / slope))
+    return max(first, whole[0]), min(last, whole[1])
 
 
 def _paint_caption(painter: Painter, caption: PaneCaption) -> None:

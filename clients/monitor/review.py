@@ -125,7 +125,7 @@ class CaseReview(Transport):
 
     def _note(self) -> str:
         if not self.length:
-            return "This case was not recorded, so only its end can be shown."
+            return "Only its end can be shown: this case was not recorded, or its recording is cut short."
         if self._played_s == self._viewer.duration_s and self.state.update is None:
             return "This is the case as it was last saved. Play it, or choose a moment, to see its frames and tools."
         return ""

@@ -75,7 +75,7 @@ class SliceView(Pane):
             painter.segments(surface.outline(plane, reach_mm) * scale, colours.CT, 2 if scene.picture else 3)
         painter.dots(plane.place(scene.scanned_mm)[:, :2] * scale, colours.BONE, max(0.55 * scale, 1.5))
         if scene.path_mm is not None:
-            paint_path(painter, plane.place(scene.path_mm)[:, :2] * scale)
+            paint_path(painter, plane.place(scene.path_mm), scale, on_plane=not scene.is_aiming)
         if scene.notice:
             painter.fillRect(box, _VEIL)
         if scene.cursor_mm is not None:

@@ -41,6 +41,7 @@ class SliceScene(NamedTuple):
     section: a slice of the ultrasound volume.
     scanned_mm: (n, 3), bone that the ultrasound found in this plane.
     path_mm: (2, 3), the plan's entry and target.
+    is_aiming: the view looks down the tool, so the path's ends show how far it would miss them, whatever their depth.
     """
 
     title: str
@@ -53,6 +54,7 @@ class SliceScene(NamedTuple):
     scanned_mm: Array = no_points()
     cursor_mm: Array | None = None
     path_mm: Array | None = None
+    is_aiming: bool = False
     shafts: tuple[Shaft, ...] = ()
 
 
@@ -209,7 +211,8 @@ class SlicePlanner:
         others = [_moved(shaft, reference_to_ct) for name, shaft in shafts(state).items() if name != tool]
         scenes = []
         for title, plane in self._ct_planes(self._focus_mm, has_picture=bone.picture is not None):
-            scene = SliceScene(title, plane, picture=bone.picture, surfaces=surfaces)
+            is_aiming = self.along_tool and self._direction is not None and plane.axes[2] @ self._direction > 0.99
+            scene = SliceScene(title, plane, picture=bone.picture, surfaces=surfaces, is_aiming=bool(is_aiming))
             if bone.picture:
                 scene = scene._replace(letters=edge_letters(plane.axes))
             if not is_trusted:

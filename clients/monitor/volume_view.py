@@ -172,18 +172,18 @@ class VolumeView(Pane):
         bones = self.state.trusted_bones
 
         def seen(bone: str, points_mm: Array) -> Array:
-            return camera.place(transform_points(bones[bone].ct_to_reference, points_mm))[..., :2] * scale
+            return camera.place(transform_points(bones[bone].ct_to_reference, points_mm))
 
         guided = {tool.guidance.screw for tool in self.state.tools.values() if tool.guidance}
         for screw in self.state.navigation.screws:
             if screw.bone in bones:
-                ends = seen(screw.bone, np.array([screw.entry_mm, screw.target_mm]))
+                path_mm = seen(screw.bone, np.array([screw.entry_mm, screw.target_mm]))
                 if screw.name in guided or screw.name == self.state.navigation.chosen_screw:
-                    paint_path(painter, ends)
+                    paint_path(painter, path_mm, scale, on_plane=False)
                 else:
-                    painter.edged_line(ends, colours.PLAN, 1.5)
+                    painter.edged_line(path_mm[:, :2] * scale, colours.PLAN, 1.5)
         for landmark in self.state.navigation.landmarks:
             if landmark.name == self._landmark and landmark.bone in bones:
-                corners = seen(landmark.bone, np.array(landmark.position_mm)) + _DIAMOND
+                corners = seen(landmark.bone, np.array(landmark.position_mm))[:2] * scale + _DIAMOND
                 for ends in np.stack([corners[:-1], corners[1:]], axis=1):
                     painter.edged_line(ends, colours.PLAN, 2.5)

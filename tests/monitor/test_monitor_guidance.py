@@ -108,6 +108,33 @@ def test_slices_along_the_tool_hold_its_shaft_and_the_plan(theatre, look):
     assert np.linalg.norm(painted_in(along, colours.PLAN) - target_mm, axis=1).min() < 3
 
 
+@pytest.mark.parametrize("untrusted", [[], ["L3"]])
+def test_a_tool_on_the_wrong_level_never_looks_like_a_hit(theatre, look, untrusted):
+    theatre.prepare()
+    theatre.register(dict.fromkeys(TRUTH, TRUTH["L3"]), untrusted)
+    theatre.choose_screw("L4 screw")
+    theatre.show("L3", CENTRES_MM["L3"] - 5 * FORWARDS)
+    look().show_page("navigate")
+    window = look()
+    assert window.banner.notice[:2] == ("CAUTION", "warning")
+    assert "L3" in window.banner.notice.detail
+    assert values(window.cards.guidance)["Entry"] == "40.0"
+    along, side_on, _ = window.stage.slice_views
+    assert not len(painted_in(along, colours.PLAN))
+    assert np.abs(painted_in(side_on, colours.PLAN)[:, 0]) == pytest.approx(40, abs=5)
+
+
+def test_of_many_tools_the_tracked_and_calibrated_ones_are_listed(theatre, look):
+    theatre.prepare()
+    theatre.register(untrusted=TRUTH)
+    others = {f"{name}ToTracker": rigid((0, 0, 0), (n, 5, 900)) for n, name in enumerate(("Awl", "Burr", "Drill"))}
+    theatre.send(Pose(markers("L4", BACKS_MM["L4"]) | others, 0.0))
+    card = look().cards.tools.card
+    assert card.aside == "3 of 4"
+    captions = {figure.label: figure.caption for figure in card.figures}
+    assert captions == {"Awl": "not calibrated", "Burr": "not calibrated", "Stylus": "not trusted"}
+
+
 def test_without_a_tool_the_slices_show_the_chosen_path(theatre, look):
     theatre.prepare()
     look().show_page("navigate")
