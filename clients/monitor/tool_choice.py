@@ -9,7 +9,7 @@ _NEAR_TARGET_MM = 200.0
 _WAIT_S = 3.0
 
 
-class ToolChoice:
+class ToolAtWork:
     """The tool at work is the nearest to the bone, and stays so until another is clearly nearer.
 
     While it is hidden for a moment there is none, so that another tool's figures cannot pass for its own.
@@ -19,7 +19,7 @@ class ToolChoice:
         self._last: str | None = None
         self._seen_at = -math.inf
 
-    def at_work(self, state: MonitorState, now: float) -> str | None:
+    def choose(self, state: MonitorState, now: float) -> str | None:
         """The tool's name. now: on any steady clock."""
         distances_mm = {}
         for name, tool in state.tools.items():

@@ -24,7 +24,7 @@ from sonostream.clients.monitor.stage import ViewStage
 from sonostream.clients.monitor.state import MonitorState, Notice, Page
 from sonostream.clients.monitor.strip import Strip
 from sonostream.clients.monitor.tasks import Tasks
-from sonostream.clients.monitor.tool_choice import ToolChoice
+from sonostream.clients.monitor.tool_choice import ToolAtWork
 from sonostream.clients.monitor.toolbar import Toolbar
 from sonostream.clients.monitor.transport import Transport
 from sonostream.stream.control import Control
@@ -65,7 +65,7 @@ class MonitorWindow(theme.ScaledWindow):
         self.tasks = Tasks(feed.connect)
         self.state = MonitorState()
         self.page: Page = "scan"
-        self._tool_choice = ToolChoice()
+        self._tool_choice = ToolAtWork()
         self._tool: str | None = None
         self._message_text = ""
         self.setWindowTitle(f"Sonostream - {printable(feed.title)}")
@@ -109,7 +109,7 @@ class MonitorWindow(theme.ScaledWindow):
             state = replace(state, held=True)
         earlier = self.state
         self.state = state
-        self._tool = self._tool_choice.at_work(state, time.monotonic())
+        self._tool = self._tool_choice.choose(state, time.monotonic())
         landmark = state.navigation.next_landmark
         if self.operator:
             self.operator.state = state

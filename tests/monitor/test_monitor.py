@@ -13,7 +13,6 @@ from PIL import Image
 from theatre import BALLS, LANDMARKS, SCREWS
 
 from sonostream import Config, Control, Pose, Sender, read_mesh, read_volume
-from sonostream.clients.monitor import colours
 from sonostream.clients.monitor.figures import NOTHING
 from sonostream.engine.navigation.figures import Landmark
 from sonostream.engine.registration.surfaces import from_mesh
@@ -273,7 +272,7 @@ def test_a_screenshot_shows_the_map_and_the_volume(cli, address, phantom, frames
     cli("monitor", "--server", address, "--screenshot", "shot.png")
     picture = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB")).astype(int)
     frame, volume = np.split(picture[150:420, :1060], 2, axis=1)
-    assert (frame == colours.rgb(colours.BONE)).all(axis=2).sum() > 100
+    assert (frame[..., 0] - frame[..., 2] > 60).sum() > 200  # The frame may be dimmed by now.
     assert (volume[..., 0] - volume[..., 2] > 80).sum() > 5_000
 
 

@@ -10,7 +10,7 @@ from theatre import BACKS_MM, BALLS, CENTRES_MM, FORWARDS, RADIUS_MM, TRUTH, mar
 from sonostream import Frame, Pose, Volume
 from sonostream.clients.monitor import colours
 from sonostream.clients.monitor.figures import NOTHING
-from sonostream.clients.monitor.tool_choice import ToolChoice
+from sonostream.clients.monitor.tool_choice import ToolAtWork
 from sonostream.simulators.bone.phantom import rigid
 
 from operator_actions import painted_in, pixels, said, values
@@ -216,13 +216,13 @@ def test_another_tools_figures_never_stand_in_for_one_that_is_hidden_for_a_momen
         return look().state
 
     theatre.prepare()
-    choice = ToolChoice()
-    assert choice.at_work(state(20, 40), now=0) == "Stylus"
-    assert choice.at_work(state(21, 15), now=1) == "Stylus"
+    choice = ToolAtWork()
+    assert choice.choose(state(20, 40), now=0) == "Stylus"
+    assert choice.choose(state(21, 15), now=1) == "Stylus"
     hidden = state(21, 16, {"StylusToTracker": "MISSING"})
-    assert choice.at_work(hidden, now=2) is None
-    assert choice.at_work(hidden, now=5) == "Needle"
-    assert choice.at_work(state(2, 30), now=6) == "Stylus"
+    assert choice.choose(hidden, now=2) is None
+    assert choice.choose(hidden, now=5) == "Needle"
+    assert choice.choose(state(2, 30), now=6) == "Stylus"
 
 
 def test_a_status_that_doubts_the_bone_overrules_an_older_word_on_the_tool(theatre, look):
