@@ -16,6 +16,8 @@ _TRIED_POINTS = 5000
 _EDGE_REACH_MM = 2.0
 _EDGE_HU = 50.0
 _LEAST_EDGE_SHARE = 0.75
+_SHIFT_MM = 3.0
+_CLEARLY_MORE = 0.05
 
 
 def ct_picture(ct: Volume, bone_mm: Array) -> Volume:
@@ -50,6 +52,12 @@ def require_same_bone(ct: Volume, surface: Array) -> None:
     if share < _LEAST_EDGE_SHARE:
         raise SonostreamError(
             f"This CT shows an edge of bone along only {share:.0%} of the bone's surface. "
+            "Is it the CT that the bone was segmented from?"
+        )
+    shifts_mm = _SHIFT_MM * np.vstack([np.eye(3, 6), -np.eye(3, 6)])
+    if max(edge_share(ct, surface + shift_mm) for shift_mm in shifts_mm) > share + _CLEARLY_MORE:
+        raise SonostreamError(
+            "The bone in this CT lies some millimetres beside the bone's surface. "
             "Is it the CT that the bone was segmented from?"
         )
 

@@ -73,6 +73,8 @@ def test_a_real_ct_is_told_from_a_shifted_copy(data):
     require_same_bone(ct, rows)
     with pytest.raises(SonostreamError, match="shows an edge of bone along only"):
         require_same_bone(ct, rows + np.array([6, 0, 6, 0, 0, 0]))
+    with pytest.raises(SonostreamError, match="some millimetres beside"):
+        require_same_bone(ct, rows + np.array([0, 0, 3, 0, 0, 0]))
 
 
 def test_a_picture_is_resumed_and_goes_with_its_ct(model, tmp_path):

@@ -90,7 +90,7 @@ def _screw_of(node: Markup, nodes: list[Markup]) -> Screw:
     entry_mm, target_mm = map(as_point, node.points)
     first, second = (_end(label)[0] for label in node.labels)
     if first == "target" or second == "entry":
-        entry_mm, target_mm = target_mm, entry_mm
+        entry_mm, target_mm = map(as_point, node.points[::-1])
     stem, other_stem = (_POINT_NUMBER.sub("", label) for label in node.labels)
     is_shared = sum(other.name == node.name and other.kind == node.kind for other in nodes) > 1
     has_own_name = not (is_shared or _DEFAULT_NAME.fullmatch(node.name))
