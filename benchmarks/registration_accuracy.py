@@ -294,7 +294,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*")
     parser.add_argument("--plot")
-    parser.add_argument("--trials", type=int, default=570)
+    parser.add_argument("--trials", type=int, default=510)
     options = parser.parse_args()
     tables = {
         "faults": fault_table,

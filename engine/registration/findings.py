@@ -36,6 +36,8 @@ def findings(study: Study) -> CheckReport:
     if bump := study.moved_marker():
         checks = replace(checks, moved_at_frame=bump.frame, moved_mm=round(bump.size_mm, 1))
         doubts.append(bump.doubt)
+    elif study.is_brief() and (study.fault or study.second_fit or study.late_bump):
+        doubts.append("The scan's few frames do not agree on a pose. Scan more of the bone.")
     elif isinstance(study.fault, Explanation):
         checks, doubt = _of_scale(checks, study.fault)
         doubts.append(doubt)

@@ -18,6 +18,8 @@ _SCATTERED = 0.8
 _LEVEL_TURN_DEG = 30.0
 _WIDER_THAN_A_VERTEBRA_MM = 100.0
 _TIGHT_MM = 0.3
+_WARPED_MM = 0.5
+_WARPED_RATIO = 1.3
 
 
 class Rivals:
@@ -108,17 +110,20 @@ class Rivals:
 
         A bone of the midline is nearly its own mirror image, so a small lead must do. Not so for a vertebra, unless
         the fit is tight: another level fits it about as well as its mirror image, and the CT may not hold that level.
+        A smooth scan that lies loosely on a vertebra is likely of such a level, so it needs a greater lead than usual.
         """
         study = self._study
         mirrored_mm = self._misfit_mm(study.mirrored, transform_points(MIRROR, self._points))
         own_lead = lead(self._points, self._best_mm, mirrored_mm)
-        if self.is_clear(own_lead):
+        residual_mm = float(np.median(self._best.distances_mm))
+        is_warped = self._patches is None and residual_mm > _WARPED_MM
+        if self.is_clear(own_lead) and (not is_warped or own_lead.ratio > _WARPED_RATIO):
             return own_lead, True
         width_mm = _width_across_midline_mm(study)
-        if width_mm is None:
-            return own_lead, False
-        if width_mm <= _WIDER_THAN_A_VERTEBRA_MM:
-            return own_lead, bool(own_lead.ratio > 1 and np.median(self._best.distances_mm) < _TIGHT_MM)
+        if width_mm is not None and width_mm <= _WIDER_THAN_A_VERTEBRA_MM:
+            return own_lead, own_lead.ratio > 1 and residual_mm < _TIGHT_MM
+        if self.is_clear(own_lead) or width_mm is None:
+            return own_lead, self.is_clear(own_lead)
         if len(study.target.bones) > 1:  # Left and right bones change places, and may be copies of each other.
             return own_lead, own_lead.significance > -limits.CLEAR_LEAD[1] or own_lead.ratio > 0.98
         return own_lead, own_lead.ratio > 1

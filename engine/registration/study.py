@@ -21,6 +21,7 @@ from sonostream.engine.registration.splits import Split, split_in_time, splits
 from sonostream.engine.registration.target import Target
 
 _MOST_CORRECTIONS = 3
+_FEWEST_FRAMES = 24
 _LEAST_LEFTOVER_SHARE = 0.06
 
 
@@ -66,12 +67,19 @@ class Study:
         """A watch that holds frames against this fit."""
         return BumpWatch(self.target, self.fit.best, self.fit.cloud.points, self.correction)
 
+    def is_brief(self) -> bool:
+        """Whether so few frames show bone that any two parts of them fit apart by chance."""
+        frames = self.fit.cloud.frames
+        return frames is not None and int(np.count_nonzero(frames.counts)) < _FEWEST_FRAMES
+
     def moved_marker(self) -> Bump | None:
         """The bump that any check has found. One can pass for a slight error of scale, and a gross one for it."""
         if isinstance(self.fault, Explanation) and self.fault.lead.ratio > limits.GROSS_RATIO:
             return None
         if self.bump:
             return self.bump
+        if self.is_brief():
+            return None
         if isinstance(self.fault, Split) and self.fault.frame is not None:
             return Bump(self.fault.frame, self.fault.apart_mm)
         if self.second_fit and self.second_fit.frame is not None:

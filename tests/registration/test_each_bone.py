@@ -12,7 +12,7 @@ from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, move
 from sonostream.engine.registration.study import study
 from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.bone.clouds import rough_cloud
-from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move
+from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move, spine
 
 
 def picked(lumbar, *names):
@@ -152,3 +152,11 @@ def test_a_stray_patch_of_nine_frames_changes_nothing(lumbar, one_piece):
     for scan in (frames, Mesh(frames.points_mm())):
         result = register(scan, one_piece)
         assert result.trusted and lumbar.error_mm(result) < 0.7
+
+
+def test_two_levels_that_fit_two_others_a_little_better_than_their_mirror_image_are_not_trusted(swept):
+    bones = spine(seed=405)
+    scanned, other = (joined({name: bones[name] for name in names}) for names in (("L1", "L2"), ("L4", "L5")))
+    result = register(swept(scanned, 100), Target(from_mesh(other)))
+    assert result.mirror_ratio > 1.12
+    assert not result.trusted and "Check the side and the level" in result.doubts[0]

@@ -50,6 +50,12 @@ def test_a_note_says_when_too_little_was_scanned_since_a_pause_to_show_a_bump(lu
     assert any(note.startswith("Since the last pause") for note in result.notes) == is_noted
 
 
+def test_a_few_frames_that_disagree_are_not_trusted_but_name_no_bump(lumbar, one_piece):
+    frames = lumbar.frames.where(slice(0, 300, 15)).moved_from(16, translation(6 * ASKEW))
+    result = register(faults.with_pause(frames, 16), one_piece)
+    assert result.doubts[0].startswith("The scan's few frames") and result.checks.moved_at_frame is None
+
+
 def test_a_second_pause_does_not_hide_a_bump_in_the_first(lumbar, found):
     frames = faults.after_pause(lumbar.frames, again(lumbar, 4))
     assert late_bump(found, faults.with_pause(frames, len(frames) - 2)).frame == len(lumbar.frames)
