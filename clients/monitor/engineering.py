@@ -1,19 +1,18 @@
 """The panel for whoever runs the system: rates, counts, every warning in full, and the map's settings."""
 
-import numpy as np
-from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QPaintEvent
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QScrollArea, QSlider, QVBoxLayout, QWidget
+from typing import TYPE_CHECKING
 
-from sonostream.clients.monitor import colours, headline, registration_text, theme, words
-from sonostream.clients.monitor.follower import HISTORY_S
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QScrollArea, QSizePolicy, QSlider, QVBoxLayout
+
+from sonostream.clients.monitor import headline, registration_text, theme, words
 from sonostream.clients.monitor.frame_view import Overlay
-from sonostream.clients.monitor.painting import CENTRE, Painter, polygon
 from sonostream.clients.monitor.state import MonitorState, Rates
 
+if TYPE_CHECKING:
+    from sonostream.clients.monitor.rate_plots import RatePlots
+
 _BONE_MAP = {None: "Bone map"}
-_RATE_FORMATS = ("{:.0f} frames a second", "{:.1f} ms latency", "{:.0f} skipped a second")
-_LEAST_PLOT_RANGE = 10
 
 
 class EngineeringPanel(QFrame):
@@ -40,13 +39,12 @@ class EngineeringPanel(QFrame):
         scrolled.setWidgetResizable(True)
         scrolled.setFrameShape(QFrame.Shape.NoFrame)
         scrolled.setWidget(self.text)
-        self._plots = _RatePlots()
+        self.plots: RatePlots | None = None
 
         self.setFrameShape(QFrame.Shape.Box)
-        layout = QVBoxLayout(self)
-        layout.addLayout(controls)
-        layout.addWidget(self._plots, stretch=1)
-        layout.addWidget(scrolled, stretch=5)
+        self._column = QVBoxLayout(self)
+        self._column.addLayout(controls)
+        self._column.addWidget(scrolled, stretch=3)
 
     @property
     def overlay(self) -> Overlay:
@@ -65,35 +63,16 @@ class EngineeringPanel(QFrame):
             "LANDMARKS": [words.check_result(check) for check in state.navigation.checks],
         }
         self.text.setText("\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines))
-        self._plots.display(state.history)
+        self._display_plots(state.history)
 
+    def _display_plots(self, history: tuple[Rates, ...]) -> None:
+        if self.plots is None:
+            from sonostream.clients.monitor.rate_plots import RatePlots
 
-class _RatePlots(QWidget):
-    """The last minute of the frame rate, the latency and the skipped frames, each from zero."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._history: tuple[Rates, ...] = ()
-
-    def display(self, history: tuple[Rates, ...]) -> None:
-        self._history = history
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if not self._history:
-            return
-        with Painter(self) as painter:
-            width = painter.box.width() / len(_RATE_FORMATS)
-            for number, values in enumerate(np.transpose(self._history)):
-                plot = QRectF(number * width, 24, width - 8, painter.box.height() - 24)
-                painter.text(
-                    QRectF(plot.left(), 0, plot.width(), 22), _RATE_FORMATS[number].format(values[-1]), 14, align=CENTRE
-                )
-                painter.plate(plot, colours.PANEL)
-                x = plot.right() - np.arange(len(values))[::-1] * plot.width() / HISTORY_S
-                y = plot.bottom() - 3 - values / max(values.max(), _LEAST_PLOT_RANGE) * (plot.height() - 6)
-                painter.stroke(colours.TEXT, 1.5)
-                painter.drawPolyline(polygon(np.column_stack([x, y])))
+            self.plots = RatePlots()
+            self.plots.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+            self._column.insertWidget(1, self.plots, stretch=1)
+        self.plots.display(history)
 
 
 def _slider(share: float) -> QSlider:

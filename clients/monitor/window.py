@@ -178,7 +178,8 @@ class MonitorWindow(theme.ScaledWindow):
 
     def _panel_toggled(self, is_on: bool) -> None:
         self.panel.setVisible(is_on)
-        self.panel.display(self.state, self._message_text)
+        if is_on:
+            self.panel.display(self.state, self._message_text)
 
     def _pass_on_choices(self) -> None:
         actions = self.toolbar.by_name

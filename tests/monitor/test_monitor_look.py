@@ -14,6 +14,7 @@ from theatre import BACKS_MM
 from sonostream.clients.monitor import colours, words
 from sonostream.clients.monitor.camera import Camera
 from sonostream.clients.monitor.pictures import surface_picture
+from sonostream.clients.monitor.state import Rates
 
 from operator_actions import pixels, said, widgets
 from scenes import plate_frame
@@ -92,6 +93,14 @@ def test_warnings_long_names_and_the_panel_move_nothing(theatre, look):
     assert window.panel.text.text().count("It failed.") == 100
     window.grab()
     assert [part.geometry() for part in parts] == places
+
+
+def test_the_panel_plots_the_last_minutes_rates(theatre, look):
+    window = look()
+    window.display(replace(window.state, history=(Rates(30, 2.5, 0), Rates(28, 3.0, 2))))
+    assert window.panel.plots is None
+    QTest.keyClick(window, Qt.Key.Key_F12)
+    assert [list(curve.getData()[1]) for curve in window.panel.plots.curves] == [[30, 28], [2.5, 3], [0, 2]]
 
 
 def test_no_legend_or_title_lies_on_a_picture(theatre, look, monkeypatch):
