@@ -49,8 +49,18 @@ def find_head(picture: Pyramid2D, network: Runner) -> HeadCandidate:
     """Look at the whole picture, and then closely at its likeliest part."""
     size = np.array(picture.grey.shape[::-1])
     rough = _look(picture, network, (size - 1) / 2, span=1.05 * size.max()).ellipse
-    span = max(2 * rough.radii[0] * _CLOSE_SPAN, 0.2 * size.max())
-    return _look(picture, network, rough.centre, span)
+    return look_closely(picture, network, rough)
+
+
+def look_closely(picture: Pyramid2D, network: Runner, ellipse: Ellipse) -> HeadCandidate:
+    """The scene network's opinion of the part of a picture about an ellipse."""
+    span = max(2 * ellipse.radii[0] * _CLOSE_SPAN, 0.2 * max(picture.grey.shape))
+    return _look(picture, network, ellipse.centre, span)
+
+
+def disagreement(one: Ellipse, other: Ellipse) -> float:
+    """The mean distance between two outlines, as a share of the first one's radius."""
+    return float(np.abs(one.distance(other.outline(32)[0])).mean() / one.radii.mean())
 
 
 def _look(picture: Pyramid2D, network: Runner, centre: Array, span: float) -> HeadCandidate:

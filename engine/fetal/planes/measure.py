@@ -11,7 +11,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.planes.brain import BrainMaps, find_edges, read_brain
 from sonostream.engine.fetal.planes.crops import Pyramid2D
-from sonostream.engine.fetal.planes.head import SkullFit, find_head, fit_skull_edge
+from sonostream.engine.fetal.planes.head import HeadCandidate, disagreement, find_head, fit_skull_edge, look_closely
 from sonostream.engine.fetal.planes.model import PlaneModel, load_plane_model
 from sonostream.engine.fetal.planes.results import (
     STRUCTURES,
@@ -23,14 +23,17 @@ from sonostream.engine.fetal.planes.results import (
     ViewScores,
 )
 
-_HOPELESS_LOG_ODDS = -6.0  # Below this the scene network's candidate gets no closer look.
+_HEAD_LOG_ODDS = 3.0  # The networks met heads more often than not, and a search finds the most head-like spot.
+_UNSIZED_HEAD_LOG_ODDS = 6.0  # Without a skull that can be fitted, the rest must be very clear.
+_HOPELESS_LOG_ODDS = -2.0  # Below this the scene network's candidate gets no closer look.
 _LEAST_HEAD_PIXELS = 32
 _LEAST_SHOWN = 0.5
 _LEAST_SEEN = 0.5
 _LEAST_SKULL_IN_PICTURE = 0.7
-_MOST_SKULL_ERROR = 0.03  # Expected, as a share of the radius.
+_MOST_DISAGREEMENT = 0.08  # Between two networks' outlines, as a share of the radius.
+_MOST_SKULL_ERROR = 0.02  # Expected, as a share of the radius.
 # The largest spread of a width that still counts as seeing its edges, as a share of the skull's short radius.
-_MOST_SPREAD = {"cerebellum": 0.1, "cisterna_magna": 0.07, "atrium": 0.07, "cavum": 0.06}
+_MOST_SPREAD = {"cerebellum": 0.06, "cisterna_magna": 0.05, "atrium": 0.06, "cavum": 0.05}
 
 
 def measure_plane(
@@ -61,31 +64,26 @@ def measure_plane(
     model = model or load_plane_model()
     picture = _pyramid(grey)
 
-    log_odds = []
-    skull = head
-    if skull is None:
+    if head is None:
         candidate = find_head(picture, model.scene)
         if candidate.log_odds < _HOPELESS_LOG_ODDS or 2 * candidate.ellipse.radii[1] < _LEAST_HEAD_PIXELS:
-            return _no_head(float(expit(min(candidate.log_odds, _HOPELESS_LOG_ODDS))), structures)
-        log_odds.append(candidate.log_odds)
-        skull = candidate.ellipse
-    sizes = PlaneHead(skull)
-    if circumference or head is None:
-        sizes = _head_sizes(fit_skull_edge(picture, model.skull, skull), grey.shape, pixel_mm, model)
-        if sizes.circumference:
-            skull = sizes.ellipse
-        else:
-            sizes = PlaneHead(skull)
+            return _no_head(float(expit(min(candidate.log_odds, _HOPELESS_LOG_ODDS) - _HEAD_LOG_ODDS)), structures)
+        sized, scene_log_odds = _checked_head(picture, pixel_mm, model, candidate)
+        maps = read_brain(picture, model.brain, sized.ellipse)
+        needed = _HEAD_LOG_ODDS if sized.circumference else _UNSIZED_HEAD_LOG_ODDS
+        probability = float(expit((scene_log_odds + maps.head_log_odds) / 2 - needed))
+        if probability <= 0.5:
+            return _no_head(probability, structures)
+    else:
+        sized = _sized_head(picture, pixel_mm, model, head) if circumference else PlaneHead(head)
+        maps = read_brain(picture, model.brain, sized.ellipse)
+        probability = float(expit(maps.head_log_odds))
 
-    maps = read_brain(picture, model.brain, skull)
-    probability = float(expit(np.mean([*log_odds, maps.head_log_odds])))
-    if head is None and probability <= 0.5:
-        return _no_head(probability, structures)
+    near = near or {}
     found = {
-        structure: _measured(picture, pixel_mm, model, skull, maps, structure, (near or {}).get(structure, ()))
-        for structure in structures
+        key: _measured(picture, pixel_mm, model, sized.ellipse, maps, key, near.get(key, ())) for key in structures
     }
-    return PlaneReading(probability, sizes, maps.scores().views, found)
+    return PlaneReading(probability, sized, maps.scores().views, found)
 
 
 def judge_view(grey: Array, head: Ellipse, model: PlaneModel | None = None) -> ViewScores:
@@ -108,15 +106,26 @@ def _in_picture(points: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(((points >= 0) & (points <= np.array(shape[::-1]) - 1)).all(axis=1))
 
 
-def _head_sizes(fit: SkullFit, shape: tuple[int, ...], pixel_mm: float, model: PlaneModel) -> PlaneHead:
+def _checked_head(
+    picture: Pyramid2D, pixel_mm: float, model: PlaneModel, candidate: HeadCandidate
+) -> tuple[PlaneHead, float]:
+    """The head, with sizes only if the scene network and the skull network agree on it, and the former's log-odds."""
+    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse)
+    if disagreement(sized.ellipse, candidate.ellipse) > _MOST_DISAGREEMENT / 2:
+        candidate = look_closely(picture, model.scene, sized.ellipse)
+    if disagreement(sized.ellipse, candidate.ellipse) > _MOST_DISAGREEMENT:
+        sized = PlaneHead(sized.ellipse)
+    return sized, candidate.log_odds
+
+
+def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse) -> PlaneHead:
+    """The skull's edge and its sizes, or only the rough ellipse if the edge cannot be trusted."""
+    fit = fit_skull_edge(picture, model.skull, rough)
     ellipse = fit.ellipse
-    in_picture = _in_picture(ellipse.outline(64)[0], shape).mean()
-    if (
-        not fit.settled
-        or in_picture < _LEAST_SKULL_IN_PICTURE
-        or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean()
-    ):
-        return PlaneHead(ellipse)
+    if not fit.settled or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean():
+        return PlaneHead(rough)
+    if _in_picture(ellipse.outline(64)[0], picture.grey.shape).mean() < _LEAST_SKULL_IN_PICTURE:
+        return PlaneHead(rough)
     mean_mm, long_mm, short_mm = (fit.errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
     ofd_mm, bpd_mm = (2 * pixel_mm * ellipse.radii).tolist()
     factors = model.sd_factors

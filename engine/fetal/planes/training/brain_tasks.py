@@ -82,7 +82,7 @@ class BrainTask:
             (0.22, [p for p in real if p.view == "transcerebellar"]),
             (0.13, [p for p in real if p.source == "planes" and p.is_head and p.view != "transcerebellar"]),
             (0.13, [p for p in real if p.source == "heads"]),
-            (0.15, [p for p in real if p.source == "planes" and not p.is_head]),
+            (0.24, [p for p in real if p.source == "planes" and not p.is_head]),
             (0.05, [p for p in real if p.source != "planes" and not p.is_head]),
             (0.33, [p for p in planes if p.skull and p.simulated]),
         )
@@ -104,7 +104,7 @@ class BrainTask:
             stretch = _random_stretch(rng, skull, structure, calipers[structure][0])
             unplaced = calipers.keys() - {structure}
 
-        miss = 0.035 if plane.is_head else 0.1
+        miss = 0.035 if plane.is_head else log_uniform(rng, 0.02, 0.15)
         rough = Ellipse(
             centre=skull.centre + rng.normal(0, miss, 2) * skull.radii,
             axes=mirrors(rng) @ skull.axes,

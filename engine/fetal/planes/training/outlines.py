@@ -15,9 +15,10 @@ def with_outlines(planes: Sequence[LabelledPlane], scene: Runner, skull: Runner)
         ellipse = plane.skull
         if ellipse is None:
             ellipse = find_head(plane.picture, scene).ellipse
-            if plane.is_head:
-                ellipse = fit_skull_edge(plane.picture, skull, ellipse).ellipse
-            else:
-                ellipse = replace(ellipse, radii=ellipse.radii.clip(0.12 * max(plane.picture.grey.shape)))
+            fit = fit_skull_edge(plane.picture, skull, ellipse)
+            if fit.settled:
+                ellipse = fit.ellipse
+            if not plane.is_head:
+                ellipse = replace(ellipse, radii=ellipse.radii.clip(0.07 * max(plane.picture.grey.shape)))
         outlined.append(replace(plane, skull=ellipse))
     return outlined

@@ -41,7 +41,7 @@ class NetworkRecipe:
 RECIPES = {
     "scene": NetworkRecipe(scene_network, SceneTask, steps=4500),
     "skull": NetworkRecipe(SkullNet, SkullTask, steps=3200, learning_rate=0.7),
-    "brain": NetworkRecipe(BrainNet, BrainTask, steps=4500),
+    "brain": NetworkRecipe(BrainNet, BrainTask, steps=5000),
     "edges": NetworkRecipe(EdgeNet, EdgeTask, steps=4000),
 }
 
