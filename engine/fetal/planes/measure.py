@@ -24,13 +24,15 @@ from sonostream.engine.fetal.planes.results import (
 )
 
 _HEAD_LOG_ODDS = 3.0  # The networks met heads more often than not, and a search finds the most head-like spot.
-_UNSIZED_HEAD_LOG_ODDS = 6.0  # Without a skull that can be fitted, the rest must be very clear.
+_CLEAR_HEAD_LOG_ODDS = 6.0  # Without a skull that can be fitted, the rest must be this clear.
 _HOPELESS_LOG_ODDS = -2.0  # Below this the scene network's candidate gets no closer look.
 _LEAST_HEAD_PIXELS = 32
 _LEAST_SHOWN = 0.5
 _LEAST_SEEN = 0.5
 _LEAST_SKULL_IN_PICTURE = 0.7
-_MOST_DISAGREEMENT = 0.08  # Between two networks' outlines, as a share of the radius.
+_CLOSE_AGREEMENT = 0.04  # Between two networks' outlines, as a share of the radius.
+_LOOSE_AGREEMENT = 0.08
+_FLATTEST = 0.6  # The skull's width over its length.
 _MOST_SKULL_ERROR = 0.02  # Expected, as a share of the radius.
 # The largest spread of a width that still counts as seeing its edges, as a share of the skull's short radius.
 _MOST_SPREAD = {"cerebellum": 0.06, "cisterna_magna": 0.05, "atrium": 0.06, "cavum": 0.05}
@@ -68,10 +70,7 @@ def measure_plane(
         candidate = find_head(picture, model.scene)
         if candidate.log_odds < _HOPELESS_LOG_ODDS or 2 * candidate.ellipse.radii[1] < _LEAST_HEAD_PIXELS:
             return _no_head(float(expit(min(candidate.log_odds, _HOPELESS_LOG_ODDS) - _HEAD_LOG_ODDS)), structures)
-        sized, scene_log_odds = _checked_head(picture, pixel_mm, model, candidate)
-        maps = read_brain(picture, model.brain, sized.ellipse)
-        needed = _HEAD_LOG_ODDS if sized.circumference else _UNSIZED_HEAD_LOG_ODDS
-        probability = float(expit((scene_log_odds + maps.head_log_odds) / 2 - needed))
+        sized, maps, probability = _checked_head(picture, pixel_mm, model, candidate)
         if probability <= 0.5:
             return _no_head(probability, structures)
     else:
@@ -108,24 +107,34 @@ def _in_picture(points: Array, shape: tuple[int, ...]) -> Array:
 
 def _checked_head(
     picture: Pyramid2D, pixel_mm: float, model: PlaneModel, candidate: HeadCandidate
-) -> tuple[PlaneHead, float]:
-    """The head, with sizes only if the scene network and the skull network agree on it, and the former's log-odds."""
+) -> tuple[PlaneHead, BrainMaps, float]:
+    """A candidate's outline, its brain, and the probability that it is a head.
+
+    It has sizes only if the scene and skull networks agree on its outline. The less it looks like a head, the more
+    closely they must agree: an early fetus's amniotic cavity looks a little like one.
+    """
     sized = _sized_head(picture, pixel_mm, model, candidate.ellipse)
-    if disagreement(sized.ellipse, candidate.ellipse) > _MOST_DISAGREEMENT / 2:
+    if disagreement(sized.ellipse, candidate.ellipse) > _CLOSE_AGREEMENT:
         candidate = look_closely(picture, model.scene, sized.ellipse)
-    if disagreement(sized.ellipse, candidate.ellipse) > _MOST_DISAGREEMENT:
+    maps = read_brain(picture, model.brain, sized.ellipse)
+    log_odds = (candidate.log_odds + maps.head_log_odds) / 2
+    tolerance = _LOOSE_AGREEMENT if log_odds > _CLEAR_HEAD_LOG_ODDS else _CLOSE_AGREEMENT
+    if disagreement(sized.ellipse, candidate.ellipse) > tolerance:
         sized = PlaneHead(sized.ellipse)
-    return sized, candidate.log_odds
+    needed = _HEAD_LOG_ODDS if sized.circumference else _CLEAR_HEAD_LOG_ODDS
+    return sized, maps, float(expit(log_odds - needed))
 
 
 def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse) -> PlaneHead:
-    """The skull's edge and its sizes, or only the rough ellipse if the edge cannot be trusted."""
+    """The skull's edge and its sizes, or only an ellipse if they cannot be trusted."""
     fit = fit_skull_edge(picture, model.skull, rough)
     ellipse = fit.ellipse
     if not fit.settled or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean():
         return PlaneHead(rough)
     if _in_picture(ellipse.outline(64)[0], picture.grey.shape).mean() < _LEAST_SKULL_IN_PICTURE:
         return PlaneHead(rough)
+    if ellipse.radii[1] < _FLATTEST * ellipse.radii[0]:
+        return PlaneHead(ellipse)
     mean_mm, long_mm, short_mm = (fit.errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
     ofd_mm, bpd_mm = (2 * pixel_mm * ellipse.radii).tolist()
     factors = model.sd_factors
