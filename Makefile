@@ -56,6 +56,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/navigation.py accuracy
 	$(BIN)/python benchmarks/fetal_accuracy.py
+	$(BIN)/python benchmarks/fetal_planes.py
 	$(BIN)/python benchmarks/fetal_look.py
 	$(BIN)/python benchmarks/fetal_following.py
 	$(BIN)/sonostream evaluate fetal --seed 1000
