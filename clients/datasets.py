@@ -77,7 +77,7 @@ def annotated_volumes(
                 raise SonostreamError(
                     f"{path} has no markups. Save them as {own.name}, or give it a folder of its own."
                 )
-            yield read_scan(path, voxel_mm), read_markups(markups, anatomies)
+            yield read_scan(path, voxel_mm), read_markups(markups, {**ANATOMIES, **anatomies})
             count += 1
     if not count:
         raise SonostreamError(f"{folder} holds no NIfTI, NRRD or MHA volume.")

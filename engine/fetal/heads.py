@@ -1,6 +1,6 @@
 """Finds heads in a volume: the trees propose boxes, and the network refines and scores them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.refining import Hypothesis, best_first, refined
 from sonostream.engine.fetal.sampling import Pyramid
-from sonostream.engine.fetal.search import Candidates, Scene, Stage, head_scenes, narrowed
+from sonostream.engine.fetal.search import BROAD, Breadth, Candidates, Scene, Stage, narrowed
 from sonostream.engine.fetal.trees import Tree
 
 _BEST_PLACES = 3
@@ -26,11 +26,11 @@ class Place(NamedTuple):
     found: Candidates
 
 
-def head_places(pyramid: Pyramid, trees: Sequence[Tree], box_factor: float) -> list[Place]:
+def head_places(scenes: Iterable[Scene], trees: Sequence[Tree], breadth: Breadth) -> list[Place]:
     """The best few places and the best of each level, best first."""
     ranked = []
-    for whole in head_scenes(pyramid, box_factor):
-        scene = narrowed(whole, trees[Stage.POSITION])
+    for whole in scenes:
+        scene = narrowed(whole, trees[Stage.POSITION], breadth)
         found = scene.search(trees[: Stage.ORIENTATION])
         ranked += [(rank, Place(scene, found.at(slice(rank, rank + 1)))) for rank in range(len(found.scores))]
     places = []
@@ -50,9 +50,9 @@ def oriented(place: Place, rank: int, trees: Sequence[Tree]) -> list[Box]:
     return place.scene.boxes(found, count, _ORIENTATIONS_APART_DEG)
 
 
-def head_proposals(pyramid: Pyramid, trees: Sequence[Tree], box_factor: float) -> list[Box]:
+def head_proposals(scenes: Iterable[Scene], trees: Sequence[Tree]) -> list[Box]:
     """The trees' whole answer: every place, with its orientations."""
-    places = head_places(pyramid, trees, box_factor)
+    places = head_places(scenes, trees, BROAD)
     return [box for rank, place in enumerate(places) for box in oriented(place, rank, trees)]
 
 

@@ -14,11 +14,11 @@ from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.boxes import Box, as_seen_from
 from sonostream.engine.fetal.context import Expectation
 from sonostream.engine.fetal.findings import Findings
-from sonostream.engine.fetal.heads import Place, distinct, head_places, oriented, refined_heads
+from sonostream.engine.fetal.heads import distinct, head_places, head_proposals, oriented, refined_heads
 from sonostream.engine.fetal.model import Detector, FetalModel
 from sonostream.engine.fetal.refining import Hypothesis, averaged, best_first, refined
 from sonostream.engine.fetal.sampling import Pyramid
-from sonostream.engine.fetal.search import UprightHead, inner_scene
+from sonostream.engine.fetal.search import NARROW, UprightHead, head_scenes, inner_scene
 
 FOUND = 0.5
 
@@ -31,7 +31,7 @@ _SURE = 4.6  # The log-odds at which a head needs no further search, and nothing
 _RIVAL = -3.5  # The log-odds at which another head is worth a look inside.
 _STRAYED = -2.5  # The log-density of a position under its context.
 _RULED_OUT = -3.0  # The log-odds of an anatomy that has strayed.
-_IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 9 heads of 10, but in only 2 training boxes of 3.
+_IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 13 heads of 14, but in only 3 training boxes of 4.
 _MOST_ABSENCE_COSTS = 2.0
 # Steps to nearby boxes. Averaging over them steadies the last step on unfamiliar images.
 _NUDGES = np.array([[0, 0.02, 0.02, 0.05, 0, 0, 0], [0, -0.02, -0.02, -0.05, 0, 0, 0]])
@@ -145,7 +145,7 @@ class LocatedHead:
 def locate_head(pyramid: Pyramid, model: FetalModel, start: Findings | None = None) -> LocatedHead | None:
     """The likeliest head, or None if the volume is too small to hold one.
 
-    The search stops as soon as it is sure. It tries the last answer, then the trees' best place, then all their places.
+    The search stops as soon as it is sure. It tries the last answer, then a narrow search, then a broad one.
     start: the answer for an earlier volume of the same fetus.
     """
     detector = model.detectors[HEAD]
@@ -155,22 +155,18 @@ def locate_head(pyramid: Pyramid, model: FetalModel, start: Findings | None = No
         if head.log_odds >= _SURE:
             return LocatedHead(pyramid, model, head, _hints(start, last))
 
-    places = head_places(pyramid, detector.trees, detector.anatomy.box_factor)
-    if not places:
+    scenes = list(head_scenes(pyramid, detector.anatomy.box_factor))
+    if not scenes:
         return None
-    proposals = oriented(places[0], 0, detector.trees)
-    heads = _contenders(pyramid, detector, proposals[:_QUICK_ORIENTATIONS], _QUICK_ROUNDS)
+    best_place = head_places(scenes, detector.trees, NARROW)[0]
+    proposals = oriented(best_place, 0, detector.trees)[:_QUICK_ORIENTATIONS]
+    heads = _contenders(pyramid, detector, proposals, _QUICK_ROUNDS)
     if not _is_clear(heads):
-        proposals += _other_proposals(places, detector)
-        heads = _contenders(pyramid, detector, proposals, _FULL_ROUNDS)
+        heads = _contenders(pyramid, detector, head_proposals(scenes, detector.trees), _FULL_ROUNDS)
     candidates = [LocatedHead(pyramid, model, head) for head in heads]
     if _is_clear(heads):
         return candidates[0]
     return max(candidates, key=LocatedHead.weigh_witnesses)
-
-
-def _other_proposals(places: list[Place], detector: Detector) -> list[Box]:
-    return [box for rank, place in enumerate(places[1:], 1) for box in oriented(place, rank, detector.trees)]
 
 
 def _contenders(pyramid: Pyramid, detector: Detector, boxes: list[Box], rounds: tuple[int, ...]) -> list[Hypothesis]:

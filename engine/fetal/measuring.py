@@ -28,8 +28,10 @@ _CLEARLY_BETTER = 0.15
 _SHIFT = 0.025  # Head lengths, to a neighbouring plane.
 _TILT_DEG = 8.0
 _SURE_SIDE = 0.9
+_SURE_ALONE = 0.985
 # How far the calipers may differ from the detector's box.
 _MOST_OFFSET = 0.07  # Head lengths.
+_MOST_CEREBELLAR_OFFSET = 0.05  # A line that lies farther back crosses the cistern.
 _MOST_ANGLE_DEG = 35.0
 _MOST_SIZE_RATIO = {HEAD: 1.12, "cerebellum": 1.2}
 
@@ -88,6 +90,9 @@ class Measurer:
         picture = None
         if key == HEAD or (anatomy.measured and key in STRUCTURES and not detector.edges_onnx):
             picture = self._picture(owner)
+        if key == "cavum" and picture and not picture.reading.structures[STRUCTURES[key]] and sides[0][0] < _SURE_ALONE:
+            # A missing cavum is a sign of disease, and the detector tends to find its place all the same.
+            return Finding(found=False, probability=0.0), None
         findings = []
         for probability, box in sides:
             side = side_of(self.head.box, box) if anatomy.paired else None
@@ -192,7 +197,8 @@ class Measurer:
     def _agree(self, key: str, box: Box, measurement: Measurement) -> bool:
         first, second = np.array(measurement.calipers_mm[:2])
         line = Box.from_calipers(first, second, box.axes[2])
-        if np.linalg.norm(line.centre - box.centre) > _MOST_OFFSET * self.head.box.size:
+        most_offset = _MOST_CEREBELLAR_OFFSET if key == "cerebellum" else _MOST_OFFSET
+        if np.linalg.norm(line.centre - box.centre) > most_offset * self.head.box.size:
             return False
         if abs(line.axes[0] @ box.axes[0]) < np.cos(np.radians(_MOST_ANGLE_DEG)):
             return False

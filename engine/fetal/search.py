@@ -25,8 +25,17 @@ _UPRIGHT_CELLS = 48
 _UPRIGHT_SPAN = 1.3  # Head lengths.
 _INNER_REACH = 9  # Cells from the expected place.
 _RULED_OUT = -5.0  # The log-density below which context rules a place out.
-_PASSED_BY_ROOT = 5000
-_PASSED_BY_TREE = 60
+
+
+class Breadth(NamedTuple):
+    """How many of a level's positions go on from the first tree's root, and then from the whole tree."""
+
+    after_root: int
+    after_tree: int
+
+
+BROAD = Breadth(after_root=5000, after_tree=60)
+NARROW = Breadth(after_root=300, after_tree=8)
 
 
 class Stage(IntEnum):
@@ -161,12 +170,12 @@ def head_scenes(
             yield Scene(Cube(pyramid.sample(matrix, shape)), matrix, (centres, sizes, rotations), box_factor)
 
 
-def narrowed(scene: Scene, tree: Tree) -> Scene:
+def narrowed(scene: Scene, tree: Tree, breadth: Breadth = BROAD) -> Scene:
     """A head's scene, cut down to the neighbours of the best among a quarter of its positions."""
     centres = scene.choices[Stage.POSITION].values
     first, second, third = centres.T
     best = centres[((second - first) | (third - first)) & 3 == 0]
-    for judge, count in ((tree.root(), _PASSED_BY_ROOT), (tree, _PASSED_BY_TREE)):
+    for judge, count in ((tree.root(), breadth.after_root), (tree, breadth.after_tree)):
         if len(best) > count:
             best = best[np.sort(np.argpartition(-judge.probability(scene.cube, best), count)[:count])]
     around = (best[:, None] + 2 * (_cells((3, 3, 3)) - 1)).reshape(-1, 3)

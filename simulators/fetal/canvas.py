@@ -49,7 +49,7 @@ def coarse_noise(rng: np.random.Generator, shape: tuple[int, ...], cells: float 
     return resample(seeds, to_seed, *shape)
 
 
-class Canvas:
+class HeadCanvas:
     """The layers of a head. Lengths are in head lengths, and arrays are (z, y, x).
 
     grey: the tissue's own level, which is the same from every direction.

@@ -4,7 +4,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.boxes import Annotation, Box
-from sonostream.simulators.fetal.canvas import WHOLE, Canvas, Shape, coarse_noise
+from sonostream.simulators.fetal.canvas import WHOLE, HeadCanvas, Shape, coarse_noise
 from sonostream.simulators.fetal.fossa import RIGHT, Fossa
 from sonostream.simulators.fetal.proportions import Sizes, Variety
 from sonostream.simulators.fetal.tissues import Tissues
@@ -21,7 +21,7 @@ class Cerebrum:
     annotation: the boxes of what has been painted.
     """
 
-    def __init__(self, canvas: Canvas, sizes: Sizes, draw: Variety, tissues: Tissues) -> None:
+    def __init__(self, canvas: HeadCanvas, sizes: Sizes, draw: Variety, tissues: Tissues) -> None:
         self._canvas = canvas
         self._sizes = sizes
         self._draw = draw
@@ -36,7 +36,11 @@ class Cerebrum:
         self.cavum_centre = np.array([0, cavum_y, 0.015])
 
     def paint(self, vault: Array, cavity: Array, fossa: Fossa, half_width: float) -> None:
-        """vault, cavity: the distances to the skull's inside, without and with the fossa. half_width: the vault's."""
+        """Paint it into a skull.
+
+        vault, cavity: the distances to the skull's inside, without and with the fossa.
+        half_width: the vault's.
+        """
         draw = self._draw
         arch = self._arch_distance()
         self._paint_mantle(vault, arch, fossa, half_width)

@@ -4,7 +4,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.boxes import Annotation, Box
-from sonostream.simulators.fetal.canvas import WHOLE, Canvas, Shape, coarse_noise, ellipsoid_distance
+from sonostream.simulators.fetal.canvas import WHOLE, HeadCanvas, Shape, coarse_noise, ellipsoid_distance
 from sonostream.simulators.fetal.proportions import Sizes, Variety
 from sonostream.simulators.fetal.tissues import Tissues
 
@@ -21,7 +21,7 @@ class Fossa:
     stem: the brainstem's path, from between the thalami downwards.
     """
 
-    def __init__(self, canvas: Canvas, sizes: Sizes, draw: Variety, cavum_centre: Array) -> None:
+    def __init__(self, canvas: HeadCanvas, sizes: Sizes, draw: Variety, cavum_centre: Array) -> None:
         self._canvas = canvas
         self._sizes = sizes
         self._draw = draw

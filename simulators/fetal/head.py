@@ -5,7 +5,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.simulators.fetal.canvas import WHOLE, Canvas, Shape, blend, coarse_noise, ellipsoid_distance
+from sonostream.simulators.fetal.canvas import WHOLE, HeadCanvas, Shape, blend, coarse_noise, ellipsoid_distance
 from sonostream.simulators.fetal.cerebrum import FRONT, TOP, Cerebrum
 from sonostream.simulators.fetal.fossa import RIGHT, Fossa
 from sonostream.simulators.fetal.proportions import Sizes, Variety
@@ -24,7 +24,7 @@ class Head:
     """
 
     def __init__(self, sizes: Sizes, draw: Variety, step: float) -> None:
-        self.canvas = Canvas(step)
+        self.canvas = HeadCanvas(step)
         self.annotation = Annotation()
         self._draw = draw
         self._thickness = draw(0.018, 0.032, wild=(0.012, 0.045)) + 0.35 / sizes.length

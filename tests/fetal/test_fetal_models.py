@@ -147,7 +147,11 @@ def test_a_whole_model_learns_the_users_context_and_is_the_one_that_is_scored(ow
 
 @pytest.mark.parametrize(
     ("text", "reason"),
-    [("", "needs a table"), (EYES + "colour = 1", "unknown field `colour`"), (EYES, "five volumes in which eyes")],
+    [
+        ("# Nothing yet", "needs a table"),
+        (EYES + "colour = 1", "unknown field `colour`"),
+        (EYES, "five volumes in which eyes"),
+    ],
 )
 def test_an_anatomy_that_cannot_be_trained_is_explained(head_only, tmp_path, text, reason):
     pytest.importorskip("torch")

@@ -18,11 +18,12 @@ _BATCH = 32
 _WRONG_HEADS = 12  # In each batch.
 _WRONG_INSIDE = 6
 _STRETCH = 0.11  # The standard deviation of its logarithm, along each axis.
+_EXTRA_HIDDEN = 0.25
 _MINED_EXAMPLES = 700
 _HARD_PROBABILITY = 0.03
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """Blocks, and what the network should say of each.
 
     steps: (n, 7), in units of `STEP_SCALES`.
@@ -52,13 +53,14 @@ class BatchSource:
         self._detector = detector
         self._rng = rng
         self._marked = [example for example in examples if example.head and key in example.annotation]
+        self._hidden = [example for example in self._marked if not example.annotation[key]]
         self._searched = [example for example in examples if example.proposals]
         self._false_proposals = [
             _Sample(example, box) for example in examples for box in example.proposals or () if example.is_wrong(box)
         ]
         self._hard_negatives: list[_Sample] = []
 
-    def draw(self) -> Batch:
+    def draw(self) -> TrainingBatch:
         blocks = []
         steps = np.zeros((_BATCH, len(STEP_SCALES)), np.float32)
         present = np.zeros(_BATCH, np.float32)
@@ -73,7 +75,7 @@ class BatchSource:
                 steps[index] = step / STEP_SCALES
                 present[index] = 1
                 weights[index] = 1 / (0.5 + spread)  # Small errors count most: the last step starts near the answer.
-        return Batch(standardised(np.array(blocks)), steps, present, weights)
+        return TrainingBatch(standardised(np.array(blocks)), steps, present, weights)
 
     def mine_hard_negatives(self, trained: Detector) -> None:
         """Refinement makes a wrong box look ever more like a head, so learn from where it ends."""
@@ -130,7 +132,11 @@ class BatchSource:
 
     def _near(self, spread: float) -> _Sample:
         """A box near the anatomy or, where that is hidden, near where it would be."""
-        example = self._marked[self._rng.integers(len(self._marked))]
+        examples = self._marked
+        # One that vouches for the head must accept an odd look. Any other must notice that it is missing.
+        if self._hidden and not self._detector.anatomy.vouches and self._rng.random() < _EXTRA_HIDDEN:
+            examples = self._hidden
+        example = examples[self._rng.integers(len(examples))]
         head = example.either_way(self._rng)
         truth = as_seen_from(head, self._detector.anatomy, example.annotation[self._key])
         box = truth.resized(head.size) if truth else self._expected(head)

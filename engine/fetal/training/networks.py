@@ -13,7 +13,7 @@ from sonostream.engine.fetal.boxes import LOG_SIZE
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import STEP_SCALES
 from sonostream.engine.fetal.training.architecture import Refiner
-from sonostream.engine.fetal.training.batches import Batch, BatchSource
+from sonostream.engine.fetal.training.batches import BatchSource, TrainingBatch
 from sonostream.engine.fetal.training.examples import Example
 from sonostream.engine.learning.export import to_onnx
 
@@ -88,7 +88,7 @@ def _train(
         advance()
 
 
-def _loss(network: Refiner, batch: Batch) -> torch.Tensor:
+def _loss(network: Refiner, batch: TrainingBatch) -> torch.Tensor:
     blocks, steps, present, weights = (torch.from_numpy(array) for array in batch)
     with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16):
         answers = network(blocks.to(memory_format=torch.channels_last_3d)).float()

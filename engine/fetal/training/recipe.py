@@ -9,9 +9,11 @@ import numpy as np
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import HEAD, Graph, check_graph
+from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.heads import head_proposals
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import HEAD_BLOCK, INNER_BLOCK
+from sonostream.engine.fetal.search import head_scenes
 from sonostream.engine.fetal.training.architecture import Refiner
 from sonostream.engine.fetal.training.examples import Example
 from sonostream.engine.fetal.training.networks import train_refiner, with_network
@@ -28,6 +30,10 @@ _SEARCHED_HEADS = 600
 
 def _in_turn(jobs: list[Callable[[], Any]]) -> list[Any]:
     return [job() for job in jobs]
+
+
+def _proposals(example: Example, head: Detector) -> list[Box]:
+    return head_proposals(head_scenes(example.pyramid, head.anatomy.box_factor), head.trees)
 
 
 def check_marked(anatomies: Graph, examples: list[Example]) -> None:
@@ -109,6 +115,6 @@ class Training:
             for index, example in enumerate(self.examples)
             if example.proposals is None and (index < _SEARCHED_HEADS or not example.head)
         ]
-        searches = [partial(head_proposals, example.pyramid, head.trees, head.anatomy.box_factor) for example in wanted]
-        for example, boxes in zip(wanted, self.run_all(list(searches)), strict=True):
+        found = self.run_all([partial(_proposals, example, head) for example in wanted])
+        for example, boxes in zip(wanted, found, strict=True):
             example.proposals = boxes
