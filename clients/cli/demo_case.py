@@ -142,7 +142,7 @@ class DemoCase:
             self._save_volume_picture(control)
         for name, live in levels.items():
             if live.result and live.result.trusted:
-                print(f"{name}: trusted, with a residual of {live.result.residual_mm:.2f} mm.")
+                print(f"{name}: trusted, with an expected error of {live.result.expected_error_mm:.1f} mm.")
             else:
                 print(f"{name}: not trusted. {live.result.doubts[0] if live.result else live.problem}")
         self._pause()

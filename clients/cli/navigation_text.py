@@ -64,8 +64,8 @@ def _tool_lines(name: str, tool: Tool) -> Iterator[str]:
         facts.append(f"{abs(tool.distance_mm):.1f} mm {side} {tool.bone or 'the bone'}")
     yield f"{name}: {'; '.join(facts) or 'no tip'}"
     if guidance := tool.guidance:
-        to_go_mm = guidance.depth_to_go_mm
-        depth = f"{to_go_mm:.1f} mm to go" if to_go_mm >= 0 else f"{-to_go_mm:.1f} mm PAST THE TARGET"
+        to_go_mm = round(guidance.depth_to_go_mm, 1)
+        depth = f"{abs(to_go_mm):.1f} mm to go" if to_go_mm >= 0 else f"{-to_go_mm:.1f} mm PAST THE TARGET"
         yield f"  {guidance.screw}: entry {guidance.entry_error_mm:.1f} mm, angle {guidance.angle_deg:.1f}°, {depth}"
     if tool.problem:
         yield f"  {tool.problem}"
