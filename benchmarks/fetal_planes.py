@@ -48,16 +48,16 @@ def blurred(plane: LabelledPlane) -> LabelledPlane:
     return replace(plane, picture=Pyramid2D(grey))
 
 
-def widened(factor: float) -> Callable[[LabelledPlane], LabelledPlane]:
-    """Stretches the atrium, and squeezes the brain about it."""
+def widened(factor: float, key: str = "atrium") -> Callable[[LabelledPlane], LabelledPlane]:
+    """Stretches a structure, and squeezes the brain about it."""
 
     def change(plane: LabelledPlane) -> LabelledPlane:
-        ends = plane.calipers["atrium"][0]
+        ends = plane.calipers[key][0]
         width = float(np.linalg.norm(ends[1] - ends[0]))
         stretch = Stretch(ends, factor, band=1, squeeze=3 * width, length=4 * width)
         points = np.indices(plane.picture.grey.shape)[::-1].transpose(1, 2, 0)
         grey = plane.picture.sample(stretch.source(points), step=1).astype(np.uint8)
-        return replace(plane, picture=Pyramid2D(grey), calipers={"atrium": [stretch.stretched_calipers]})
+        return replace(plane, picture=Pyramid2D(grey), calipers={key: [stretch.stretched_calipers]})
 
     return change
 
@@ -118,14 +118,24 @@ def print_cerebella(readings: Readings) -> None:
     ]
     implausible = sum(not PLAUSIBLE_CEREBELLUM[0] < ratio < PLAUSIBLE_CEREBELLUM[1] for ratio in ratios)
     print(f"  transcerebellar planes: {len(ratios)} of {len(ours)} give a width, {implausible} implausible")
+    for key in ("cerebellum", "cisterna_magna"):
+        shares = np.array(
+            [
+                np.linalg.norm(np.diff(plane.calipers[key][0], axis=0)) / reading.head.ellipse.perimeter
+                for plane, reading in readings
+                if key in plane.calipers and reading.head
+            ]
+        )
+        print(f"  {key} as a constant share of the head: {np.mean(np.abs(np.median(shares) / shares - 1)):.1%} off")
 
 
 def constant_guesses(planes: list[LabelledPlane]) -> dict[str, float]:
-    """The median of each measurement's training labels."""
+    """The median of each measurement's training labels, where they are in millimetres."""
     nothing = PlaneReading(0, None, {}, dict.fromkeys(STRUCTURES, ()))
     guesses = {}
     for key, labels in compare((plane, nothing) for plane in planes if plane.split == "training").items():
-        guesses[key] = float(np.median([c.truth for c in [c for c in labels if c.plane.pixel_mm] or labels]))
+        if truths := [c.truth for c in labels if c.plane.pixel_mm]:
+            guesses[key] = float(np.median(truths))
     return guesses
 
 
@@ -162,6 +172,9 @@ def main() -> None:
     atria = [plane for plane in heads if "atrium" in plane.calipers and plane.pixel_mm]
     for name, change in (("atrium x2", widened(2)), ("atrium x3", widened(3)), ("atrium, picture x2", heightened)):
         print_errors(name, compare((plane, read_labelled(plane, model)) for plane in map(change, atria))["atrium"])
+    for key, factor in (("cerebellum", 0.75), ("cisterna_magna", 2.5)):
+        changed = [widened(factor, key)(plane) for plane in heads if key in plane.calipers]
+        print_errors(f"{key} x{factor}", compare((plane, read_labelled(plane, model)) for plane in changed)[key])
 
     times = []
     for plane in heads:
