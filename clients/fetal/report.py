@@ -32,8 +32,8 @@ table { border-collapse: collapse } th { text-align: left } td, th { padding: 0.
 figure { display: inline-block; width: 32%; margin: 0 1% 2mm 0; vertical-align: top; break-inside: avoid }
 img, svg { width: 100% } figcaption, .small { font-size: 8pt }"""
 _VALUES_NOTE = (
-    "An uncertainty is one standard deviation of the value. The probability says only that the anatomy is at that "
-    "place. Both diameters of the head are outer to outer. No value is filled in from a chart."
+    "An uncertainty is one standard deviation of the value. The probability is that of the place, and not of the "
+    "value. Both diameters of the head are outer to outer. No value is filled in from a chart."
 )
 _CHARTS_NOTE = (
     "INTERGROWTH-21st. Head: Papageorghiou et al., Lancet 2014;384:869. Cerebellum: Rodriguez-Sibaja et al., "

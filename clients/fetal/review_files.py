@@ -55,7 +55,7 @@ def import_markups(review: Review, path: Path) -> None:
     """Take in a file's lines as edits. Only those that it marks as confirmed come in confirmed.
 
     0.1.0 saved automatic and corrected lines alike, so its files cannot say. A file holds no BPD, so the head's line
-    is taken only beside an automatic one.
+    is taken only beside an automatic one, and must be confirmed again.
     """
     nodes = [node for node in markups.read_nodes(path) if node.key]
     for node in nodes:
@@ -76,7 +76,7 @@ def import_markups(review: Review, path: Path) -> None:
             ends_mm = np.vstack([ends_mm, automatic.head.bpd_calipers_mm])
         implied = np.array(automatic.axes[2]) if automatic.axes else np.array([0.0, 0.0, 1.0])
         normal = markups.normal_of(node, nodes, implied, path)
-        origin: Origin = "confirmed" if node.is_confirmed else "automatic"
+        origin: Origin = "confirmed" if node.is_confirmed and node.key != HEAD else "automatic"
         review.place(structure, ends_mm, review.view_through(centre_mm, normal), origin)
 
 

@@ -89,7 +89,7 @@ def _without_value(row: ValueRow) -> str:
     if not row.finding.found:
         return "not found"
     if row.key in ANATOMIES and not ANATOMIES[row.key].measured:
-        return "located"
+        return "place only, presence not judged"
     return "found, but its edges cannot be seen"
 
 

@@ -84,7 +84,7 @@ def _row(review: Review, structure: Structure) -> _Row:
         return _Row(structure, value=size_text(first), state=first.origin, is_reviewed=first.origin != "automatic")
     if finding.found:
         is_measured = structure.key in ANATOMIES and ANATOMIES[structure.key].measured
-        state = "edges not seen" if is_measured else "located"
+        state = "edges not seen" if is_measured else "place only"
     else:
         state = "not found" if structure.key in review.detection.result.findings else "not looked for"
     return _Row(structure, value="", state=state, is_reviewed=False)

@@ -30,7 +30,7 @@ from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.monitor.tasks import Tasks
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.anatomy import HEAD, keys_for, title_for
+from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, keys_for, title_for
 from sonostream.engine.fetal.findings import Finding, View
 
 _PLANES = {"own": "Its own plane", "axial": "Axial", "midsagittal": "Mid-sagittal", "coronal": "Coronal"}
@@ -283,8 +283,9 @@ class FetalView(QWidget):
         self.structures.display(scan.review if scan else None, self.structure)
         for widget in (self.weeks, self.not_visible, self.save):
             widget.setEnabled(scan is not None)
-        for control in (self.plane_names, self.measure):
-            control.setEnabled(self.planes.can_move)
+        self.plane_names.setEnabled(self.planes.can_move)
+        anatomy = ANATOMIES.get(self.structure.key)
+        self.measure.setEnabled(self.planes.can_move and anatomy is not None and anatomy.measured)
         self.follow.setChecked(self._choice.is_following)
         self._series.setText(scan.exam.summary if scan else "")
         self._series.setVisible(bool(self._series.text()))
