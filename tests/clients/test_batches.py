@@ -24,8 +24,8 @@ from sonostream.clients.jobs.job import Job, Outcome
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.ridge import ridge_surface
 from sonostream.simulators.bone.phantom import rigid
-from sonostream.simulators.fetal.scan import simulate_scan
 
+import fetus
 from exports import pose_rows, write_pictures, write_table
 from scenes import SCALE, eventually, free_port, plate_frame, plate_image
 
@@ -103,7 +103,7 @@ def test_register_and_detect_tabulate_their_results(cli, reconstructed, recordin
     assert [float(row["m03"]) for row in rows] == pytest.approx([0, 30], abs=0.5)
     assert rows[0]["trusted"] == "True" and (tmp_path / "fits/scan1.tfm").exists()
 
-    scan = simulate_scan(0, 22, shape=None)
+    scan = fetus.scan()
     write_volume(tmp_path / "head.nii.gz", scan.volume)
     assert "gone.nrrd" in cli("detect", "head.nii.gz", "gone.nrrd", "TCD", "--out", "heads", fails=True)
     row = table(tmp_path / "heads/results.csv")[0]
