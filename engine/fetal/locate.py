@@ -34,7 +34,14 @@ _RULED_OUT = -3.0  # The log-odds of an anatomy that has strayed.
 _IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 13 heads of 14, but in only 3 training boxes of 4.
 _MOST_ABSENCE_COSTS = 2.0
 # Steps to nearby boxes. Averaging over them steadies the last step on unfamiliar images.
-_NUDGES = np.array([[0, 0.02, 0.02, 0.05, 0, 0, 0], [0, -0.02, -0.02, -0.05, 0, 0, 0]])
+_NUDGES = np.array(
+    [
+        [0, 0.02, 0.02, 0.05, 0, 0, 0],
+        [0, -0.02, -0.02, 0.05, 0, 0, 0],
+        [0, 0.02, -0.02, -0.05, 0, 0, 0],
+        [0, -0.02, 0.02, -0.05, 0, 0, 0],
+    ]
+)
 
 
 @dataclass

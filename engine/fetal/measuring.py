@@ -28,6 +28,7 @@ _CLEARLY_BETTER = 0.15
 _SHIFT = 0.025  # Head lengths, to a neighbouring plane.
 _TILT_DEG = 8.0
 _SURE_SIDE = 0.9
+_MOST_ATRIAL_DOUBT = 0.22  # Of its width. Behind the near side's haze, a wide atrium reads as vaguely normal.
 _SURE_ALONE = 0.985
 # How far the calipers may differ from the detector's box.
 _MOST_OFFSET = 0.07  # Head lengths.
@@ -195,6 +196,11 @@ class Measurer:
         return ()
 
     def _agree(self, key: str, box: Box, measurement: Measurement) -> bool:
+        if (
+            key == "lateral_ventricles"
+            and (measurement.uncertainty_mm or 0) > _MOST_ATRIAL_DOUBT * measurement.value_mm
+        ):
+            return False
         first, second = np.array(measurement.calipers_mm[:2])
         line = Box.from_calipers(first, second, box.axes[2])
         most_offset = _MOST_CEREBELLAR_OFFSET if key == "cerebellum" else _MOST_OFFSET

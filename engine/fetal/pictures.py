@@ -26,6 +26,7 @@ _GOOD_VIEWS = {
     "cavum": ("transthalamic", "transventricular", "transcerebellar"),
 }
 _CLEARLY_WIDER = 2.0  # Standard deviations.
+_VAGUEST_SECOND = 0.14
 _UNMEASURED_SIZE = 0.1  # In head lengths: the line of a structure whose edges cannot be seen.
 
 
@@ -63,15 +64,27 @@ def finding_at(
 
 
 def paired(sides: Sequence[Finding]) -> Finding:
-    """The finding of a pair. It reports the clearer side, unless the other is clearly wider."""
-    ranked = sorted(sides, key=lambda side: (side.value_mm is None, side.uncertainty_mm or 0, -side.probability))
+    """The finding of a pair. It reports the clearer side, unless the other is clearly wider.
+
+    The side that is not reported keeps its value only if that is sharp.
+    """
+    ranked = sorted(sides, key=lambda side: (_vagueness(side), -side.probability))
     if len(ranked) > 1:
         clearer, other = ranked[:2]
         if clearer.value_mm and other.value_mm:
             uncertainty_mm = np.hypot(clearer.uncertainty_mm or 0, other.uncertainty_mm or 0)
             if other.value_mm - clearer.value_mm > _CLEARLY_WIDER * uncertainty_mm:
                 ranked[:2] = [other, clearer]
+            elif _vagueness(other) > _VAGUEST_SECOND:  # It is usually the near one, whose walls the haze hides.
+                ranked[1] = with_measurements(other, (), weeks=None)
     return of_sides(ranked)
+
+
+def _vagueness(finding: Finding) -> float:
+    """A value's uncertainty as a share of it. Otherwise a width that was read too narrow would seem clearer."""
+    if not finding.value_mm:
+        return np.inf
+    return (finding.uncertainty_mm or 0) / finding.value_mm
 
 
 @dataclass(frozen=True)

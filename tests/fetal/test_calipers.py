@@ -62,12 +62,18 @@ def atrium(side, value_mm, uncertainty_mm):
     return with_measurements(Finding(True, 1.0, side=side), [measurement], None)
 
 
-@pytest.mark.parametrize(("other_mm", "reported"), [(11, "left"), (6.8, "right"), (3, "right")])
+@pytest.mark.parametrize(("other_mm", "reported"), [(11, "left"), (6.8, "right")])
 def test_the_clearer_ventricle_is_reported_unless_the_other_is_clearly_wider(other_mm, reported):
     sides = [atrium("left", other_mm, uncertainty_mm=0.9), atrium("right", 6, uncertainty_mm=0.4)]
     for finding in (paired(sides), paired(sides[::-1])):
         assert finding.side == reported
         assert sorted([finding.value_mm, finding.other_side_mm]) == sorted([6, other_mm])
+
+
+def test_a_vague_second_ventricle_keeps_its_place_but_has_no_value():
+    finding = paired([atrium("left", 4.4, uncertainty_mm=0.9), atrium("right", 14, uncertainty_mm=1.0)])
+    assert [(side.side, side.value_mm) for side in finding.sides] == [("right", 14), ("left", None)]
+    assert finding.other_side_mm is None
 
 
 @pytest.mark.parametrize(("atria_mm", "side"), [((6, 11), "left"), ((11, 6), "right")])
