@@ -17,6 +17,7 @@ from sonostream.clients.fetal.pictures import PlanePicture, head_pictures, plane
 from sonostream.clients.fetal.report_files import PAGE_START, write_report_files
 from sonostream.clients.fetal.screens import without_screen
 from sonostream.clients.fetal.values import each_side, head_age_weeks, size_doubt, table_rows, value_rows
+from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadPose
 from sonostream.engine.volume.dense import Volume
@@ -48,12 +49,14 @@ class ReportSource:
     name: the file's, without its folders.
     details: its kind and its size, in words.
     shows_screen: it is 2-D, so its pictures may show the patient's name.
+    writing: where in them there may be text.
     volume, head: the 3-D scan, or the best of a series, and where the head lies in it.
     """
 
     name: str
     details: str = ""
     shows_screen: bool = False
+    writing: Array | None = None
     volume: Volume | None = None
     head: HeadPose | None = None
 
@@ -67,10 +70,10 @@ class ReportSource:
         return cls(name, details=f"{kind} of {shape} voxels of {voxel} mm", volume=volume, head=head)
 
     @classmethod
-    def of_planes(cls, name: str, pixel_mm: float, count: int = 1) -> "ReportSource":
+    def of_planes(cls, name: str, pixel_mm: float, writing: Array | None, count: int = 1) -> "ReportSource":
         """A 2-D plane, or a series of `count`."""
         kind = "2-D plane" if count == 1 else f"{count} 2-D frames"
-        return cls(name, details=f"{kind} with pixels of {pixel_mm:.4g} mm", shows_screen=True)
+        return cls(name, details=f"{kind} with pixels of {pixel_mm:.4g} mm", shows_screen=True, writing=writing)
 
 
 def write_report(folder: Path, source: ReportSource, detection: Detection, inputs: Sequence[Path] = ()) -> Path:
@@ -80,7 +83,7 @@ def write_report(folder: Path, source: ReportSource, detection: Detection, input
     A series gets no markups, since its best views are of different moments.
     """
     result = detection.result
-    shown = without_screen(detection) if source.shows_screen else detection
+    shown = without_screen(detection, source.writing) if source.shows_screen else detection
     pictures = plane_pictures(shown, None if result.followed else source.volume)
     if source.volume is not None and source.head is not None:
         pictures += head_pictures(source.volume, source.head)

@@ -14,8 +14,11 @@ from sonostream.stream.formats.files.outputs import write_files
 from sonostream.stream.formats.geometry import markups
 
 
-def save_review(parent: Path, name: str, review: Review) -> str:
-    """Write a new folder with the report and, for a volume, the scan and its truth. Returns what to tell the user."""
+def save_review(parent: Path, name: str, review: Review, writing: Array | None = None) -> str:
+    """Write a new folder with the report and, for a volume, the scan and its truth. Returns what to tell the user.
+
+    writing: of a 2-D plane, where there may be text.
+    """
     from sonostream.stream.formats.volumes.images import write_volume
 
     folders = (parent / f"report-{number}" for number in itertools.count(1))
@@ -23,7 +26,7 @@ def save_review(parent: Path, name: str, review: Review) -> str:
     detection = review.corrected()
     head = detection.result.head_pose
     if review.is_flat:
-        write_report(folder, ReportSource.of_planes(name, float(review.scan.spacing_mm[0])), detection)
+        write_report(folder, ReportSource.of_planes(name, float(review.scan.spacing_mm[0]), writing), detection)
         return f"Saved {folder}"
     write_report(folder, ReportSource.of_volume(name, review.scan, head), detection)
     write_volume(folder / "volume.nrrd", review.scan)

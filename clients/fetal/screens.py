@@ -10,29 +10,91 @@ from sonostream.engine.fetal.findings import Detection, Finding, View
 from sonostream.engine.fetal.measurements import as_point, measurements_of
 
 _MARGIN = 1.1  # Of the skull's radii.
+_LIT = 25  # Grey levels, as are the next two.
+_COLOURED = 35
+_LEAST_FINENESS = 14
+_TIMES_SPECKLE = 3
+_WORD_PX = (5, 15)
+_SPREAD_PX = (7, 13)
+_FILL_PX = 6
 _LEAST_RADIUS_MM = 15.0
 _ASPECT = views.PICTURE_SHAPE[1] / views.PICTURE_SHAPE[0]
 
 
-def without_screen(detection: Detection) -> Detection:
-    """An answer on 2-D planes, with each picture cut down to the head, and any text on the head erased."""
+def writing_in(pixels: Array) -> Array:
+    """A mask of what may be writing on a screen: colour other than its tint, and strokes too fine for an echo.
+
+    pixels: as they were read, since coloured letters are faint in grey.
+    """
+    from scipy import ndimage
+
+    channels = np.atleast_3d(pixels)[..., :3].astype(np.float32)
+    channels *= 255 / max(channels.max(), 255)
+    strokes = np.abs(ndimage.correlate1d(channels, [-1, 2, -1], axis=1)).max(axis=2)
+    fineness = ndimage.uniform_filter(strokes, _WORD_PX)
+    level = channels.mean(axis=2)
+    is_lit = level > _LIT
+    if not is_lit.any():
+        return is_lit
+    is_ink = fineness > max(_LEAST_FINENESS, _TIMES_SPECKLE * np.percentile(fineness[is_lit], 75))
+    tint = np.median(channels[is_lit] / level[is_lit, None], axis=0)
+    from_tint = np.abs(channels - tint * level[..., None]).max(axis=2)
+    is_ink |= np.minimum(from_tint, np.ptp(channels, axis=2)) > _COLOURED
+    return np.asarray(ndimage.maximum_filter(is_ink, _SPREAD_PX))
+
+
+def without_screen(detection: Detection, writing: Array | None = None) -> Detection:
+    """An answer on 2-D planes, with each picture cut down to the head, and what looks like text on it erased.
+
+    writing: from `writing_in`, if the pictures were read in colour.
+    """
     findings = dict(detection.result.findings)
     pictures = {}
     for key, pixels in detection.pictures.items():
         finding = findings[key]
         if finding.found and finding.view:
             ends_mm = _outline_mm(detection, key)
-            view, pictures[key] = _within(_without_text(pixels), finding.view, ends_mm)
-            sides = tuple(replace(side, view=view) for side in finding.sides)
-            findings[key] = replace(finding, view=view, sides=sides)
+            view, pictures[key] = _within(_without_text(pixels, writing), finding.view, ends_mm)
+            # A picture is whatever plane was scanned, which need not be the anatomy's standard one.
+            sides = tuple(replace(side, view=view, plane=None) for side in finding.sides)
+            findings[key] = replace(finding, view=view, plane=None, sides=sides)
     return Detection(replace(detection.result, findings=findings), pictures)
 
 
-def _without_text(pixels: Array) -> Array:
+def second_head_warning(detection: Detection) -> str:
+    """What to say if another head lies beside the measured one, as on a split screen. Otherwise it is empty."""
+    from sonostream.engine.fetal.detect import measure_head
+
+    key = next(iter(detection.pictures), None)
+    view = detection.result.findings[key].view if key else None
+    if key is None or view is None:
+        return ""
+    columns = views.to_pixels(view, _outline_mm(detection, key))[:, 0]
+    left = max(round(columns.min()), 0)
+    right = max(round(columns.max()), 0)
+    pixels = detection.pictures[key]
+    beside = max(pixels[:, :left], pixels[:, right:], key=lambda part: part.shape[1])
+    if beside.shape[1] < max(0.6 * (right - left), _LEAST_RADIUS_MM / views.pixel_size_mm(view)):
+        return ""
+    if not measure_head(beside, views.pixel_size_mm(view)).result.findings[HEAD].found:
+        return ""
+    side = "left" if left < pixels.shape[1] - right else "right"
+    return f"The picture seems to show two heads, and only the {side} one was measured. Save each by itself."
+
+
+def _without_text(pixels: Array, writing: Array | None) -> Array:
+    """Paint over bold text, then fill any other writing from the pixels round it."""
+    from scipy import ndimage
+
     from sonostream.engine.picture.text import without_text
     from sonostream.engine.picture.thumbnail import EVERYWHERE
 
-    return without_text(np.ascontiguousarray(pixels), EVERYWHERE).grey
+    grey = without_text(np.ascontiguousarray(pixels), EVERYWHERE).grey
+    if writing is None or writing.shape != grey.shape:
+        writing = writing_in(grey)
+    kept = (~writing).astype(np.float32)
+    filling = ndimage.gaussian_filter(grey * kept, _FILL_PX) / (ndimage.gaussian_filter(kept, _FILL_PX) + 1e-3)
+    return np.where(writing, filling, grey).astype(np.uint8)
 
 
 def _outline_mm(detection: Detection, key: str) -> Array:

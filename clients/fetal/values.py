@@ -8,8 +8,12 @@ from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, title_for
 from sonostream.engine.fetal.findings import Finding, Findings, FollowedValue, Measurement, Side
 from sonostream.engine.fetal.growth import CHARTS
 from sonostream.engine.fetal.measurements import measurements_of, with_age
+from sonostream.engine.fetal.voxel_size import VoxelSizeError
 
+_NOT_LOOKED_FOR = "looked for only in volumes"
 _DOUBTFUL_Z = 5
+_DOUBTFUL_HEAD_MM = 400
+_LARGEST_HEAD_MM = 550  # Severe hydrocephalus can pass 450.
 _TITLES = {"bpd": "Biparietal diameter", "ofd": "Occipitofrontal diameter"}
 
 
@@ -19,6 +23,7 @@ class ValueRow:
 
     name: the measurement's, which is also its chart's.
     value: of a series, the one from its best views.
+    is_on_plane: the answer is for 2-D planes, where no anatomy is merely located.
     """
 
     key: str
@@ -26,6 +31,7 @@ class ValueRow:
     side: Side | None
     finding: Finding
     value: Measurement | FollowedValue | None
+    is_on_plane: bool = False
 
     @property
     def title(self) -> str:
@@ -54,7 +60,8 @@ def value_rows(result: Findings) -> list[ValueRow]:
             followed.sort(key=lambda value: value.side != finding.side)
             own = [replace(own[0], name=value.name, side=value.side, value=value) for value in followed]
         rows += own
-    return rows
+    is_on_plane = result.models.keys() == {"planes"}
+    return [replace(row, is_on_plane=is_on_plane) for row in rows]
 
 
 def _rows_of(key: str, finding: Finding) -> list[ValueRow]:
@@ -86,9 +93,12 @@ def _centile_text(centile: float) -> str:
 
 
 def _without_value(row: ValueRow) -> str:
+    is_only_located = row.key not in ANATOMIES or not ANATOMIES[row.key].measured
+    if is_only_located and row.is_on_plane:
+        return _NOT_LOOKED_FOR
     if not row.finding.found:
         return "not found"
-    if row.key in ANATOMIES and not ANATOMIES[row.key].measured:
+    if is_only_located:
         return "place only, presence not judged"
     return "found, but its edges cannot be seen"
 
@@ -113,6 +123,8 @@ def row_text(row: ValueRow, weeks: float | None) -> str:
     """A row in one line."""
     value = row.value
     probability = f"(probability {row.finding.probability:.2f})"
+    if value is None and _without_value(row) == _NOT_LOOKED_FOR:
+        return f"{row.title}: {_NOT_LOOKED_FOR}"
     if value is None:
         return f"{row.title}: {_without_value(row)} {probability}"
     parts = [size_text(value)]
@@ -144,10 +156,23 @@ def head_age_weeks(rows: list[ValueRow]) -> float | None:
 
 def size_doubt(result: Findings) -> str:
     """A caution if the head is far from its chart, as a mistyped age or pixel size makes it. Otherwise it is empty."""
-    for row in value_rows(result):
-        if row.name == HEAD and row.value and abs(row.value.z_score or 0) > _DOUBTFUL_Z:
-            return f"The head is over {_DOUBTFUL_Z} standard deviations from its chart. Check the age and the scale."
+    head = _circumference(result)
+    if head and abs(head.z_score or 0) > _DOUBTFUL_Z:
+        return f"The head is over {_DOUBTFUL_Z} standard deviations from its chart. Check the age and the scale."
+    if head and head.value_mm > _DOUBTFUL_HEAD_MM:
+        return "The head is far larger than is usual at term. Check the scale."
     return ""
+
+
+def check_head_size(result: Findings) -> None:
+    """Refuse an answer that only a wrong scale can give."""
+    head = _circumference(result)
+    if head and head.value_mm > _LARGEST_HEAD_MM:
+        raise VoxelSizeError(f"The pixel size makes the head {head.value_mm:.0f} mm round, which is not believable.")
+
+
+def _circumference(result: Findings) -> Measurement | FollowedValue | None:
+    return next((row.value for row in value_rows(result) if row.name == HEAD), None)
 
 
 def answer_text(result: Findings) -> str:
@@ -178,7 +203,8 @@ def table_rows(result: Findings) -> list[list[str]]:
     for row in value_rows(result):
         value = row.value
         is_users = isinstance(value, Measurement) and value.origin == "corrected"
-        probability = "" if is_users else f"{row.finding.probability:.2f}"
+        is_unasked = value is None and _without_value(row) == _NOT_LOOKED_FOR
+        probability = "" if is_users or is_unasked else f"{row.finding.probability:.2f}"
         if value is None:
             table.append([row.title, "", "", "", "", probability, _without_value(row)])
             continue

@@ -8,20 +8,26 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sonostream.clients.fetal.report import ReportSource, write_report
+from sonostream.clients.fetal.screens import second_head_warning, writing_in
 from sonostream.clients.fetal.series import VolumeSeries
-from sonostream.clients.fetal.values import answer_text, batch_columns, size_doubt
+from sonostream.clients.fetal.values import answer_text, batch_columns, check_head_size, size_doubt
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
 from sonostream.engine import fetal
+from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.following import Follower
 from sonostream.engine.fetal.views import aligned_volume
 from sonostream.engine.fetal.voxel_size import VoxelSizeError
+from sonostream.engine.picture.pixels import GreyScale
 from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.fetal.model import FetalModel
+    from sonostream.stream.formats.volumes.planes import PlaneFile
 
 _MODEL_SUFFIXES = (".npz", ".onnx")
 
@@ -88,6 +94,17 @@ def _shipped_models() -> list[Path]:
     return sorted(path for path in Path(fetal.__file__).parent.rglob("*") if path.suffix in _MODEL_SUFFIXES)
 
 
+def _writing_on_best(planes: "PlaneFile", detection: Detection) -> Array | None:
+    """Where there may be text on any of the frames that a report shows."""
+    writing = None
+    for plane in planes:
+        grey = GreyScale()(plane.pixels)
+        if any(np.array_equal(grey, picture) for picture in detection.pictures.values()):
+            own = writing_in(plane.pixels)
+            writing = writing | own if writing is not None and writing.shape == own.shape else own
+    return writing
+
+
 @dataclass(frozen=True)
 class DetectJob(Job):
     """Find and measure anatomy in a volume or on a plane, or follow it through a series of either.
@@ -126,7 +143,8 @@ class DetectJob(Job):
             try:
                 outcome = self._on_planes(outputs, bar)
             except (NoPixelSizeError, VoxelSizeError) as error:
-                raise SonostreamError(f"{error} Use --pixel-mm, or a table with a column pixel_mm.") from error
+                advice = "Check it." if self.pixel_mm else "Use --pixel-mm, or a table with a column pixel_mm."
+                raise SonostreamError(f"{error} {advice}") from error
         else:
             outcome = self._in_volumes(outputs, bar)
         digests = {f"{job}_sha256": digest for job, digest in outcome.result.models.items()}
@@ -148,12 +166,14 @@ class DetectJob(Job):
                     follower.add_picture(plane.pixels, plane.pixel_mm)
                     advance()
             detection = follower.best()
-        source = ReportSource.of_planes(self._name(), planes.pixel_mm, len(planes))
+        check_head_size(detection.result)
+        writing = _writing_on_best(planes, detection) if self.out else None
+        source = ReportSource.of_planes(self._name(), planes.pixel_mm, writing, len(planes))
         outcome = outputs.write(detection, source, inputs=self._input_files())
         return replace(
             outcome,
             columns=outcome.columns | {"pixel_mm": planes.pixel_mm},
-            note=f"{planes.warning} {outcome.note}".strip(),
+            note=" ".join(filter(None, [planes.warning, second_head_warning(detection), outcome.note])),
             whole=planes.is_whole,
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sonostream.clients.fetal.review import Review, Structure, as_flat_volume
 from sonostream.clients.fetal.review_files import import_markups, markups_beside
+from sonostream.clients.fetal.screens import writing_in
 from sonostream.clients.fetal.series import VolumeSeries
 from sonostream.clients.fetal.values import each_side, progress_text
 from sonostream.engine.arrays import Array
@@ -48,6 +49,7 @@ class ShownScan:
 
     number: its own on the server or, for a 2-D frame, in its file.
     is_partial: its answer is to an earlier query, which may not have asked for every anatomy.
+    writing: of a 2-D frame, where there may be text.
     message: what else to tell the user.
     """
 
@@ -55,6 +57,7 @@ class ShownScan:
     number: int
     exam: Exam
     is_partial: bool = False
+    writing: Array | None = None
     message: str = ""
 
     @property
@@ -127,7 +130,9 @@ def frame_scan(number: int, exam: Exam) -> ShownScan:
         raise SonostreamError(f"{exam.name} is cut off before frame {number}.")
     grey = GreyScale()(plane.pixels)
     review = Review(as_flat_volume(grey, plane.pixel_mm), measure_plane(grey, plane.pixel_mm))
-    return ShownScan(review=review, number=number, exam=exam, message=exam.planes.warning)
+    return ShownScan(
+        review=review, number=number, exam=exam, writing=writing_in(plane.pixels), message=exam.planes.warning
+    )
 
 
 def measure_on(

@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 from sonostream.clients.fetal.ages import age_text, parse_age
 from sonostream.clients.fetal.review import Review, Structure
 from sonostream.clients.fetal.review_files import save_review
-from sonostream.clients.fetal.values import finding_text, side_title
+from sonostream.clients.fetal.values import finding_text, side_title, size_doubt
 from sonostream.clients.monitor import fetal_scans, theme
 from sonostream.clients.monitor.fetal_choice import ScanChoice
 from sonostream.clients.monitor.fetal_panels import GrowthChart, StructureList
@@ -248,7 +248,7 @@ class FetalView(QWidget):
         review = copy.copy(scan.review)  # As it is now, whatever the user does while it is written.
         name = QFileDialog.getExistingDirectory(self, "Save the report in a new folder within")
         if name:
-            self._tasks.start_here("Saving", lambda: save_review(Path(name), scan.name, review))
+            self._tasks.start_here("Saving", lambda: save_review(Path(name), scan.name, review, scan.writing))
 
     # Drawing.
 
@@ -287,7 +287,7 @@ class FetalView(QWidget):
         anatomy = ANATOMIES.get(self.structure.key)
         self.measure.setEnabled(self.planes.can_move and anatomy is not None and anatomy.measured)
         self.follow.setChecked(self._choice.is_following)
-        self._series.setText(scan.exam.summary if scan else "")
+        self._series.setText(f"{size_doubt(scan.review.result())} {scan.exam.summary}".strip() if scan else "")
         self._series.setVisible(bool(self._series.text()))
         self.undo.setEnabled(scan is not None and scan.review.is_edited(self.structure))
         if scan is None:

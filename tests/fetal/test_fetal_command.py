@@ -82,6 +82,16 @@ def test_a_picture_gives_every_key_and_an_age_in_weeks_and_days(run, tmp_path):
     line = f"{circumference['value_mm']:.1f} ± {circumference['uncertainty_mm']:.1f} mm"
     assert line in run("plane.png", "HC", *ON_PLANE)
     assert not run("plane.png", "vermis", *ON_PLANE, "--json")["findings"]["vermis"]["found"]
+    assert "vermis: looked for only in volumes\n" in run("plane.png", "vermis", *ON_PLANE)
+
+
+def test_a_wrong_scale_and_a_second_head_are_named(run, tmp_path):
+    save_plane(tmp_path / "plane.png")
+    with pytest.raises(SonostreamError, match=r"makes the head \d+ mm round"):
+        run("plane.png", "--pixel-mm", 1)
+    save_plane(tmp_path / "split.png", np.hstack([fetus.head_plane()] * 2))
+    run("plane.png", "split.png", *ON_PLANE)
+    assert ["two heads" in row["message"] for row in results(tmp_path / "results.csv")] == [False, True]
 
 
 def test_a_video_is_measured_in_its_best_frames(run, tmp_path):

@@ -61,6 +61,19 @@ def test_no_writing_on_the_screen_reaches_a_report(tmp_path, keywords):
         assert above_the_scale_bar.min(axis=2).max() < 225
 
 
+@pytest.mark.parametrize(("ink", "size"), [((200, 200, 200), 9), ((255, 255, 0), 16), ((60, 90, 255), 24)])
+def test_small_and_coloured_writing_on_the_head_leaves_no_trace_of_its_letters(tmp_path, ink, size):
+    def reported(name):
+        screen = Image.fromarray(fetus.head_plane()).convert("RGB")
+        ImageDraw.Draw(screen).text((170, 190), name, fill=ink, font_size=size)
+        screen.save(tmp_path / "screen.png")
+        DetectJob(tmp_path / "screen.png", ("head",), pixel_mm=fetus.PIXEL_MM, out=tmp_path / "out").run(no_bar)
+        middle = np.asarray(Image.open(tmp_path / "out/head.png").convert("L"), float)[200:300, 150:450]
+        return np.abs(np.diff(middle, 2, axis=1)).mean()
+
+    assert reported("DOE, JANE 1990") < 1.15 * reported("")
+
+
 def atrium(width_mm, weeks):
     measurement = distance("lateral_ventricles", np.array([[0, 0, 0], [width_mm, 0, 0]]), uncertainty_mm=0.5)
     finding = with_measurements(Finding(found=True, probability=0.9), [measurement], weeks)
