@@ -177,6 +177,17 @@ def test_no_head_gives_no_finding(reconstructed):
         assert not any(finding.found for finding in detect(volume).result.findings.values())
 
 
+@pytest.mark.parametrize("lost", [0.33, 0.37, 0.41])
+def test_a_head_that_is_cut_off_has_no_circumference(scan, lost):
+    plane = planes_of(scan, np.random.default_rng(0))[0]
+    assert measure_head(plane.pixels, plane.pixel_mm).result.findings["head"].value_mm
+    column = round(lost * plane.pixels.shape[1])
+    blackened = plane.pixels.copy()
+    blackened[:, :column] = 0
+    for pixels in (plane.pixels[:, column:], blackened):
+        assert measure_head(pixels, plane.pixel_mm).result.findings["head"].value_mm is None
+
+
 def ring():
     """A skull whose outer edge is an ellipse of 72 by 56 mm, in pixels of 0.2 mm, with two gaps."""
     y, x = np.mgrid[-220:220, -300:300] * 0.2

@@ -63,6 +63,22 @@ def disagreement(one: Ellipse, other: Ellipse) -> float:
     return float(np.abs(one.distance(other.outline(32)[0])).mean() / one.radii.mean())
 
 
+def missing_share(grey: Array, skull: Ellipse) -> float:
+    """The share of an outline that has no bone on it and nothing imaged beyond it.
+
+    Where the picture's edge, the fan's or a black shadow cuts a head, the fit shrinks to the part that is left.
+    """
+    points, normals = skull.outline(64)
+
+    def brightest(offsets: Array) -> Array:
+        samples = points[:, None] + skull.radii.mean() * offsets[:, None] * normals[:, None]
+        return np.asarray(ndimage.map_coordinates(grey, (samples[..., 1], samples[..., 0]), order=0).max(axis=1))
+
+    on_it = brightest(np.linspace(-0.1, 0.02, 7))
+    beyond = brightest(np.linspace(0.05, 0.17, 4))
+    return float(np.mean((beyond <= 1) & (on_it < 0.4 * np.percentile(on_it, 80))))
+
+
 def _look(picture: Pyramid2D, network: Runner, centre: Array, span: float) -> HeadCandidate:
     window = Window(centre, np.eye(2) * span / SCENE_SHAPE[0], SCENE_SHAPE)
     crop = normalised(window.cut(picture))

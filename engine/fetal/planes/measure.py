@@ -11,7 +11,14 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.planes.brain import BrainMaps, find_edges, read_brain
 from sonostream.engine.fetal.planes.crops import Pyramid2D
-from sonostream.engine.fetal.planes.head import HeadCandidate, disagreement, find_head, fit_skull_edge, look_closely
+from sonostream.engine.fetal.planes.head import (
+    HeadCandidate,
+    disagreement,
+    find_head,
+    fit_skull_edge,
+    look_closely,
+    missing_share,
+)
 from sonostream.engine.fetal.planes.model import PlaneModel, load_plane_model
 from sonostream.engine.fetal.planes.results import (
     STRUCTURES,
@@ -30,6 +37,9 @@ _LEAST_HEAD_PIXELS = 32
 _LEAST_SHOWN = 0.5
 _LEAST_SEEN = 0.5
 _LEAST_SKULL_IN_PICTURE = 0.7
+_MOST_MISSING = 0.15
+_MOST_MISSING_IF_KNOWN = 0.25  # A head that was found in 3-D has had its size checked there too.
+_LEAST_TRANSCEREBELLAR = 0.8
 _CLOSE_AGREEMENT = 0.04  # Between two networks' outlines, as a share of the radius.
 _LOOSE_AGREEMENT = 0.08
 _FLATTEST = 0.6  # The skull's width over its length.
@@ -74,7 +84,9 @@ def measure_plane(
         if probability <= 0.5:
             return _no_head(probability, structures)
     else:
-        sized = _sized_head(picture, pixel_mm, model, head) if circumference else PlaneHead(head)
+        sized = PlaneHead(head)
+        if circumference:
+            sized = _sized_head(picture, pixel_mm, model, head, _MOST_MISSING_IF_KNOWN)
         maps = read_brain(picture, model.brain, sized.ellipse)
         probability = float(expit(maps.head_log_odds))
 
@@ -82,7 +94,12 @@ def measure_plane(
     found = {
         key: _measured(picture, pixel_mm, model, sized.ellipse, maps, key, near.get(key, ())) for key in structures
     }
-    return PlaneReading(probability, sized, maps.scores().views, found)
+    views = maps.scores().views
+    if head is None and views["transcerebellar"] < _LEAST_TRANSCEREBELLAR:
+        # Nothing else says that the cerebellum is here, and on other planes the cisterns and shadows mimic it.
+        for key in found.keys() & {"cerebellum", "cisterna_magna"}:
+            found[key] = tuple(replace(place, width=None) for place in found[key])
+    return PlaneReading(probability, sized, views, found)
 
 
 def judge_view(grey: Array, head: Ellipse, model: PlaneModel | None = None) -> ViewScores:
@@ -113,7 +130,7 @@ def _checked_head(
     It has sizes only if the scene and skull networks agree on its outline. The less it looks like a head, the more
     closely they must agree: an early fetus's amniotic cavity looks a little like one.
     """
-    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse)
+    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse, _MOST_MISSING)
     if disagreement(sized.ellipse, candidate.ellipse) > _CLOSE_AGREEMENT:
         candidate = look_closely(picture, model.scene, sized.ellipse)
     maps = read_brain(picture, model.brain, sized.ellipse)
@@ -125,7 +142,9 @@ def _checked_head(
     return sized, maps, float(expit(log_odds - needed))
 
 
-def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse) -> PlaneHead:
+def _sized_head(
+    picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse, most_missing: float
+) -> PlaneHead:
     """The skull's edge and its sizes, or only an ellipse if they cannot be trusted."""
     fit = fit_skull_edge(picture, model.skull, rough)
     ellipse = fit.ellipse
@@ -133,7 +152,7 @@ def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: E
         return PlaneHead(rough)
     if _in_picture(ellipse.outline(64)[0], picture.grey.shape).mean() < _LEAST_SKULL_IN_PICTURE:
         return PlaneHead(rough)
-    if ellipse.radii[1] < _FLATTEST * ellipse.radii[0]:
+    if ellipse.radii[1] < _FLATTEST * ellipse.radii[0] or missing_share(picture.grey, ellipse) > most_missing:
         return PlaneHead(ellipse)
     mean_mm, long_mm, short_mm = (fit.errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
     ofd_mm, bpd_mm = (2 * pixel_mm * ellipse.radii).tolist()
