@@ -59,7 +59,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/fetal_planes.py
 	$(BIN)/python benchmarks/fetal_look.py
 	$(BIN)/python benchmarks/fetal_following.py
-	$(BIN)/sonostream evaluate fetal --seed 1000
+	$(BIN)/sonostream evaluate fetal --seed 1000 --count 100
 
 soak: $(VENV)/installed
 	$(BIN)/python benchmarks/soak.py

@@ -28,7 +28,7 @@ _CLEARLY_BETTER = 0.15
 _SHIFT = 0.025  # Head lengths, to a neighbouring plane.
 _TILT_DEG = 8.0
 _SURE_SIDE = 0.9
-_MOST_ATRIAL_DOUBT = 0.22  # Of its width. Behind the near side's haze, a wide atrium reads as vaguely normal.
+_MOST_ATRIAL_DOUBT = 0.27  # Of its width. Behind the near side's haze, a wide atrium reads as vaguely normal.
 _SURE_ALONE = 0.985
 # How far the calipers may differ from the detector's box.
 _MOST_OFFSET = 0.07  # Head lengths.
