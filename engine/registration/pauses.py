@@ -27,6 +27,7 @@ _FEWEST_FRAMES = 4
 _FEW_FRAMES = 15
 _LEAST_LATE_SHARE = 0.4
 _LEAST_MISSING_SHARE = 0.6
+_LEAST_DISPLACED_SHARE = 0.4
 _SEEN_MM = 2.0
 
 
@@ -67,7 +68,9 @@ class LateFrames:
         if not any(suspicions):
             suspicions = [self._since(one, limits.CLEAR_STRENGTH) for one in self._last_moments()]
         strongest = max(filter(None, suspicions), default=None)
-        return strongest.bump if strongest else None
+        if strongest:
+            return strongest.bump
+        return self._displaced_since(blind[-1]) if blind else None
 
     def _last_moments(self) -> list[Break]:
         """Where the last moments of bone begin. A marker that slips slowly makes no break."""
@@ -76,16 +79,14 @@ class LateFrames:
 
     def _since(self, start: Break, least_strength: float) -> _Suspicion | None:
         """What the frames since a break say against the layout."""
-        first = start.frame + self._unplaced if start.is_blind else start.frame
-        showing = self._showing[self._showing >= first]
-        points = self._frames.where(showing[:: len(showing) // _MOST_FRAMES + 1]).points_mm()
-        if len(showing) < _FEWEST_FRAMES or len(points) < FEWEST_POINTS:
+        showing = self._showing_since(start)
+        stretch = self._stretch(showing)
+        if stretch is None:
             return None
         are_few = len(showing) < _FEW_FRAMES
         if are_few:
             least_strength = limits.CLEAR_STRENGTH
         layout = self._layout
-        stretch = FrameStretch(self._target.whole, layout.on(self._target, points).in_ct(points), layout.distances_mm)
         own = stretch.own_pose(anywhere=True)
         if own and _counts(own, least_strength):
             is_near = own.apart_mm < limits.NEIGHBOUR_MM
@@ -99,6 +100,27 @@ class LateFrames:
                 return _Suspicion(least_strength, Bump(start.frame, step.size_mm, is_certain=False))
         return None
 
+    def _displaced_since(self, start: Break) -> Bump | None:
+        """Bone that shows beside its place. That is evidence, even if the search finds no pose for so small a patch."""
+        showing = self._showing_since(start)
+        stretch = self._stretch(showing)
+        miss_mm = stretch.near_miss_mm() if stretch else None
+        if miss_mm and self._is_missing(showing, _LEAST_DISPLACED_SHARE):
+            return Bump(start.frame, miss_mm, is_certain=False)
+        return None
+
+    def _showing_since(self, start: Break) -> Array:
+        first = start.frame + self._unplaced if start.is_blind else start.frame
+        return np.asarray(self._showing[self._showing >= first])
+
+    def _stretch(self, showing: Array) -> FrameStretch | None:
+        """These frames' points against the CT, unless they are too few."""
+        points = self._frames.where(showing[:: len(showing) // _MOST_FRAMES + 1]).points_mm()
+        if len(showing) < _FEWEST_FRAMES or len(points) < FEWEST_POINTS:
+            return None
+        in_ct = self._layout.on(self._target, points).in_ct(points)
+        return FrameStretch(self._target.whole, in_ct, self._layout.distances_mm)
+
     def _before(self, first: int) -> _Suspicion | None:
         """What the frames before this one say against the layout, on bones whose pose follows the later frames."""
         for bone in self._layout.poses:
@@ -111,11 +133,11 @@ class LateFrames:
                 return _Suspicion(own.strength, Bump(first, own.apart_mm, is_certain=False))
         return None
 
-    def _is_missing(self, indices: Array) -> bool:
+    def _is_missing(self, indices: Array, least_share: float = _LEAST_MISSING_SHARE) -> bool:
         """Whether these frames look straight at where the CT's bone should be, and do not show it."""
         frames = self._frames.where(indices[:: len(indices) // _TRACED_FRAMES + 1])
         found = sightings(self._target, self._layout, frames, bone_extent_px(self._frames), _SEEN_MM)
-        return found.missing_share > _LEAST_MISSING_SHARE
+        return found.missing_share > least_share
 
 
 def _counts(own: OwnPose, least_strength: float) -> bool:

@@ -71,6 +71,13 @@ class FrameStretch:
         """The share of the points that the registration does not explain."""
         return float(np.mean(self._held_mm > self._tolerance_mm))
 
+    def near_miss_mm(self) -> float | None:
+        """How far the points lie from the CT, if much of them is off it but too near to be another bone."""
+        if self.off_share <= _LEAST_OFF_SHARE:
+            return None
+        miss_mm = float(np.median(self._held_mm[self._held_mm > self._tolerance_mm]))
+        return miss_mm if miss_mm < limits.NEIGHBOUR_MM else None
+
     def own_pose(self, anywhere: bool = False) -> OwnPose | None:
         """The best pose that a knock could have given the points, unless it only fits some other bone to the CT.
 

@@ -8,6 +8,7 @@ from sonostream import FrameSurfaces, register
 from sonostream.engine.registration.pauses import LateFrames
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.scan import Cloud
+from sonostream.engine.registration.stretches import FrameStretch
 from sonostream.engine.registration.study import study
 from sonostream.simulators.registration import faults
 
@@ -88,3 +89,11 @@ def test_a_marker_that_slips_slowly_near_the_end_is_noticed(lumbar, found, lifte
 def test_a_watch_catches_a_slight_bump_in_a_pause(lumbar, found):
     frames = faults.after_pause(lumbar.frames, again(lumbar, 2.4))
     assert found.watch().check(frames, since=len(frames) - 3) == (300, pytest.approx(2.4, abs=0.5), True)
+
+
+def test_bone_that_shows_beside_its_place_is_suspect_even_if_no_new_pose_is_found(lumbar, found, monkeypatch):
+    monkeypatch.setattr(FrameStretch, "own_pose", lambda *_, **__: None)
+    monkeypatch.setattr(FrameStretch, "fits_as_well", lambda *_: False)
+    bump = late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 10)))
+    assert bump.frame == len(lumbar.frames) and not bump.is_certain
+    assert late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 0))) is None
