@@ -3,7 +3,7 @@
 The case is the simulated spine, in a CT of 512 x 512 x 600 voxels, on a feed at 60 Hz.
 
 Usage: monitor.py [SECONDS], for each of six runs. Run it on Linux with nothing else running, and with a display of
-at least 1920 x 1080: `xvfb-run -s "-screen 0 1920x1080x24"`.
+at least 1920 x 1080: `xvfb-run -s "-screen 0 1920x1080x24 -noreset"`.
 """
 
 import itertools
@@ -30,7 +30,7 @@ def watch(address, title, page, size, seconds, launched_at):
     """Open a monitor in this process, and report on the different frames and poses that it draws."""
     from sonostream.clients.monitor import launch
 
-    drawn = set()
+    drawn = []
     lags_ms = {}  # By the frame's number.
     began = {}
 
@@ -42,7 +42,9 @@ def watch(address, title, page, size, seconds, launched_at):
             return
         began.setdefault("at", now)
         began.setdefault("cpu", time.process_time())
-        drawn.add((state.update and state.update.seq, *(tool.tip_mm for tool in state.tools.values())))
+        shown = (state.update and state.update.seq, *(tool.tip_mm for tool in state.tools.values()))
+        if shown not in drawn[-1:]:
+            drawn.append(shown)
         if state.live:
             lags_ms.setdefault(state.update.seq, 1000 * (now - state.update.time_s))
         elapsed_s = now - began["at"]
