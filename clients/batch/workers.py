@@ -59,7 +59,7 @@ class LocalWorkers:
             for process in multiprocessing.active_children():
                 process.terminate()
         for pool in self._latest_jobs:
-            pool.shutdown(wait=False)
+            pool.shutdown()  # A pool that is still closing as Python exits prints a traceback.
 
 
 class ClusterWorkers:

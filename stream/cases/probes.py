@@ -130,7 +130,7 @@ class ProbeQueue:
             if pose := self._next_pose():
                 self.queue.remove(pose)
                 return pose
-            if patient and self.pipeline.has_poses and now - first.arrived_at < POSE_WAIT_S + self._lead_s:
+            if patient and self._may_get_poses(first.event) and now - first.arrived_at < POSE_WAIT_S + self._lead_s:
                 return None
         if isinstance(first.event, Frame):
             self._frames.popleft()
@@ -217,6 +217,11 @@ class ProbeQueue:
             return list(self.tracker.pose("Stylus", now).tip_mm.tolist())
         except UntrackedError:
             return None
+
+    def _may_get_poses(self, event: Frame | Scan) -> bool:
+        """Whether poses come apart. In a new case, a sender repeats its calibration just behind its first frame."""
+        is_first = not (self.pipeline.compounded or self.pipeline.skipped)
+        return self.pipeline.has_poses or (is_first and isinstance(event, Frame) and bool(event.transforms))
 
     def _next_pose(self) -> Queued | None:
         """The first pose in the queue, unless a command comes before it."""

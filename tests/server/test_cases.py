@@ -332,3 +332,11 @@ def test_long_names_keep_the_channel_and_stay_in_the_cases_folder(serving, tmp_p
         folder = tmp_path / "cases" / control.status().case.folder
     assert [path.name.rpartition("-")[2] for path in saved] == ["bone.nrrd", "intensity.nrrd"]
     assert {path.parent for path in saved} == {folder}
+
+
+def test_a_first_frame_waits_for_a_calibration_that_comes_just_behind_it(wire):
+    wire.say(frame_message(1, transforms={"ProbeToReference": np.eye(4).ravel().tolist()}), now=1.0)
+    wire.hub.step(1.01)
+    calibration = protocol.PoseHeader(sender="s", seq=2, transforms={"ImageToProbe": SCALE.ravel().tolist()})
+    wire.say(protocol.encode(calibration), now=1.02)
+    assert wire.settle(now=1.03) == protocol.Counts(1, 1, 0, {})
