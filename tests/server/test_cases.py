@@ -337,6 +337,8 @@ def test_long_names_keep_the_channel_and_stay_in_the_cases_folder(serving, tmp_p
 def test_a_first_frame_waits_for_a_calibration_that_comes_just_behind_it(wire):
     wire.say(frame_message(1, transforms={"ProbeToReference": np.eye(4).ravel().tolist()}), now=1.0)
     wire.hub.step(1.01)
-    calibration = protocol.PoseHeader(sender="s", seq=2, transforms={"ImageToProbe": SCALE.ravel().tolist()})
+    calibration = protocol.PoseHeader(
+        sender="s", seq=2, time_s=0.0, transforms={"ImageToProbe": SCALE.ravel().tolist()}
+    )
     wire.say(protocol.encode(calibration), now=1.02)
     assert wire.settle(now=1.03) == protocol.Counts(1, 1, 0, {})
