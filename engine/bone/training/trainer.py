@@ -10,6 +10,7 @@ from sonostream.engine.bone.network import network_input
 from sonostream.engine.bone.training.architecture import BoneNet
 from sonostream.engine.bone.training.examples import BoneExample
 from sonostream.engine.bone.training.mixture import Mixture
+from sonostream.engine.learning.optimising import Optimisers, as_matrix
 
 BATCH = 16
 _MUON_RATE = 0.012
@@ -32,32 +33,13 @@ def train(network: BoneNet, mixture: Mixture, steps: int, learning_rate: float, 
     kernels = [p for name, p in named.items() if p.ndim > 1 and not name.startswith(("first", "out"))]
     others = [p for p in named.values() if not any(p is kernel for kernel in kernels)]
     # Muon needs far fewer steps than Adam alone. It takes matrices, so it is given views of the kernels.
-    matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
-    optimisers = [
-        torch.optim.Muon(matrices, lr=_MUON_RATE * learning_rate, weight_decay=0.02),
-        torch.optim.AdamW(others, lr=_ADAM_RATE * learning_rate, weight_decay=0),
-    ]
-
-    def rate(step: int) -> float:
-        return min((step + 1) / _WARM_UP_STEPS, 1, 1.4 * (1 - step / steps))
-
-    schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
+    matrices = [as_matrix(kernel.detach()) for kernel in kernels]
+    muon = torch.optim.Muon(matrices, lr=_MUON_RATE * learning_rate, weight_decay=0.02)
+    adam = torch.optim.AdamW(others, lr=_ADAM_RATE * learning_rate, weight_decay=0)
+    optimisers = Optimisers(network, kernels, muon, adam, warm_up_steps=_WARM_UP_STEPS, steps=steps)
     for _ in range(steps):
-        network.zero_grad()
-        _loss(network, mixture.batch(BATCH)).backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        for matrix, kernel in zip(matrices, kernels, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = _as_matrix(kernel.grad)
-        for optimiser, schedule in zip(optimisers, schedules, strict=True):
-            optimiser.step()
-            schedule.step()
+        optimisers.step(_loss(network, mixture.batch(BATCH)))
         advance()
-
-
-def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:
-    """A view of a channels-last kernel, with one row for each output."""
-    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
 def _loss(network: BoneNet, batch: list[BoneExample]) -> torch.Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane
+from sonostream.engine.learning.optimising import Optimisers, as_matrix
 
 _MUON_RATE = 0.012
 _ADAM_RATE = 0.003
@@ -51,35 +52,16 @@ def train(network: nn.Module, task: Task, steps: int, learning_rate: float, adva
     named = dict(network.named_parameters())
     kernels = [p for name, p in named.items() if p.ndim > 1 and p.shape[1] > 1 and not name.startswith("out")]
     others = [p for p in named.values() if not any(p is kernel for kernel in kernels)]
-    matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
-    optimisers = [
-        torch.optim.Muon(matrices, lr=_MUON_RATE * learning_rate, weight_decay=0.05, ns_steps=4),
-        torch.optim.AdamW(others, lr=_ADAM_RATE * learning_rate, weight_decay=0, fused=True),
-    ]
-
-    def rate(step: int) -> float:
-        return min((step + 1) / _WARM_UP_STEPS, 1, 1.4 * (1 - step / steps))
-
-    schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
+    matrices = [as_matrix(kernel.detach()) for kernel in kernels]
+    muon = torch.optim.Muon(matrices, lr=_MUON_RATE * learning_rate, weight_decay=0.05, ns_steps=4)
+    adam = torch.optim.AdamW(others, lr=_ADAM_RATE * learning_rate, weight_decay=0, fused=True)
+    optimisers = Optimisers(network, kernels, muon, adam, warm_up_steps=_WARM_UP_STEPS, steps=steps)
     for _ in range(steps):
         examples = [task.example(rng) for _ in range(task.batch)]
         crops, *targets = (torch.from_numpy(np.array(part, np.float32)) for part in zip(*examples, strict=True))
         with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
             outputs = network(crops[..., None].permute(0, 3, 1, 2))
         loss = task.loss([output.float() for output in outputs], targets)
-        network.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        for matrix, kernel in zip(matrices, kernels, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = _as_matrix(kernel.grad)
-        for optimiser, schedule in zip(optimisers, schedules, strict=True):
-            optimiser.step()
-            schedule.step()
+        optimisers.step(loss)
         advance(loss.item())
     network.eval()
-
-
-def _as_matrix(kernel: Tensor) -> Tensor:
-    """A view of a channels-last kernel with one row for each output, as Muon takes it."""
-    return kernel if kernel.ndim == 2 else kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
