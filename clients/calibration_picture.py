@@ -1,12 +1,11 @@
 """A picture of a calibration's errors: where the samples lay, and how each one fared."""
 
-import io
-
 import numpy as np
 from PIL import Image, ImageDraw
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.calibration.result import Calibration
+from sonostream.engine.previews import png_bytes
 
 _SIZE = (1000, 480)
 _PANELS = ((70, 80, 450, 420), (570, 80, 960, 420))
@@ -28,9 +27,7 @@ def calibration_picture(calibration: Calibration, title: str, coverage: str) -> 
     in_order = np.column_stack([np.arange(1, len(errors_mm) + 1), errors_mm])
     limits = (np.array([1, top_mm]), np.array([len(errors_mm), 0]))
     _scatter(draw, _PANELS[1], in_order, limits, shares, "Each sample's error in mm, in order")
-    content = io.BytesIO()
-    picture.save(content, "PNG")
-    return content.getvalue()
+    return png_bytes(picture)
 
 
 def _scatter(

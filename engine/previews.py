@@ -22,7 +22,7 @@ def frame_preview(grey: Array, probability: Array | None = None, caption: str = 
     picture = Image.fromarray(colours)
     picture.thumbnail((_LONGEST_PX, _LONGEST_PX))
     ImageDraw.Draw(picture).text((4, 4), caption, fill="white", stroke_width=1, stroke_fill="black")
-    return _png(picture)
+    return png_bytes(picture)
 
 
 def volume_preview(voxels: Array, spacing_mm: Array) -> bytes:
@@ -66,10 +66,11 @@ def _side_by_side(views: list[tuple[Image.Image, str]]) -> bytes:
         left = number * _SIDE_PX
         picture.paste(view, (left + (_SIDE_PX - view.width) // 2, (_SIDE_PX - view.height) // 2))
         ImageDraw.Draw(picture).text((left + _MARGIN_PX, 3), caption, fill="white")
-    return _png(picture)
+    return png_bytes(picture)
 
 
-def _png(picture: Image.Image) -> bytes:
+def png_bytes(picture: Image.Image) -> bytes:
+    """A picture as the content of a PNG file."""
     content = io.BytesIO()
     picture.save(content, "PNG")
     return content.getvalue()

@@ -1,11 +1,10 @@
 """Three views of a scanned surface, with any registered bone behind it."""
 
-import io
-
 import numpy as np
 from PIL import Image, ImageDraw
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.previews import png_bytes
 
 SIDE_PX = 340
 _MARGIN_PX = 24
@@ -44,9 +43,7 @@ def side_by_side(views: list[Image.Image]) -> bytes:
     picture = Image.new("RGB", (len(views) * SIDE_PX, SIDE_PX))
     for number, view in enumerate(views):
         picture.paste(view, (number * SIDE_PX, 0))
-    content = io.BytesIO()
-    picture.save(content, "PNG")
-    return content.getvalue()
+    return png_bytes(picture)
 
 
 def _paint(pixels: Array, places: Array, facing: Array, colour: tuple[int, int, int]) -> None:
