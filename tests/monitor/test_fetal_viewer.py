@@ -109,7 +109,8 @@ def test_a_correction_outlives_the_age_new_volumes_other_files_and_the_window(
     other = Volume(fetus.scan().volume.voxels[::-1].copy(), fetus.scan().volume.voxel_to_reference)
     with Control(address) as control:
         control.detect("head", weeks=30, volume=control.send_volume(other))
-    user.until(lambda: view.volumes.count() == 2 and user.window.feed.state.detection[0] == 2)
+    user.until(lambda: view.volumes.count() == 2 and user.window.feed.state.detection is not None)
+    user.until(lambda: user.window.feed.state.detection[0] == 2)
     user.type(view.keyword, "cerebellum")
     assert (view.volumes.currentText(), user.finding().value_mm) == ("Volume 1", corrected_mm)
 
