@@ -74,6 +74,11 @@ class OpenedSweep:
         return self.recording.model if self.recording else "default"
 
     @property
+    def doubt(self) -> str:
+        """Why no registration to a recording's frames may be trusted, if there is a reason."""
+        return self.recording.doubt if self.recording else ""
+
+    @property
     def warning(self) -> str:
         """What the user should be told of the files. It is complete once the frames have been read."""
         return " ".join(filter(None, [self.sweep.warning, self._scale_warning]))

@@ -59,6 +59,7 @@ class Sender:
     A `live` sender never waits: if the server falls behind, the oldest frames are dropped and counted.
     A `replay` sender waits for credit and loses nothing. Both resend after a lost connection.
 
+    doubt: why no registration to these frames may be trusted, as when a recording's landmark check failed.
     fates: how many frames met each fate.
     problems: the latest message for each reason to skip one.
     already_compounded: the frames that the probe's volume held when this sender joined it.
@@ -71,6 +72,7 @@ class Sender:
         probe: str | None = None,
         source: Origin = "live",
         timeout_s: float = 10.0,
+        doubt: str = "",
     ) -> None:
         self.probe = probe or source
         self.fates: Counter[str] = Counter()
@@ -79,6 +81,7 @@ class Sender:
         self._origin = source
         self._timeout_s = timeout_s
         self._config = msgspec.to_builtins(config)
+        self._doubt = doubt
         self._last_poses: dict[str, tuple[int, Pose]] = {}  # By transform, with its message's number.
         self._outbox = Outbox()
         self._link = LinkState.CLOSED
@@ -283,6 +286,7 @@ class Sender:
             config=self._config,
             keeps=True,
             token=self._connection.token(),
+            doubt=self._doubt,
         )
         if self._connection.try_send(encode(hello)):
             self._change_link("hello")

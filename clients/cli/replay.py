@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sonostream.engine.config import Config
     from sonostream.engine.volume.dense import Volume
     from sonostream.stream.control import Control
+    from sonostream.stream.recording.playback import RecordedSweep
 
 _PATIENCE_S = 30.0
 
@@ -62,7 +63,7 @@ def replay(
     from sonostream.simulators.replay import paced
     from sonostream.stream.formats.sweeps.opening import holds_volumes
     from sonostream.stream.formats.volumes.scans import read_scans
-    from sonostream.stream.recording.playback import NoFramesError, RecordedSweep, recorded_scans
+    from sonostream.stream.recording.playback import NoFramesError, recorded_scans
 
     multiple = options.speed_multiple(speed)
     chosen_faults = parse_faults(faults)
@@ -88,9 +89,9 @@ def replay(
     if igtl:
         _as_plus_server(passes, igtl, own_config, total)
     else:
-        to_server(passes, own_config, server, probe, total, case, source.recording.path if source.recording else None)
+        to_server(passes, own_config, server, probe, total, case, source.recording)
     terminal.note(source.warning)
-    if isinstance(source.sweep, RecordedSweep) and source.sweep.began_mid_case:
+    if source.recording and source.recording.began_mid_case:
         terminal.note("The recording began in mid-case. Only `reconstruct` adds the volume from before it.")
 
 
@@ -101,7 +102,7 @@ def to_server(
     probe: str,
     total: int | None,
     case: str | None = None,
-    recording: Path | None = None,
+    recording: "RecordedSweep | None" = None,
 ) -> None:
     """Sends events to a server, and prints what became of the frames.
 
@@ -113,14 +114,15 @@ def to_server(
     from sonostream.stream.control import Control
     from sonostream.stream.sender import Sender
 
+    doubt = recording.doubt if recording else ""
     with (
-        Sender(config, server, probe, "replay", timeout_s=_PATIENCE_S) as sender,
+        Sender(config, server, probe, "replay", timeout_s=_PATIENCE_S, doubt=doubt) as sender,
         Control(server, _PATIENCE_S) as control,
     ):
         _require_case(case, sender.case)
         _require_case(sender.case, control.join_case())
         if recording:
-            _send_ct(recording, control, probe)
+            _send_ct(recording.path, control, probe)
         if sender.already_compounded:
             count = sender.already_compounded
             terminal.note(f"Adding to the {count} frames in {probe}'s volume. `sonostream reset` clears it.")

@@ -60,7 +60,7 @@ class Player(Transport):
         if PROBE in require_case(control, self.case_id).probes:
             control.reset(PROBE, save=False)
         config = self._source.config if self._source.configured else None
-        with closing(Sender(config, self._server, PROBE, "replay")) as sender:
+        with closing(Sender(config, self._server, PROBE, "replay", doubt=self._source.doubt)) as sender:
             require_case(control, self.case_id)  # The sender itself stops at any later case.
             if self._has_unsent_ct:
                 self._has_unsent_ct = False

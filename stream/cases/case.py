@@ -30,7 +30,7 @@ from sonostream.stream.cases.scans import Scans, answer_file, scan_file, stored_
 from sonostream.stream.cases.sessions import Queued, Session, fate_of
 from sonostream.stream.parts import Part, flattened, matrices
 from sonostream.stream.recording.records import Record
-from sonostream.stream.status import CaseStatus
+from sonostream.stream.status import CaseStatus, Origin
 from sonostream.stream.storage.archive import UNUSED_FILE, CaseFolder
 from sonostream.stream.storage.exports import export_volume
 from sonostream.stream.storage.saver import Moment, Saver
@@ -115,6 +115,7 @@ class Case:
             probe = self.roster.probes[name] = ProbeQueue(name, saved.origin, saved.owner, pipeline, self.saver, now)
             probe.surfaces.restore(saved.surfaces, read_frames)
             probe.used = saved.used
+            probe.doubt = saved.doubt
             probe.last_image = saved.thumbnail
             probe.tracker.add(Pose(matrices(saved.tip_calibrations), time_s=0.0), now=-math.inf)
             if name in state.recalibrations:
@@ -220,7 +221,8 @@ class Case:
         self.recorder.start(self.info)
         for name, probe in self.roster.probes.items():
             pipeline = probe.pipeline
-            self.recorder.write(Record(probe=name, owner=probe.owner, source=probe.origin, config=probe.config))
+            made = Record(probe=name, owner=probe.owner, source=probe.origin, config=probe.config, doubt=probe.doubt)
+            self.recorder.write(made)
             if calibrations := flattened(pipeline.calibrations() | probe.tracker.calibrations()):
                 pose = protocol.PoseHeader(sender="server", seq=1, time_s=0.0, transforms=calibrations)
                 self.recorder.write(Record(probe=name, pose=pose))
@@ -293,10 +295,7 @@ class Case:
 
     def _take_in(self, record: Record, data: Part, now: float) -> None:
         if record.config and record.source:
-            pipeline = Pipeline(record.config, self._model)
-            self.roster.add(ProbeQueue(record.probe, record.source, record.owner, pipeline, self.saver, now))
-            self.registrations.forget_probe(record.probe)
-            self.handover.paused.discard(record.probe)
+            self._add_probe(record, record.source, now)
         elif (config := record.config or record.tool_config) and (probe := self.roster.probes.get(record.probe)):
             self.roster.note_calibration(probe, config)
             if record.config:
@@ -324,6 +323,14 @@ class Case:
         self.navigator.note_change()
         self.saver.note_change()
 
+    def _add_probe(self, record: Record, origin: Origin, now: float) -> None:
+        probe = ProbeQueue(record.probe, origin, record.owner, Pipeline(record.config, self._model), self.saver, now)
+        probe.doubt = record.doubt
+        self.roster.add(probe)
+        self.registrations.forget_probe(probe.name)
+        self.navigator.forget_probe(probe.name)
+        self.handover.paused.discard(probe.name)
+
     def _load_ct(self, record: Record, data: Part) -> None:
         """Takes in a CT or its picture. A picture that it replaces leaves the disk."""
         earlier_images = [image.loaded for image in self.registrations.images.values()]
@@ -341,7 +348,8 @@ class Case:
     def _start_probe(self, hello: protocol.Hello, owner: str, config: Config, now: float) -> None:
         replaced = self.roster.probes.get(hello.probe)
         paused = replaced.pipeline.paused if replaced else self.handover.is_paused(hello.probe, hello.source)
-        self.happen(Record(probe=hello.probe, owner=owner, source=hello.source, config=config), now=now)
+        made = Record(probe=hello.probe, owner=owner, source=hello.source, config=config, doubt=hello.doubt)
+        self.happen(made, now=now)
         if paused:
             self.happen(Record(probe=hello.probe, action="pause"))
 

@@ -90,6 +90,12 @@ class Navigator:
         """Something has happened that may bear on trust."""
         self._sights.clear()
 
+    def forget_probe(self, name: str) -> None:
+        """The probe starts again, and counts its epochs afresh. No pass may seem to be of one of its new volumes."""
+        self.log.checks = [
+            replace(check, setup="ended") if check.setup.startswith(f"{name}/") else check for check in self.log.checks
+        ]
+
     def place(self, markups: Markups) -> "Future[MarkedBones]":
         """Finds the bone of each screw and landmark among the CTs that are loaded."""
         cts = [(ct, self._registrations.surfaces[ct.surface]) for ct in self._registrations.cts.values()]

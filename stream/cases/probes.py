@@ -35,6 +35,7 @@ class ProbeQueue:
     """One probe of a case.
 
     owner: who made it. Besides operators, nobody else may feed it.
+    doubt: why its senders say that no registration to it may be trusted, if they do. A reset does not lift it.
     config: the pipeline's, with any calibration of a tool that has come since.
     frame_at: when its last frame arrived.
     used: whether anything was ever sent to it.
@@ -47,6 +48,7 @@ class ProbeQueue:
         self.name = name
         self.origin = origin
         self.owner = owner
+        self.doubt = ""
         self.pipeline = pipeline
         self.config = pipeline.config
         self.tracker = ToolTracker(pipeline.config)
@@ -87,6 +89,7 @@ class ProbeQueue:
             surfaces=self.surfaces.state(),
             thumbnail=None if image is None else thumbnail(image),
             tip_calibrations=flattened(self.tracker.calibrations()),
+            doubt=self.doubt,
         )
 
     def configure_tools(self, config: Config) -> None:

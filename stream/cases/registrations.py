@@ -256,7 +256,7 @@ class Registrations:
         if registered is None or worker_problem:
             return replace(pending, probe=probe.name)
         result = _by_name(registered).get(name)
-        if result and (doubt := self.doubt_about(probe) or self._contradiction(ct, name, result)):
+        if result and (doubt := probe.doubt or self.doubt_about(probe) or self._contradiction(ct, name, result)):
             result = distrusted(result, doubt)
         return replace(
             pending,

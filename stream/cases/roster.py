@@ -14,7 +14,6 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.sessions import Session
-from sonostream.stream.status import Origin
 from sonostream.stream.storage.state import Recalibration
 
 OPERATOR = "operator"
@@ -120,13 +119,13 @@ class Roster:
             self._dismiss_senders(probe)  # Nobody reserves a name by saying hello.
         elif owner != OPERATOR and probe.owner not in ("", owner):
             raise SonostreamError(f"Probe {probe.name} belongs to another sender. Choose another name.")
-        elif probe.origin == hello.source and not differing(config, probe.config):
+        elif not _clash(probe, hello, config):
             if probe.owner not in ("", owner):  # An operator takes it over.
                 self._dismiss_senders(probe)
             probe.owner = owner
             return
         else:
-            self._refuse_unless_idle(probe, hello.source, config, now)
+            self._refuse_unless_idle(probe, _clash(probe, hello, config), now)
             self._dismiss_senders(probe)
         self._start_probe(hello, owner, config, now)
 
@@ -144,15 +143,10 @@ class Roster:
             raise SonostreamError(f"The sender's calibration conflicts with the server's: {names} differs.")
         return config
 
-    def _refuse_unless_idle(self, probe: ProbeQueue, origin: Origin, config: Config, now: float) -> None:
+    def _refuse_unless_idle(self, probe: ProbeQueue, clash: str, now: float) -> None:
         is_fed = any(now - session.heard_at < _ACTIVE_S for session in self._senders_of(probe))
         if probe.is_idle and not (probe.pipeline.compounded or is_fed):
             return
-        if probe.origin != origin:
-            clash = f"holds {probe.origin} frames, and live and replayed frames never mix"
-        else:
-            names = ", ".join(differing(config, probe.config))
-            clash = f"has another calibration or configuration ({names} differs or is missing)"
         advice = "Name another with --probe, or clear it with `sonostream reset`."
         raise SonostreamError(f"Probe {probe.name} {clash}. {advice}")
 
@@ -177,6 +171,17 @@ class Roster:
     def _dismiss_senders(self, probe: ProbeQueue) -> None:
         for session in self._senders_of(probe):
             del self.sessions[session.sender]
+
+
+def _clash(probe: ProbeQueue, hello: protocol.Hello, config: Config) -> str:
+    """Why a sender's frames cannot share a probe's volume, or "" if they can."""
+    if probe.origin != hello.source:
+        return f"holds {probe.origin} frames, and live and replayed frames never mix"
+    if names := differing(config, probe.config):
+        return f"has another calibration or configuration ({', '.join(names)} differs or is missing)"
+    if probe.doubt != hello.doubt:
+        return "holds other frames, and those of a recording whose landmark check failed never mix with others"
+    return ""
 
 
 def differing(one: Config, other: Config) -> list[str]:

@@ -16,13 +16,15 @@ from sonostream.stream.protocol.common import (
     Transforms,
     VoxelType,
 )
-from sonostream.stream.status import (
-    Origin,
-)
+from sonostream.stream.status import Origin
 
 
 class Hello(Message, frozen=True, tag="hello"):
-    """A sender's introduction. keeps: it keeps each message until a `Released` lets it go."""
+    """A sender's introduction.
+
+    keeps: it keeps each message until a `Released` lets it go.
+    doubt: why no registration to its frames may be trusted, if it knows of a reason.
+    """
 
     sender: Name
     probe: Name
@@ -31,6 +33,7 @@ class Hello(Message, frozen=True, tag="hello"):
     config: dict[str, Any] | None = None
     keeps: bool = False
     token: str = ""
+    doubt: Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{0,500}\Z")] = ""
 
 
 class Numbered(Message, frozen=True):

@@ -3,15 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from sonostream.engine.navigation.checks import CheckLog
 from sonostream.engine.navigation.figures import Markups
-from sonostream.engine.state import unpack_state
 from sonostream.stream import protocol
 from sonostream.stream.control import Control
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import Record
 from sonostream.stream.results import ct_image_from_wire, surface_from_wire
-from sonostream.stream.storage.state import CaseState
 
 _PATIENCE_S = 300.0
 
@@ -24,7 +21,6 @@ def send_recorded_ct(path: Path, control: Control, probe: str) -> str:
     cts: dict[str, Record] = {}
     images: dict[str, Record] = {}
     markups = Markups()
-    log = CheckLog()
     for record in Recording(path).records():
         if record.ct:
             cts.pop(record.ct.bone, None)
@@ -35,10 +31,6 @@ def send_recorded_ct(path: Path, control: Control, probe: str) -> str:
             images[record.ct_image.surface] = record
         elif record.markups:
             markups = record.markups
-        elif record.check:
-            log.add(record.check)
-        elif record.state:
-            log = CheckLog(unpack_state(record.content(), CaseState).navigation.checks)
     if not cts:
         return ""
     status = control.status()
@@ -46,11 +38,6 @@ def send_recorded_ct(path: Path, control: Control, probe: str) -> str:
         return "The server already has a CT, so the recording's was not loaded."
     for record in cts.values():
         _send_ct(control, record, images, probe, status.case.id)
-    if log.failures():
-        return (
-            "A landmark check FAILED in this recording. A replay cannot repeat it, so do not trust its registration. "
-            "Its plan was left out. `sonostream open` shows the case as it was."
-        )
     if markups.screws or markups.landmarks:
         _send_markups(control, markups, cts.values())
     return ""

@@ -14,6 +14,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Event, Frame, Pose, Restore, Scan
+from sonostream.engine.navigation.figures import LandmarkCheck
 from sonostream.engine.state import unpack_state
 from sonostream.engine.tracking.pairing import PoseHistory
 from sonostream.engine.volume.dense import Volume
@@ -39,6 +40,7 @@ class _Stretch:
     start: how many come before the volume last started again.
     frames: those between the two.
     earlier_pages: how much of the volume is from before the recording began.
+    doubt: the probe's own, as when it was the replay of another recording.
     """
 
     config: Config = field(default_factory=Config)
@@ -46,6 +48,7 @@ class _Stretch:
     end: int = 0
     frames: int = 0
     earlier_pages: int = 0
+    doubt: str = ""
 
 
 @dataclass
@@ -66,12 +69,13 @@ class _ProbeIndex:
             self.has_frames = True
             self.stretch = replace(self.stretch, frames=self.stretch.frames + 1)
         elif record.config:
-            self.stretch = _Stretch(record.config, start=position)
+            doubt = record.doubt if record.source else self.stretch.doubt
+            self.stretch = _Stretch(record.config, start=position, doubt=doubt)
         elif record.tool_config:
             self.stretch = replace(self.stretch, config=record.tool_config)
         elif record.action == "reset":
             self.before_resets.append(replace(self.stretch, end=position))
-            self.stretch = _Stretch(self.stretch.config, start=position)
+            self.stretch = _Stretch(self.stretch.config, start=position, doubt=self.stretch.doubt)
 
 
 class RecordedSweep(Sweep):
@@ -80,6 +84,7 @@ class RecordedSweep(Sweep):
     until: seconds from the recording's start, `reset` for just before the last one, or `reset:N` for the Nth.
     model, model_digest: the bone model that it was made with. Format 1 has no digest.
     began_mid_case: whether the volume also holds frames from before the recording began.
+    doubt: why no registration to these frames may be trusted, if a landmark check shows that.
     """
 
     kind = "recording"
@@ -90,6 +95,7 @@ class RecordedSweep(Sweep):
         self.model = self._recording.about.model
         self.model_digest = self._recording.about.model_digest
         self._pages_found: Counter[str] = Counter()
+        self._checks: list[tuple[int, LandmarkCheck]] = []  # Each with its record's position.
         indices = self._index(_limit_s(until))
         self.probe = _chosen_probe(path, indices, probe)
         index = indices[self.probe]
@@ -98,6 +104,7 @@ class RecordedSweep(Sweep):
             self._stretch = index.before_resets[self._reset_number(until, len(index.before_resets)) - 1]
         self.config = self._stretch.config
         self.began_mid_case = self._stretch.earlier_pages > 0
+        self.doubt = self._doubt()
         self.warning = " ".join(self._notes(resets=0 if until else len(index.before_resets)))
 
     def __len__(self) -> int:
@@ -148,24 +155,39 @@ class RecordedSweep(Sweep):
         indices: dict[str, _ProbeIndex] = {}
         start_s = None
         end = 0
-        for record in self._recording.records():
+        for position, record in enumerate(self._recording.records()):
             if record.pages:
                 self._pages_found[record.probe] += record.pages
+            if record.check:
+                self._checks.append((position, record.check))
             if start_s is None and not record.about:
                 start_s = record.at_s
-            if start_s is not None and record.at_s - start_s > limit_s:
-                break
+            if position > end or (start_s is not None and record.at_s - start_s > limit_s):
+                continue
             if record.state:
-                for name, state in unpack_state(record.content(), CaseState).probes.items():
+                case = unpack_state(record.content(), CaseState)
+                self._checks += [(position, check) for check in case.navigation.checks]
+                for name, state in case.probes.items():
                     index = indices.setdefault(name, _ProbeIndex())
                     index.stretch = replace(index.stretch, earlier_pages=state.page_count)
             elif record.probe:
-                indices.setdefault(record.probe, _ProbeIndex()).add(record, position=end)
+                indices.setdefault(record.probe, _ProbeIndex()).add(record, position)
             end += 1
         for index in indices.values():
             index.stretch = replace(index.stretch, end=end)
-        self._read_to_the_end = limit_s == math.inf
         return indices
+
+    def _doubt(self) -> str:
+        """A failed check speaks against the calibration, unless it was answered before the sweep ends."""
+        end = self._stretch.end
+        answered = {number for position, check in self._checks if position < end for number in check.answers}
+        for _, check in self._checks:
+            if check.is_off and check.number not in answered:
+                return (
+                    f"A landmark check failed in the recording: {check.landmark.name} was {check.error_mm:.1f} mm off, "
+                    "so its calibration may be wrong."
+                )
+        return self._stretch.doubt
 
     def _reset_number(self, until: str, resets: int) -> int:
         number = until.partition(":")[2] or str(resets)
@@ -175,11 +197,13 @@ class RecordedSweep(Sweep):
         return int(number)
 
     def _notes(self, resets: int) -> Iterator[str]:
+        if self.doubt:
+            yield self.doubt
         if self._recording.damage:
             yield self._recording.damage
         if self._recording.cut_off:
             yield f"{self._recording.path} was not closed; every whole frame in it is used."
-        if self._read_to_the_end and self._pages_found[self.probe] < self._stretch.earlier_pages:
+        if self._pages_found[self.probe] < self._stretch.earlier_pages:
             yield "Part of the volume from before the recording began is missing from it."
         if resets:
             yield f"{self.probe} was reset {resets} times. `--until reset` gives the volume before the last."

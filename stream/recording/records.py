@@ -129,6 +129,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     settled: every message of `sender` up to this number is in the recording.
     owner: who made the probe, or whose sender this is.
     config: with `source` it makes the probe. Without, it is a new calibration, and the volume starts again.
+    doubt: with `source`, why no registration to the probe may be trusted.
     tool_config: a new configuration that places the frames as before, so that the volume stays.
     reminder: the probe's configuration again, now and then, in case the start of the file is lost.
     keep_from: with a reset, the number of the first frame whose bone points are kept. kept_frames: their count.
@@ -148,6 +149,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     about: About | None = None
     source: Origin | None = None
     config: Config | None = None
+    doubt: str = ""
     tool_config: Config | None = None
     reminder: Config | None = None
     action: Action | None = None

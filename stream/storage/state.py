@@ -67,6 +67,7 @@ class ProbeState(msgspec.Struct, frozen=True):
     used: whether anything was ever sent to it.
     thumbnail: a small copy of a live probe's last image, so that the next case can refuse it.
     tip_calibrations: those that came with its poses.
+    doubt: why its senders said that no registration to it may be trusted, if they did.
     """
 
     origin: Origin
@@ -78,6 +79,7 @@ class ProbeState(msgspec.Struct, frozen=True):
     surfaces: SurfacesState
     thumbnail: Array | None = None
     tip_calibrations: dict[str, list[float]] = {}
+    doubt: str = ""
 
 
 class SenderState(msgspec.Struct, frozen=True):

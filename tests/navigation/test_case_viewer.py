@@ -112,14 +112,13 @@ def test_a_recording_that_version_0_1_0_made_is_viewed_and_reported_with_its_ct(
     assert "made again from the frames, and may differ" in page and "The CT: axial, sagittal and coronal" in page
 
 
-@pytest.mark.parametrize("fail", [False, True])
-def test_a_replay_brings_its_ct_but_no_plan_after_a_failed_check(model, tmp_path, fail):
-    folder, picture = finished_case(model, tmp_path / "first", fail=fail)
+def test_a_replay_brings_its_ct_and_its_plan(model, tmp_path):
+    folder, picture = finished_case(model, tmp_path / "first")
     (recording,) = folder.glob("*.mcap")
     with Theatre(model, tmp_path / "second") as theatre:
-        assert ("FAILED" in send_recorded_ct(recording, theatre, "replay")) == fail
+        assert send_recorded_ct(recording, theatre, "replay") == ""
         status = theatre.status()
         assert list(status.registrations) == ["L3", "L4"]
         assert np.array_equal(theatre.ct_image().voxels, picture.voxels)
-        assert len(status.navigation.landmarks) == (0 if fail else len(LANDMARKS))
+        assert len(status.navigation.landmarks) == len(LANDMARKS)
         assert "already has a CT" in send_recorded_ct(recording, theatre, "replay")
