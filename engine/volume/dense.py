@@ -8,6 +8,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.volume.memory import reserved
 
 BRICK = 8
 MAX_DENSE_VOXELS = 1_000_000_000
@@ -89,7 +90,7 @@ def assemble(batches: Sequence[Bricks], spacing_mm: float) -> Volume:
     if nx * ny * nz * BRICK**3 > MAX_DENSE_VOXELS:
         size = " x ".join(f"{count * BRICK * spacing_mm:.0f}" for count in (nx, ny, nz))
         raise SonostreamError(f"The volume spans {size} mm, over {MAX_DENSE_VOXELS:,} voxels.")
-    voxels = np.zeros((nz, BRICK, ny, BRICK, nx, BRICK), np.float32)
+    voxels = reserved((nz, BRICK, ny, BRICK, nx, BRICK), np.float32)  # Most of a box is usually empty.
     for batch in batches:
         x, y, z = (batch.positions - first).T
         voxels[z, :, y, :, x, :] = batch.values

@@ -1,4 +1,4 @@
-"""Memory for tables that are sized for the largest volume."""
+"""Memory for large arrays of which only a part may be used."""
 
 import math
 import mmap

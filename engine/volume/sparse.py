@@ -24,7 +24,7 @@ GREY_REACH_MM = 1.0
 BRIDGED_GAP_MM = 3.0
 _BEAM_SIGMA_MM = 0.6
 _BAND_SIGMA_MM = 0.6  # A map's band, taken as a Gaussian.
-_BATCH = 2048
+_BATCH = 128  # So many bricks stay in the processor's cache while they are read.
 
 
 class SparseVolume:
@@ -108,31 +108,21 @@ class SparseVolume:
         pages = self._pages
         numbers = self._pages_of(bricks)
         first_of_each = numbers[np.searchsorted(pages.brick[numbers], bricks)]
-        positions = brick_positions(pages.keys[first_of_each])
         is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
         numbers = numbers[~is_grey] if channel == "bone" else numbers[is_grey]
         owners = np.searchsorted(bricks, pages.brick[numbers])
 
-        sums, confidence = pages.gather(numbers)
-        totals = sums[:, :, 0].reshape(len(numbers), BRICK**3)
-        weights = sums[:, :, 1].reshape(len(numbers), BRICK**3)
-        confidence = confidence / np.float32(255)
-        if channel == "bone":
-            beams = pages.beam[numbers] / (np.linalg.norm(pages.beam[numbers], axis=1, keepdims=True) + 1e-9)
-            starts = np.searchsorted(owners, np.arange(len(bricks) + 1))
-            values = pool_views(totals, weights, confidence, beams, starts)
-        else:
-            values = np.zeros((len(bricks), BRICK**3), np.float32)
-            values[owners] = confidence if channel == "coverage" else totals / (weights + 1e-30)
-        return Bricks(positions, values.take(STORED_AT, axis=1).reshape(-1, BRICK, BRICK, BRICK))
+        values = np.empty((len(bricks), BRICK**3), np.float32)
+        for first in range(0, len(bricks), _BATCH):
+            batch = values[first : first + _BATCH]
+            starts = np.searchsorted(owners, first + np.arange(len(batch) + 1))
+            stored = self._stored_values(numbers[starts[0] : starts[-1]], starts - starts[0], channel)
+            stored.take(STORED_AT, axis=1, out=batch, mode="clip")  # The default mode would copy it once more.
+        return Bricks(brick_positions(pages.keys[first_of_each]), values.reshape(-1, BRICK, BRICK, BRICK))
 
     def channel(self, channel: Channel = "bone") -> SparseChannel:
         """One whole channel, as bricks."""
-        bricks = self.changed_since(0)
-        values = np.empty((len(bricks), BRICK, BRICK, BRICK), np.float32)
-        for first in range(0, len(bricks), _BATCH):
-            values[first : first + _BATCH] = self.read(bricks[first : first + _BATCH], channel).values
-        return SparseChannel(Bricks(self.positions()[bricks], values), self.spacing_mm)
+        return SparseChannel(self.read(self.changed_since(0), channel), self.spacing_mm)
 
     def snapshot(self, channel: Channel = "bone") -> Volume:
         """One channel as a dense volume. Of places too far apart for one box, it is the one with the most bone."""
@@ -150,6 +140,21 @@ class SparseVolume:
         numbers = np.flatnonzero(wanted[pages.brick[: len(pages)]])
         numbers = numbers[np.argsort(pages.keys[numbers])]
         return numbers[np.argsort(pages.brick[numbers], kind="stable")]
+
+    def _stored_values(self, numbers: Array, starts: Array, channel: Channel) -> Array:
+        """(bricks, voxels) in a page's order. Brick i has the pages from `starts[i]` to `starts[i + 1]`."""
+        sums, confidence = self._pages.gather(numbers)
+        totals = sums[:, :, 0].reshape(len(numbers), BRICK**3)
+        weights = sums[:, :, 1].reshape(len(numbers), BRICK**3)
+        confidence = confidence / np.float32(255)
+        if channel == "bone":
+            beams = self._pages.beam[numbers]
+            beams /= np.linalg.norm(beams, axis=1, keepdims=True) + 1e-9
+            return pool_views(totals, weights, confidence, beams, starts)
+        values = np.zeros((len(starts) - 1, BRICK**3), np.float32)
+        has_page = starts[1:] > starts[:-1]
+        values[has_page] = confidence if channel == "coverage" else totals / (weights + 1e-30)
+        return values
 
     def _grey_slab(self, grey: Array, grid: ScanGrid, image_to_reference: Matrix) -> Slab:
         if self._grey_raster is None or self._grey_raster[0] is not grid:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 import numpy as np
+from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from sonostream.engine.arrays import Array
@@ -163,7 +164,7 @@ def write_voxels(file: BinaryIO, voxels: Array, wrapping: int | None, header: by
     wrapping: GZIP or ZLIB to compress them, or None.
     header: goes before the voxels, inside the compression.
     """
-    deflater = zlib_ng.compressobj(_COMPRESSION_LEVEL, wbits=wrapping) if wrapping else None
+    deflater = isal_zlib.compressobj(_COMPRESSION_LEVEL, wbits=wrapping) if wrapping else None
 
     def write(content: bytes) -> None:
         file.write(deflater.compress(content) if deflater else content)
