@@ -30,5 +30,6 @@ def warm_up_steps(model: BoneModel, live: bool = True) -> list[Callable[[], obje
     ]
     if live:
         steps.append(lambda: model.map(pixels, grid).cues())
+        steps.append(lambda: model.map(pixels, grid).surface_px())
         steps.append(lambda: Pipeline(model=model).handle(scan))
     return steps

@@ -7,6 +7,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.geometry.grid import ScanGrid
+from sonostream.engine.jit import kernel
 
 CueMaps = Callable[[], dict[str, Array]]
 
@@ -46,15 +47,42 @@ class BoneMap:
 
     def surface_px(self) -> Array:
         """(n, 2) pixel x and y of the best point on each scan line where bone is likelier than not."""
-        lines = np.flatnonzero(self.probability.max(axis=0) > 0.5)
-        columns = self.probability[:, lines]
-        # The top of a band is nearly flat, so take the centre of the cells around the highest one.
-        rows = np.clip(columns.argmax(axis=0) + np.arange(-2, 3)[:, None], 0, len(columns) - 1)
-        weights = np.take_along_axis(columns, rows, axis=0) ** 4
-        depths = (rows * weights).sum(axis=0) / weights.sum(axis=0)
+        depths, lines = _crests(np.ascontiguousarray(self.probability, np.float32))
         return np.column_stack(self.grid.to_pixels(depths, lines))
 
 
 def as_bytes(probability: Array) -> Array:
     """A probability in 8 bits, where 255 is certainty."""
     return (np.clip(probability, 0, 1) * np.float32(255) + np.float32(0.5)).astype(np.uint8)
+
+
+@kernel
+def _crests(probability: Array) -> tuple[Array, Array]:
+    """The fractional depth of the highest point of each line that passes one half, and those lines."""
+    depths, lines = probability.shape
+    highest = np.full(lines, 0.5, np.float32)
+    peaks = np.full(lines, -1, np.int32)
+    for depth in range(depths):
+        row = probability[depth]
+        for line in range(lines):
+            is_higher = row[line] > highest[line]
+            peaks[line] = depth if is_higher else peaks[line]
+            highest[line] = row[line] if is_higher else highest[line]
+    crests = np.empty(lines)
+    found = np.empty(lines, np.int64)
+    count = 0
+    for line in range(lines):
+        if peaks[line] < 0:
+            continue
+        # The top of a band is nearly flat, so take the centre of the cells around the highest one.
+        moment = 0.0
+        total = 0.0
+        for step in range(-2, 3):
+            depth = min(max(peaks[line] + step, 0), depths - 1)
+            weight = probability[depth, line] ** 4
+            moment += depth * weight
+            total += weight
+        crests[count] = moment / total
+        found[count] = line
+        count += 1
+    return crests[:count], found[:count]

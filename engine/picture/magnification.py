@@ -4,7 +4,7 @@ Only patches count. Whatever runs straight across or straight down is taken out 
 sink under a lifted probe would pass for a change of depth.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import msgspec
 import numpy as np
@@ -89,7 +89,17 @@ def texture_likeness(before: Array, after: Array, inside: Array, warp: Warp) -> 
 
 def _texture(sums: Array) -> Array:
     levels = np.sqrt(sums, dtype=np.float32)
-    return np.asarray(ndimage.uniform_filter(levels, (3, 3)) - ndimage.uniform_filter(levels, (7, 5)))
+    return np.asarray(_box_mean(levels, (3, 3)) - _box_mean(levels, (7, 5)))
+
+
+def _box_mean(cells: Array, size: tuple[int, int]) -> Array:
+    """The mean of the rows and columns around each cell. On so few cells, two matrices are faster than a filter."""
+    return np.asarray(_averager(SHAPE[0], size[0]) @ cells @ _averager(SHAPE[1], size[1]).T)
+
+
+@cache
+def _averager(cells: int, size: int) -> Array:
+    return np.asarray(ndimage.uniform_filter1d(np.eye(cells, dtype=np.float32), size, axis=0))
 
 
 def _patches(sums: Array, inside: Array) -> Array | None:
@@ -101,8 +111,7 @@ def _patches(sums: Array, inside: Array) -> Array | None:
     levels = np.sqrt(sums, dtype=np.float32)
 
     def local_mean(values: Array, size: tuple[int, int]) -> Array:
-        share = ndimage.uniform_filter(weights, size)
-        return np.asarray(ndimage.uniform_filter(values * weights, size) / (share + np.float32(1e-3)))
+        return np.asarray(_box_mean(values * weights, size) / (_box_mean(weights, size) + np.float32(1e-3)))
 
     patches = (local_mean(levels, (3, 3)) - local_mean(levels, (15, 11))) * weights
     for axis in (1, 0):
@@ -111,6 +120,7 @@ def _patches(sums: Array, inside: Array) -> Array | None:
     return np.asarray(patches / (contrast + 0.3 * contrast[lit].mean() + np.float32(0.02)), np.float32)
 
 
+@lru_cache(maxsize=16)
 def _resampler(size: int, scale: float, shift: float) -> Array:
     """The matrix that warps one axis of cells, by linear interpolation."""
     source = ((np.arange(size, dtype=np.float32) + 0.5) - shift * size) / scale - 0.5
@@ -126,13 +136,14 @@ def _likeness(old: Array, new: Array, warp: Warp) -> float:
     across = _resampler(SHAPE[1], warp.scale[0], warp.shift[0])
     warped = down @ old @ across.T
     shared = (warped != 0) & (new != 0)
-    first = warped[shared]
-    second = new[shared]
-    # A small overlap agrees by chance more easily.
-    return float(first @ second / np.sqrt((first @ first) * (second @ second) + 1e-9) * len(first) / (len(first) + 80))
+    first = (warped * shared).ravel()
+    second = (new * shared).ravel()
+    correlation = float(first @ second / np.sqrt((first @ first) * (second @ second) + 1e-9))
+    overlap = np.count_nonzero(shared)
+    return correlation * overlap / (overlap + 80)  # A small overlap agrees by chance more easily.
 
 
-@lru_cache(maxsize=1)
+@cache
 def _trials() -> tuple[list[Warp], Array, Array]:
     """The trial warps, and the matrices that apply them and halve the cells. Each enlargement is one of them undone."""
     warps = [Warp(), Warp((-1, 1), (1, 0)), Warp((1, -1), (0, 1)), Warp((-1, -1), (1, 1))]

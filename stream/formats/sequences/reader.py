@@ -117,12 +117,13 @@ class SequenceFile(Sweep):
             raise SonostreamError(f"{self.path} holds no images, only tracker poses.")
         is_timed = bool(header.fields.per_frame) or header.index_times_s is not None
         images = self._interleaved_images() if header.axes.frame_axis == 0 else self._images()
+        native_type = header.dtype.newbyteorder("=")
         whole = 0
         for image in images:
             fields = header.frame_fields(whole)
             pose = pose_from_fields(fields) if is_timed else Pose({}, time_s=whole / USUAL_FPS)
             status = fields.get("ImageStatus", fields.get("Status", "OK"))
-            yield image.astype(image.dtype.name, copy=False), pose, status.upper() == "OK"
+            yield image.astype(native_type, copy=False), pose, status.upper() == "OK"
             whole += 1
         if whole == 0:
             raise SonostreamError(f"{self.path} is cut off before the end of its first frame.")
