@@ -13,6 +13,7 @@ from sonostream.engine.navigation.figures import Anchor, Markups, Screw, as_poin
 from sonostream.engine.registration.plan import CtPlan
 
 MARKUP_REACH_MM = 10.0
+_CUT_OFF = "outside the region"
 _PATH_POINTS = 24
 _DEEP_MM = 3.0
 _SHALLOW_MM = 1.5
@@ -55,10 +56,18 @@ class MarkedBones(NamedTuple):
 
 def rigid_pieces(ct: str, name: str, plan: CtPlan, rows: Array) -> list[RigidPiece]:
     """Divide a CT's (n, 6) surface. name: that of its registration, unless each bone has its own."""
-    names = [run.name for run in plan.bones] if plan.each_bone else [name]
-    pieces = [RigidPiece(ct, bone, SignedSurface.of_bone(rows[plan.rows_of(bone, len(rows))])) for bone in names]
-    if plan.rest_count:
-        pieces.append(RigidPiece(ct, None, SignedSurface.of_bone(rows[-plan.rest_count :])))
+    picked, rest = np.split(rows, [len(rows) - plan.rest_count])
+    cut_off = _cut_off_parts(plan, rest)
+    pieces = []
+    if plan.each_bone:
+        for run in plan.bones:
+            own = [cut_off[run.name]] if run.name in cut_off else []
+            surface = SignedSurface.of_bone(rows[plan.rows_of(run.name, len(rows))], own)
+            pieces.append(RigidPiece(ct, run.name, surface))
+    else:
+        pieces.append(RigidPiece(ct, name, SignedSurface.of_bone(picked, list(cut_off.values()))))
+    if len(rest):
+        pieces.append(RigidPiece(ct, None, SignedSurface.of_bone(rest, [picked])))
     return pieces
 
 
@@ -95,6 +104,16 @@ def mark_bones(pieces: list[RigidPiece], markups: Markups) -> MarkedBones:
         markups, screws=screws, landmarks=landmarks, screw_anchors=screw_anchors, landmark_anchors=landmark_anchors
     )
     return MarkedBones(pieces, placed, screw_pieces, astray)
+
+
+def _cut_off_parts(plan: CtPlan, rest: Array) -> dict[str, Array]:
+    """The rows that a region has cut off each bone, by the bone's name. `Surface.within` names them."""
+    parts = np.split(rest, np.cumsum([run.count for run in plan.rest], dtype=int))
+    return {
+        run.name.removesuffix(_CUT_OFF).strip(): part
+        for run, part in zip(plan.rest, parts, strict=False)
+        if run.name.endswith(_CUT_OFF)
+    }
 
 
 def _piece_of(pieces: list[RigidPiece], path_mm: Array) -> RigidPiece | None:

@@ -35,12 +35,15 @@ class SignedSurface:
         self.radius_mm = math.dist(self._tree.mins, self._tree.maxes) / 2
 
     @classmethod
-    def of_bone(cls, rows: Array) -> Self:
-        """The surface of (n, 6) points and normals. A mesh may be wound inside out, so the normals may point in."""
-        points_mm = rows[:, :3].astype(float)
-        normals = rows[:, 3:]
-        is_inside_out = ((points_mm - points_mm.mean(axis=0)) * normals).sum(axis=1).mean() < -_THINNEST_MM
-        return cls(points_mm, -normals if is_inside_out else normals)
+    def of_bone(cls, rows: Array, cut_off: Sequence[Array] = ()) -> Self:
+        """The surface of (n, 6) points and normals. A mesh may be wound inside out, so the normals may point in.
+
+        cut_off: the rows of the same bone that it leaves out. Only the whole tells its outside: a part may be hollow.
+        """
+        whole = np.vstack([rows, *cut_off])
+        from_centre_mm = whole[:, :3] - whole[:, :3].mean(axis=0, dtype=float)
+        is_inside_out = (from_centre_mm * whole[:, 3:]).sum(axis=1).mean() < -_THINNEST_MM
+        return cls(rows[:, :3].astype(float), -rows[:, 3:] if is_inside_out else rows[:, 3:])
 
     @classmethod
     def of_scan(cls, batches: Sequence[FrameSurfaces]) -> Self | None:
