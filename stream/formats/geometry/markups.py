@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,7 @@ _FARTHEST_MM = 1e9
 _SHORTEST_LINE_MM = 0.1
 _SMALLEST_PLANE_MM = 20
 _NAME_ENDING = re.compile(r"([\W_]*(plane|left|right|automatic|not[ _]visible)){0,3}[\W_\d]*$", re.IGNORECASE)
+_FILE_ENDING = re.compile(r"(\.mrk( ?\(\d+\))?)?\.json$", re.IGNORECASE)  # A second download is NAME.mrk (1).json.
 _NOT_VISIBLE = re.compile(r"not[ _]visible", re.IGNORECASE)
 _AUTOMATIC = re.compile(r"Automatic, (\d+\.\d+) mm")
 _CONFIRMED = "Confirmed"
@@ -81,6 +82,13 @@ class Markup:
         return bool(abs(np.linalg.norm(self.points[1] - self.points[0]) - float(stated[1])) < _UNMOVED_MM)
 
 
+class _DrawnPlane(NamedTuple):
+    """A plane node, by its first point and its normal."""
+
+    point: Array
+    normal: Array
+
+
 def read_nodes(path: Path, anatomies: Mapping[str, Anatomy] = ANATOMIES) -> list[Markup]:
     """Read every node of a markups file, of any kind."""
     with parsing("markups", path):
@@ -90,7 +98,7 @@ def read_nodes(path: Path, anatomies: Mapping[str, Anatomy] = ANATOMIES) -> list
             raise SonostreamError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
         if "markups" not in document:
             raise SonostreamError("It is not a 3D Slicer markups file.")
-        file_stem = path.name[: -len(SUFFIX)]
+        file_stem = _FILE_ENDING.sub("", path.name)
         nodes = [_node(fields, file_stem, anatomies) for fields in document["markups"]]
     # Where lines name themselves, one without a keyword is something else, whatever the file is called.
     self_named = {node.kind for node in nodes if node.key}
@@ -113,7 +121,7 @@ def read_markups(paths: Iterable[Path], anatomies: Mapping[str, Anatomy] = ANATO
     """
     paths = list(paths)
     lines: dict[str, list[Array]] = {}
-    planes: dict[str, list[tuple[Array, Array]]] = {}
+    planes: dict[str, list[_DrawnPlane]] = {}
     automatic = set()
     hidden = set()
     is_reviewed = False
@@ -266,38 +274,34 @@ def _ends(line: Markup, path: Path) -> Array:
     return line.points
 
 
-def _drawn_plane(plane: Markup, path: Path) -> tuple[Array, Array]:
-    """A plane's first point and its normal."""
+def _drawn_plane(plane: Markup, path: Path) -> _DrawnPlane:
     if plane.normal is not None and len(plane.points):
-        return plane.points[0], plane.normal
+        return _DrawnPlane(plane.points[0], plane.normal)
     if len(plane.points) < 3:
         raise SonostreamError(f"The plane {plane.name!r} in {path} is not finished.")
     first, second, third = plane.points[:3]
-    return first, np.cross(second - first, third - first)
+    return _DrawnPlane(first, np.cross(second - first, third - first))
 
 
-def _nearest_normal(planes: list[tuple[Array, Array]], ends: Array, implied: Array) -> Array:
+def _nearest_normal(planes: list[_DrawnPlane], ends: Array, implied: Array) -> Array:
     """The normal of the plane whose first point is nearest to a line. Each ventricle may have its own."""
     if not planes:
         return implied
-    return min(planes, key=lambda plane: float(np.linalg.norm(plane[0] - ends.mean(axis=0))))[1]
+    return min(planes, key=lambda plane: float(np.linalg.norm(plane.point - ends.mean(axis=0)))).normal
 
 
 def _annotation(
-    lines: dict[str, list[Array]], planes: dict[str, list[tuple[Array, Array]]], anatomies: Mapping[str, Anatomy]
+    lines: dict[str, list[Array]], planes: dict[str, list[_DrawnPlane]], anatomies: Mapping[str, Anatomy]
 ) -> Annotation:
-    """Give each line its standard plane: the one that was drawn, or else one that the head and cerebellum imply.
-
-    planes: by anatomy, each drawn plane's first point and its normal.
-    """
-    front, back = lines[HEAD][0]
+    """Give each line its standard plane: the one that was drawn, or else one that the head and cerebellum imply."""
+    head = lines[HEAD][0]
     cerebellum = lines["cerebellum"][0]
     sideways = cerebellum[1] - cerebellum[0]
-    to_centre = (front + back) / 2 - cerebellum.mean(axis=0)
-    if (front - back) @ to_centre <= 0:
-        front, back = back, front
+    to_centre = head.mean(axis=0) - cerebellum.mean(axis=0)
+    starts_at_front = (head[0] - head[1]) @ to_centre > 0
+    front, back = head if starts_at_front else head[::-1]
     forwards = front - back
-    top = _nearest_normal(planes.get(HEAD, []), lines[HEAD][0], implied=np.cross(forwards, sideways))
+    top = _nearest_normal(planes.get(HEAD, []), head, implied=np.cross(forwards, sideways))
     top = top * np.sign(top @ to_centre)
     # The transcerebellar plane runs from the cerebellum to the cavum, a sixth of the head in front of its centre.
     to_cavum = to_centre + forwards / 6 + top / np.linalg.norm(top) * np.linalg.norm(forwards) / 20
