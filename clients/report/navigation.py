@@ -26,8 +26,8 @@ def add_check_summary(page: Page, case: Case) -> None:
     status = case.navigator.status()
     if status.doubt:
         page.warning(status.doubt)
-    elif checks and not status.checks:
-        page.paragraph("No landmark was checked with the last sweep and calibration. The checks below are earlier.")
+    elif passed and not any(check.passed for check in status.checks):
+        page.paragraph("No check has passed with the last sweep and calibration. The checks below are earlier.")
     elif passed:
         worst_mm = max(check.error_mm for check in passed)
         text = f"Landmark checks that passed: {len(passed)}, the worst at {worst_mm:.1f} mm."

@@ -3,7 +3,7 @@
 import pytest
 from theatre import BALLS, CONFIG, LANDMARKS, Theatre
 
-from sonostream import Config, Control, SonostreamError
+from sonostream import Config, Control, SonostreamError, write_report
 from sonostream.clients.cli.replay import to_server
 from sonostream.clients.sources import OpenedSweep
 from sonostream.stream import protocol
@@ -96,3 +96,16 @@ def test_a_pass_does_not_come_back_when_the_probe_starts_again_with_another_cali
     theatre.register()
     assert theatre.trusted() == ["L3", "L4"]
     assert theatre.status().navigation.checks == []
+
+
+def test_a_report_does_not_count_a_pass_from_before_the_last_sweep(model, tmp_path):
+    with Theatre(model, tmp_path / "cases") as theatre:
+        theatre.prepare()
+        theatre.touch("L4")
+        theatre.reset()
+        theatre.scan()
+        theatre.register(untrusted=["L3"])
+        theatre.touch("L3")
+        folder = tmp_path / "cases" / theatre.status().case.folder
+    page = write_report(folder, tmp_path / "report", model)[0].read_text(encoding="utf-8")
+    assert "No check has passed with the last sweep" in page
