@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.navigation.ct_picture import ct_picture, require_same_bone
 from sonostream.engine.navigation.figures import TOLERANCE_MM, Landmark, Screw
 from sonostream.engine.registration.frames import FrameSurfaces
@@ -22,7 +21,7 @@ from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
 from sonostream.stream import protocol, results
 from sonostream.stream.connection import Connection, Where
 from sonostream.stream.parts import Part, array_from
-from sonostream.stream.results import Update
+from sonostream.stream.results import NumberedDetection, Update
 
 if TYPE_CHECKING:
     from sonostream.engine.registration.surfaces import Surface
@@ -265,7 +264,7 @@ class Control:
         *,
         follow: bool = False,
         plane: protocol.ChosenPlane | None = None,
-    ) -> tuple[int, Detection]:
+    ) -> NumberedDetection:
         """Queries a 3-D scan of the case, by default the latest. Returns its number and the answer.
 
         follow: start from the case's last answer.
@@ -274,12 +273,12 @@ class Control:
         keys = [keywords] if isinstance(keywords, str) else list(keywords)
         query = protocol.Detect(keys, weeks, volume, follow, plane, case=self._case_for_an_order())
         header, parts = self.request(query, protocol.FindingsHeader, patience_s=_ORDER_PATIENCE_S)
-        return header.volume, results.detection_from_wire(header, parts)
+        return NumberedDetection(header.volume, results.detection_from_wire(header, parts))
 
-    def findings(self) -> tuple[int, Detection]:
+    def findings(self) -> NumberedDetection:
         """The latest answer to any client's query in this case, with its scan's number."""
         header, parts = self.request(protocol.GetFindings(case=self._seen_case), protocol.FindingsHeader)
-        return header.volume, results.detection_from_wire(header, parts)
+        return NumberedDetection(header.volume, results.detection_from_wire(header, parts))
 
     def bricks(self, request: protocol.GetBricks) -> Pull:
         """Asks for page after page of bricks. It starts again if the volume does."""

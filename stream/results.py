@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, cast, get_args
+from typing import NamedTuple, Self, cast, get_args
 
 import numpy as np
 
@@ -82,6 +82,13 @@ class Update:
             cues=header.cues,
             case=header.case,
         )
+
+
+class NumberedDetection(NamedTuple):
+    """The answer to a fetal query, with the number of its 3-D scan in the case."""
+
+    number: int
+    detection: Detection
 
 
 def frame_from_wire(header: protocol.FrameHeader, part: Part) -> Frame:

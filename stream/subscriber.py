@@ -9,16 +9,15 @@ from typing import Self
 import zmq
 
 from sonostream.engine.events import Frame, Pose
-from sonostream.engine.fetal.findings import Detection
 from sonostream.stream import protocol
 from sonostream.stream.connection import NoServerError, Where, receive_parts
 from sonostream.stream.control import Control
 from sonostream.stream.parts import Part
-from sonostream.stream.results import Update, detection_from_wire, frame_from_wire, pose_from_wire
+from sonostream.stream.results import NumberedDetection, Update, detection_from_wire, frame_from_wire, pose_from_wire
 
 _SILENCE_S = 2.0
 _POLL_S = 0.25
-_FRESH_S = 0.75  # The server publishes the tools at least four times a second.
+FRESH_S = 0.75  # The server publishes the tools at least four times a second.
 _RAW_BACKLOG = 512
 _TOOLS_BACKLOG = 1024
 
@@ -119,7 +118,7 @@ class Subscriber(_Subscription):
     def __init__(
         self, server: Where = None, probe: str | None = None, frames: bool = False, patience_s: float = 1.0
     ) -> None:
-        self.detection: tuple[int, Detection] | None = None
+        self.detection: NumberedDetection | None = None
         """The latest answer to any client's fetal query in this case, with its scan's number. `receive` updates it."""
         super().__init__(server, [_topic("frame" if frames else "result", probe), "findings"], patience_s)
 
@@ -129,7 +128,7 @@ class Subscriber(_Subscription):
             if isinstance(message, protocol.ResultHeader):
                 return Update.from_wire(message, arrays)
             if isinstance(message, protocol.FindingsHeader):
-                self.detection = message.volume, detection_from_wire(message, arrays)
+                self.detection = NumberedDetection(message.volume, detection_from_wire(message, arrays))
         return None
 
     def __iter__(self) -> Iterator[Update]:
@@ -152,9 +151,9 @@ class ToolSubscriber(_Subscription):
         self._unread: dict[str, protocol.Navigation] = {}
         self._read_at = time.monotonic()
 
-    def receive(self, timeout_s: float = _FRESH_S) -> protocol.Navigation | None:
+    def receive(self, timeout_s: float = FRESH_S) -> protocol.Navigation | None:
         """The next word on one probe's tools. None means that nothing is known, so show no guidance."""
-        was_away = time.monotonic() - self._read_at > _FRESH_S
+        was_away = time.monotonic() - self._read_at > FRESH_S
         waiting = list(itertools.islice(self._messages(0), _TOOLS_BACKLOG))
         if len(waiting) == _TOOLS_BACKLOG:  # More old ones are on their way, so it subscribes afresh.
             was_away = True

@@ -115,17 +115,20 @@ def tools(
     """Show each tracked tool: its tip, its distance to the bone, and its error against the plan."""
     from sonostream.clients.cli import navigation_text, status_text
     from sonostream.stream.control import Control
+    from sonostream.stream.subscriber import FRESH_S
 
     if watch and as_json:
         _stream_tools(server, probe)
-        return
-    with Control(server) as control:
-        if watch:
+    elif watch:
+        with Control(server, timeout_s=FRESH_S) as control:  # The last figures stay on show while it waits.
             status_text.watch(lambda: navigation_text.tools(control.navigation(probe)), interval_s=0.1)
-        elif as_json:
-            terminal.print_json(_fields(control.navigation(probe)))
+    else:
+        with Control(server) as control:
+            navigation = control.navigation(probe)
+        if as_json:
+            terminal.print_json(_fields(navigation))
         else:
-            print(navigation_text.tools(control.navigation(probe)))
+            print(navigation_text.tools(navigation))
 
 
 def _stream_tools(server: str | None, probe: str | None) -> None:

@@ -17,12 +17,11 @@ from sonostream.clients.monitor.follower import REFRESH_S, ViewChoices
 from sonostream.clients.monitor.state import MonitorState
 from sonostream.clients.monitor.watcher import CaseWatcher, tools_of
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.navigation.figures import Tool
 from sonostream.stream.connection import NoServerError
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import Navigation
-from sonostream.stream.results import Update
+from sonostream.stream.results import NumberedDetection, Update
 from sonostream.stream.subscriber import Subscriber, ToolSubscriber
 
 _RETRY_S = 0.3
@@ -57,7 +56,7 @@ class Feed:
         self._tools: dict[str, _HeardTools] = {}
         self._frames: deque[Update] = deque(maxlen=_MOST_WAITING_FRAMES)
         self._newest_frame: Update | None = None
-        self._detection: tuple[str, tuple[int, Detection] | None] = ("", None)  # With its case's id.
+        self._detection: tuple[str, NumberedDetection | None] = ("", None)  # With its case's id.
         self._stop = threading.Event()
         jobs = (self._follow_case, self._listen_to_frames, self._listen_to_tools)
         self._threads = [threading.Thread(target=self._keep_doing, args=[job], daemon=True) for job in jobs]

@@ -12,6 +12,7 @@ from sonostream.clients.monitor.tasks import Tasks
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.findings import Detection
 from sonostream.stream.control import Control
+from sonostream.stream.results import NumberedDetection
 
 
 class ScanChoice:
@@ -33,7 +34,7 @@ class ScanChoice:
         self._user_has_asked = False
         self._exams: list[Exam] = []
         self._unsaved: dict[Path, Review] = {}
-        self._published: tuple[int, Detection] | None = None
+        self._published: NumberedDetection | None = None
         self._series: VolumeSeries | None = None
         self._last_followed = 0
         self._is_measuring = False
@@ -42,7 +43,7 @@ class ScanChoice:
     def is_following(self) -> bool:
         return self._series is not None
 
-    def update(self, case_id: str, numbers: list[int], published: tuple[int, Detection] | None) -> None:
+    def update(self, case_id: str, numbers: list[int], published: NumberedDetection | None) -> None:
         """Take in the server's state. published: the latest answer to any client, with its volume's number."""
         if self.case_id not in ("", case_id):
             self._clear()
@@ -74,7 +75,7 @@ class ScanChoice:
     def pick_volume(self, number: int) -> None:
         """Show one of the case's volumes. It is measured, unless the case's latest answer is on it."""
         self._clear()
-        if self._published and self._published[0] == number:
+        if self._published and self._published.number == number:
             self._fetch(*self._published)
         else:
             self._fetch(number, detection=None)

@@ -65,11 +65,11 @@ def send_plan(control: Control, paths: list[Path]) -> str:
 
 
 def send_landmarks(control: Control, paths: list[Path]) -> str:
-    """Give the server the points in some markups."""
+    """Give the server the points in some markups. The case keeps its limit, which the monitor cannot set."""
     from sonostream.stream.formats.geometry.plans import read_landmarks
 
     landmarks = read_landmarks(paths)
-    control.load_landmarks(landmarks)
+    control.load_landmarks(landmarks, control.status().navigation.tolerance_mm)
     return f"The landmarks are loaded: {', '.join(landmark.name for landmark in landmarks)}."
 
 

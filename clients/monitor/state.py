@@ -9,10 +9,9 @@ import numpy as np
 from sonostream.clients.monitor.bones import PlacedBone
 from sonostream.clients.monitor.sections import Section
 from sonostream.engine.arrays import Array, Matrix
-from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.navigation.figures import Tool
 from sonostream.stream.protocol import Status
-from sonostream.stream.results import Update
+from sonostream.stream.results import NumberedDetection, Update
 from sonostream.stream.status import Counts, Details, LiveRegistration, NavigationStatus
 
 STALE_S = 1.0
@@ -110,7 +109,7 @@ class MonitorState:
     bones: dict[str, PlacedBone] = field(default_factory=dict)
     reported_tools: dict[str, Tool] = field(default_factory=dict)
     history: tuple[Rates, ...] = ()
-    detection: tuple[int, Detection] | None = None
+    detection: NumberedDetection | None = None
     held: bool = False
     review: bool = False
 

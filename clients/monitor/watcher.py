@@ -6,11 +6,10 @@ from dataclasses import replace
 from sonostream.clients.monitor.follower import ProbeFollower, ViewChoices
 from sonostream.clients.monitor.state import FLOWING_S, MonitorState
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.navigation.figures import Tool
 from sonostream.stream.control import Control
 from sonostream.stream.protocol import Navigation, Status
-from sonostream.stream.results import Update
+from sonostream.stream.results import NumberedDetection, Update
 
 
 class CaseWatcher:
@@ -61,7 +60,7 @@ class CaseWatcher:
         answers = [self._control.navigation(probe) for probe in details]
         return tools_of(answers, self.state)
 
-    def fetch_detection(self) -> tuple[int, Detection] | None:
+    def fetch_detection(self) -> NumberedDetection | None:
         """Ask for the latest answer to a fetal query, with its volume's number."""
         if self.state.status and self.state.status.volumes:
             with suppress(SonostreamError):  # There has been no query.
@@ -106,13 +105,18 @@ def tools_of(reports: list[Navigation], state: MonitorState) -> dict[str, Tool]:
 
     Another probe's are left out, since a recording's stylus must never pass for the one in the surgeon's hand.
     """
-    counts = state.status.probes if state.status else {}
     tools: dict[str, Tool] = {}
     for report in reports:
-        is_only_poses = report.probe in counts and not counts[report.probe].received
-        if report.case != state.case_id or not (report.probe == state.probe or is_only_poses):
+        if report.case != state.case_id or not (report.probe == state.probe or _is_tracker(report.probe, state)):
             continue
         for name, tool in report.tools.items():
             if name not in tools or tool.tip_mm is not None:
                 tools[name] = tool
     return tools
+
+
+def _is_tracker(probe: str, state: MonitorState) -> bool:
+    """Whether a probe brings only poses, and is live or replayed as the probe on show is."""
+    if state.status is None or probe not in state.status.probes or state.status.probes[probe].received:
+        return False
+    return state.details is None or state.details.source == state.status.details[probe].source

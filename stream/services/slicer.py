@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.state import pack_state, unpack_state
 from sonostream.engine.volume.boxes import main_box
 from sonostream.stream.account import account_folder
@@ -19,6 +18,7 @@ from sonostream.stream.igtl.outgoing import SlicerStreams, StreamName
 from sonostream.stream.igtl.remote import Remote
 from sonostream.stream.mirror import BrickMirror
 from sonostream.stream.protocol import Status
+from sonostream.stream.results import NumberedDetection
 from sonostream.stream.server.settings import IgtlOut
 from sonostream.stream.services.processes import Post, run_worker
 from sonostream.stream.storage import disk
@@ -62,7 +62,7 @@ class SlicerOutlet:
         self._streams = SlicerStreams(self._offer, self._sent_names.names)
         self._mirror = BrickMirror(_FLOOR)
         self._status: Status | None = None
-        self._detection: tuple[int, Detection] | None = None
+        self._detection: NumberedDetection | None = None
         self._volume_due_at = 0.0
         self._sending = threading.Lock()  # Once `say_goodbye` has it, nothing more is sent.
 
@@ -84,7 +84,7 @@ class SlicerOutlet:
         if results.detection is not self._detection and results.case == self._streams.case:
             self._detection = results.detection
             if results.detection:
-                self._streams.show_planes(results.detection[1])
+                self._streams.show_planes(results.detection.detection)
 
     def lose_server(self) -> None:
         """Nothing vouches for the registration while the server is silent."""
@@ -127,7 +127,7 @@ class SlicerOutlet:
             with suppress(SonostreamError):
                 self._streams.show_map(self._control.latest(self._probe))
             with suppress(SonostreamError):
-                self._streams.show_planes(self._control.findings()[1])
+                self._streams.show_planes(self._control.findings().detection)
         finally:
             self._listener.clients.append(client)
             with self._sending:
