@@ -23,23 +23,28 @@ def smooth_noise(x: Array | float, y: Array | float, z: Array | float, key: floa
     """Unit-variance noise with features about one unit wide. Each key gives another field."""
     shifts = key * np.array([12.9898, 78.233, 37.719]) % _SIDE
     axes = np.broadcast_arrays(x, y, z)
-    flat = [
+    xs, ys, zs = (
         (axis * _CELLS_PER_FEATURE + shift).astype(np.float32).ravel() for axis, shift in zip(axes, shifts, strict=True)
-    ]
-    return _interpolate(_lattice(), flat[0], flat[1], flat[2]).reshape(axes[0].shape)
+    )
+    return _interpolate(_lattice(), xs, ys, zs).reshape(axes[0].shape)
 
 
 @kernel
 def _interpolate(lattice: Array, xs: Array, ys: Array, zs: Array) -> Array:
+    """Trilinear interpolation in a lattice that repeats."""
     result = np.empty_like(xs)
     for n in range(len(xs)):
-        x, y, z = math.floor(xs[n]), math.floor(ys[n]), math.floor(zs[n])
-        fx, fy, fz = xs[n] - x, ys[n] - y, zs[n] - z
+        x = math.floor(xs[n])
+        y = math.floor(ys[n])
+        z = math.floor(zs[n])
+        x_share = xs[n] - x
+        y_share = ys[n] - y
+        z_share = zs[n] - z
         total = 0.0
         for i in range(2):
             for j in range(2):
-                row = lattice[(x + i) & (_SIDE - 1), (y + j) & (_SIDE - 1)]
-                value = row[z & (_SIDE - 1)] * (1 - fz) + row[(z + 1) & (_SIDE - 1)] * fz
-                total += value * (fx if i else 1 - fx) * (fy if j else 1 - fy)
+                row = lattice[(x + i) % _SIDE, (y + j) % _SIDE]
+                value = row[z % _SIDE] * (1 - z_share) + row[(z + 1) % _SIDE] * z_share
+                total += value * (x_share if i else 1 - x_share) * (y_share if j else 1 - y_share)
         result[n] = total
     return result

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from sonostream.clients.monitor.sections import patient_letters
 from sonostream.clients.report.views import CT_COLOUR, SCANNED_COLOUR, SIDE_PX, label_view, side_by_side
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.volume.dense import Volume
@@ -13,8 +14,6 @@ from sonostream.engine.volume.dense import Volume
 _PLAN_COLOUR = (0, 220, 160)
 _OUTLINE_MM = 0.45
 _SCANNED_MM = 1.0
-_LETTERS = ("RL", "AP", "SI")
-_SECOND_LETTER_SHARE = 0.4
 
 # The directions to the right and up of the axial, sagittal and coronal planes, as a radiologist holds them.
 PATIENT_PLANES = np.array([[(-1, 0, 0), (0, 1, 0)], [(0, -1, 0), (0, 0, 1)], [(-1, 0, 0), (0, 0, 1)]], float)
@@ -73,7 +72,7 @@ def _slice(scene: CtScene, centre_mm: Array, px_per_mm: float, plane: Array, pat
         draw.line([tuple(end) for end in ends], fill=_PLAN_COLOUR, width=3)
     for x, y in ends[-1:]:
         draw.ellipse((x - 7, y - 7, x + 7, y + 7), outline=_PLAN_COLOUR, width=2)
-    label_view(draw, _letters(right), _letters(up), px_per_mm, ink="white")
+    label_view(draw, patient_letters(right), patient_letters(up), px_per_mm, ink="white")
     return view
 
 
@@ -85,9 +84,3 @@ def _greys(picture: Volume | None, centre_mm: Array, steps_mm: Array) -> Array:
     indices = transform_points(np.linalg.inv(picture.voxel_to_reference), points_mm)
     inside = ((indices > -0.5) & (indices < np.array(picture.voxels.shape[::-1]) - 0.5)).all(axis=-1)
     return np.where(inside, picture.sample(points_mm), 0).astype(np.uint8)
-
-
-def _letters(direction: Array) -> str:
-    """Where a direction leads on the patient, such as A, or AL for one between the two."""
-    axes = [axis for axis in np.argsort(-np.abs(direction)) if abs(direction[axis]) > _SECOND_LETTER_SHARE]
-    return "".join(_LETTERS[axis][int(direction[axis] < 0)] for axis in axes)
