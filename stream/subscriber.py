@@ -37,7 +37,8 @@ class _Subscription:
         self._server_id = ""
         self._heard_at = 0.0
         try:
-            self._join().poll(1000)  # The server answers a subscription, so no later result is missed.
+            # The server answers a subscription, so no later result is missed.
+            self._join().poll(int(1000 * max(patience_s, 1)))
         except BaseException:
             self.close()
             raise

@@ -44,7 +44,7 @@ def check(
     from sonostream.clients.sources import OpenedSweep, Reading
 
     if sweep:
-        report = _check_recording(OpenedSweep(sweep, Reading(config, *poses), strict=False))
+        report = _check_recording(OpenedSweep(sweep, Reading(config, poses.path, poses.options), strict=False))
     else:
         report = _check_scanner(igtl, options.load_config(config, poses.options.lag_s), igtl_image, seconds)
     problems = report["problems"]

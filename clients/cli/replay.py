@@ -76,7 +76,7 @@ def replay(
         _send_volumes((read_scans(sweep, voxel_size) for _ in pass_numbers), multiple, server, case)
         return
     try:
-        source = OpenedSweep(sweep, Reading(config, *poses, probe=recorded_probe, until=until))
+        source = OpenedSweep(sweep, Reading(config, poses.path, poses.options, probe=recorded_probe, until=until))
     except NoFramesError as error:
         if igtl or next(recorded_scans(error.path), None) is None:
             raise

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     OnTick = Callable[[MonitorWindow], None]
 
-_TICK_MS = 31
+_TICK_MS = 32
 _SIZE = (1366, 768)
 _INSTALL_LIBRARIES = (
     "On Debian or Ubuntu, install libegl1 libgl1 libfontconfig1 libdbus-1-3 libglib2.0-0 libxkbcommon-x11-0 "

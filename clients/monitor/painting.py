@@ -1,11 +1,12 @@
 """What the monitor's own widgets paint with: text that fits its box, outlined lines, and arrays as images."""
 
-from functools import cache
+import math
+from functools import cache, lru_cache
 from typing import Self
 
 import numpy as np
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPainter, QPen, QPolygonF
+from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QImage, QPainter, QPen, QPolygonF
 from PySide6.QtWidgets import QWidget
 
 from sonostream.clients.descriptions import printable
@@ -15,6 +16,8 @@ from sonostream.engine.arrays import Array
 LEFT = Qt.AlignmentFlag.AlignLeft
 RIGHT = Qt.AlignmentFlag.AlignRight
 CENTRE = Qt.AlignmentFlag.AlignHCenter
+_CENTRED_DOWN = {align: align | Qt.AlignmentFlag.AlignVCenter for align in (LEFT, RIGHT, CENTRE)}
+_NO_BRUSH = QBrush()
 _SOLID = Qt.PenStyle.SolidLine
 _FLAT = Qt.PenCapStyle.FlatCap
 _DASHES = {Qt.PenStyle.DashLine: (11, 6), Qt.PenStyle.DotLine: (3, 6)}  # A line and its edge must share theirs.
@@ -50,23 +53,20 @@ class Painter(QPainter):
 
         keep_end: cut its middle, since a name often ends in its side or its level.
         """
-        metrics = self._use_font(size, bold)
-        fitted = printable(text)
-        if metrics.horizontalAdvance(fitted) > box.width():
-            cut = Qt.TextElideMode.ElideMiddle if keep_end else Qt.TextElideMode.ElideRight
-            fitted = metrics.elidedText(fitted, cut, box.width())
-        self.setPen(QColor(colour))
-        self.drawText(box, align | Qt.AlignmentFlag.AlignVCenter, fitted)
-        return metrics.horizontalAdvance(fitted)
+        fitted, width = _fitted(text, size, bold, box.width(), keep_end)
+        self.setFont(_font(size, bold))
+        self.setPen(_pen(colour, 1))
+        self.drawText(box, _CENTRED_DOWN[align], fitted)
+        return width
 
     def text_width(self, text: str, size: int, bold: bool = False) -> float:
-        return self._use_font(size, bold).horizontalAdvance(printable(text))
+        return _fitted(text, size, bold, math.inf, keep_end=False)[1]
 
     def paragraph(
         self, box: QRectF, text: str, size: int, colour: str = colours.TEXT, align: Qt.AlignmentFlag = LEFT
     ) -> None:
         """Write plain text on as many lines as the box has room for, centred from top to bottom."""
-        metrics = self._use_font(size, bold=False)
+        metrics = QFontMetricsF(_font(size, bold=False))
         most_lines = max(int(box.height() // metrics.height()), 1)
         lines = [""]
         for word in printable(text).split():
@@ -88,8 +88,8 @@ class Painter(QPainter):
 
     def stroke(self, colour: str, width: float, style: Qt.PenStyle = _SOLID) -> None:
         """Draw the next shapes with this line, and unfilled."""
-        self.setPen(QPen(QColor(colour), width, style, _FLAT))
-        self.setBrush(Qt.BrushStyle.NoBrush)
+        self.setPen(_pen(colour, width, style))
+        self.setBrush(_NO_BRUSH)
 
     def segments(self, ends: Array, colour: str, width: float) -> None:
         """Draw separate lines. ends: (n, 2, 2), both ends of each."""
@@ -106,10 +106,7 @@ class Painter(QPainter):
         """Draw a line with a black edge, which shows on white bone too. ends: (2, 2)."""
         line = QLineF(*ends.ravel().tolist())
         for ink, thickness in ((colours.PICTURE_BACKGROUND, width + 1.5), (colour, width)):
-            pen = QPen(QColor(ink), thickness, style, _FLAT)
-            if style in _DASHES:
-                pen.setDashPattern([length / thickness for length in _DASHES[style]])
-            self.setPen(pen)
+            self.setPen(_pen(ink, thickness, style))
             self.drawLine(line)
 
     def ring(self, centre: Array, radius: float, colour: str, width: float) -> None:
@@ -118,19 +115,33 @@ class Painter(QPainter):
             self.stroke(ink, thickness)
             self.drawEllipse(QPointF(*centre.tolist()), radius, radius)
 
-    def _use_font(self, size: int, bold: bool) -> QFontMetricsF:
-        font, metrics = _font(size, bold)
-        self.setFont(font)
-        return metrics
-
 
 @cache
-def _font(size: int, bold: bool) -> tuple[QFont, QFontMetricsF]:
+def _font(size: int, bold: bool) -> QFont:
     font = QFont()
     font.setPixelSize(size)
     font.setBold(bold)
     font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # Hinted widths do not scale.
-    return font, QFontMetricsF(font)
+    return font
+
+
+@lru_cache(maxsize=1024)
+def _fitted(text: str, size: int, bold: bool, room: float, keep_end: bool) -> tuple[str, float]:
+    """As much of a text as fits, and its width."""
+    metrics = QFontMetricsF(_font(size, bold))
+    fitted = printable(text)
+    if metrics.horizontalAdvance(fitted) > room:
+        cut = Qt.TextElideMode.ElideMiddle if keep_end else Qt.TextElideMode.ElideRight
+        fitted = metrics.elidedText(fitted, cut, room)
+    return fitted, metrics.horizontalAdvance(fitted)
+
+
+@lru_cache(maxsize=256)
+def _pen(colour: str, width: float, style: Qt.PenStyle = _SOLID) -> QPen:
+    pen = QPen(QColor(colour), width, style, _FLAT)
+    if style in _DASHES:
+        pen.setDashPattern([length / width for length in _DASHES[style]])
+    return pen
 
 
 def polygon(points: Array) -> QPolygonF:

@@ -46,6 +46,7 @@ class ViewStage(QWidget):
         self._places: tuple[tuple[float, ...], ...] = _SCANNING
         self._enlarged: Pane | None = None
         self._shown = MonitorState()
+        self._volume_waits = False
         for number, pane in enumerate(self.panes, start=1):
             pane.setParent(self)
             pane.title_clicked.connect(partial(self.toggle_enlarged, pane))
@@ -71,7 +72,11 @@ class ViewStage(QWidget):
         earlier = self._shown
         self._shown = state
         self.frame_view.display(state, overlay)
-        self.volume_view.display(state, landmark)
+        # While it is small, the 3-D view gives every other turn to the slices.
+        is_small = self._places is _NAVIGATING and self._enlarged is None
+        self._volume_waits = is_small and state.status is earlier.status and not self._volume_waits
+        if not self._volume_waits:
+            self.volume_view.display(state, landmark)
         if state.status is earlier.status and state.tools == earlier.tools and not self.planner.has_new_orders:
             return
         scenes = self.planner.scenes(state, tool)

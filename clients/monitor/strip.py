@@ -40,6 +40,8 @@ class Strip(QWidget):
             case = f"Case {state.status.case.name}"
             if state.probe and len(state.status.probes) > 1:
                 case += f", probe {state.probe}"
+            if state.details and state.details.source == "replay":  # The banner may say only TRUSTED.
+                case = f"REPLAY. {case}"
             recording = "RECORDING" if state.status.case.recording else "not recording"
             if state.review:
                 recording = "read-only"

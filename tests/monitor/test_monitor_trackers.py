@@ -9,6 +9,8 @@ from sonostream.clients.monitor.file_tasks import send_landmarks
 from sonostream.clients.monitor.follower import ViewChoices
 from sonostream.clients.monitor.watcher import CaseWatcher
 
+from scenes import plate_frame
+
 
 @pytest.mark.parametrize(("source", "is_shown"), [("live", True), ("replay", False)])
 def test_a_replayed_tracker_is_not_shown_with_a_live_probe(theatre, source, is_shown):
@@ -28,3 +30,8 @@ def test_loading_landmarks_does_not_widen_the_limit(theatre, tmp_path):
     (tmp_path / "a.mrk.json").write_text(json.dumps({"markups": [node]}), encoding="utf-8")
     assert send_landmarks(theatre, [tmp_path / "a.mrk.json"]) == "The landmarks are loaded: back."
     assert theatre.status().navigation.tolerance_mm == 0.8
+
+
+def test_a_replay_is_named_as_one(theatre, look):
+    theatre.send(plate_frame(1, 1), source="replay")
+    assert look().strip.text.case.startswith("REPLAY. Case ")
