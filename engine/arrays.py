@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -62,3 +63,8 @@ def _is_nearly_rigid(matrix: Matrix) -> bool:
     if not np.allclose(matrix[3], (0, 0, 0, 1), atol=1e-6):
         return False
     return bool(np.allclose(rotation.T @ rotation, np.eye(3), atol=0.02) and np.linalg.det(rotation) > 0)
+
+
+def as_builtins(value: object) -> Any:
+    """A struct as plain maps, lists and numbers. A caller may have put NumPy's arrays and numbers in it."""
+    return msgspec.to_builtins(value, enc_hook=lambda unknown: unknown.tolist())

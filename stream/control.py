@@ -6,11 +6,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.arrays import Array, Matrix, as_builtins
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.navigation.ct_picture import ct_picture, require_same_bone
@@ -241,7 +240,7 @@ class Control:
         If it changes how frames are placed, the volume is saved and emptied, and the files are returned.
         A tool's new tip leaves the volume and its registration as they are.
         """
-        return self._order(protocol.Calibrate(msgspec.to_builtins(config), probe=probe)).saved
+        return self._order(protocol.Calibrate(as_builtins(config), probe=probe)).saved
 
     def send_volume(self, volume: Volume) -> int:
         """Adds a 3-D scan to the case, and returns its number."""

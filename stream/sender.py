@@ -11,9 +11,9 @@ from collections import Counter
 from enum import Enum, auto
 from typing import Any, Self, cast
 
-import msgspec
 import numpy as np
 
+from sonostream.engine.arrays import as_builtins
 from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose, Scan
@@ -80,7 +80,7 @@ class Sender:
         self._id = uuid.uuid4().hex
         self._origin = source
         self._timeout_s = timeout_s
-        self._config = msgspec.to_builtins(config)
+        self._config = as_builtins(config)
         self._doubt = doubt
         self._last_poses: dict[str, tuple[int, Pose]] = {}  # By transform, with its message's number.
         self._outbox = Outbox()

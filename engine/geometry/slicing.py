@@ -57,10 +57,14 @@ def _trace(vertices: Array, faces: Array, starts: Array, rays: Array, offsets: A
 @inlined
 def _normal_in_plane(vertices: Array, corners: Array) -> tuple[float, float]:
     """The x and y of a triangle's unit normal."""
-    a, b, c = vertices[corners[0]], vertices[corners[1]], vertices[corners[2]]
-    ux, uy, uz = b[0] - a[0], b[1] - a[1], b[2] - a[2]
-    vx, vy, vz = c[0] - a[0], c[1] - a[1], c[2] - a[2]
-    x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+    a = vertices[corners[0]]
+    b = vertices[corners[1]]
+    c = vertices[corners[2]]
+    u = (b[0] - a[0], b[1] - a[1], b[2] - a[2])
+    v = (c[0] - a[0], c[1] - a[1], c[2] - a[2])
+    x = u[1] * v[2] - u[2] * v[1]
+    y = u[2] * v[0] - u[0] * v[2]
+    z = u[0] * v[1] - u[1] * v[0]
     length = math.sqrt(x * x + y * y + z * z) + 1e-30
     return x / length, y / length
 
@@ -85,8 +89,10 @@ def _cut(vertices: Array, corners: Array, z: float, segment: Array) -> bool:
 @inlined
 def _crossing(segment: Array, x: float, y: float, ray_x: float, ray_y: float) -> float:
     """How far along a ray from (x, y) it crosses a segment, in lengths of the ray, or -1 if it passes it by."""
-    to_x, to_y = segment[0, 0] - x, segment[0, 1] - y
-    span_x, span_y = segment[1, 0] - segment[0, 0], segment[1, 1] - segment[0, 1]
+    to_x = segment[0, 0] - x
+    to_y = segment[0, 1] - y
+    span_x = segment[1, 0] - segment[0, 0]
+    span_y = segment[1, 1] - segment[0, 1]
     first_side = to_x * ray_y - to_y * ray_x
     second_side = first_side + span_x * ray_y - span_y * ray_x
     if (first_side > 0) == (second_side > 0):

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from sonostream.engine.arrays import Matrix
 from sonostream.engine.config import MAX_TRANSFORMS, Config
-from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.tracking.pairing import ENDED
 from sonostream.engine.tracking.readings import HIDDEN_AS_IDENTITY, Readings, flattened
 from sonostream.engine.tracking.routes import Edges, is_conventional
-from sonostream.engine.tracking.transforms import FramePoses, TransformGraph
+from sonostream.engine.tracking.transforms import TransformGraph
 
 _SILENT_S = 1.0
 _STYLUS_TIP = "StylusTip"
@@ -54,19 +51,6 @@ class Tools:
                 fixed.update(link.name for link in route.links if not link.tracked)
         tracked = {name: heard for name, heard in self._latest.items() if name not in fixed}
         return {name: heard.status if now - heard.at < _SILENT_S else "SILENT" for name, heard in tracked.items()}
-
-    def stylus_tip(self, now: float) -> list[float] | None:
-        """The tip in the reference frame, while every link to it is tracked. Without a calibration there is none."""
-        edges = self._edges()
-        route = self._graph.route(edges, _STYLUS_TIP)
-        if route is None:
-            return None
-        matrices = {name: heard.matrix for name, heard in self._latest.items()}
-        try:
-            tip_to_reference = FramePoses(self._graph, edges, matrices, self.states(now)).compose(route, np.eye(4))
-        except UnusableFrameError:
-            return None
-        return list(tip_to_reference[:3, 3].tolist())
 
     def _edges(self) -> Edges:
         moving = frozenset(name for name, readings in self._readings.items() if readings.moving)

@@ -6,7 +6,7 @@ from typing import TypeVar, get_args
 import msgpack
 import msgspec
 
-from sonostream.engine.arrays import Array
+from sonostream.engine.arrays import Array, as_builtins
 from sonostream.stream.parts import Part, ProtocolError, array_bytes
 from sonostream.stream.protocol.common import (
     MAX_HEADER_BYTES,
@@ -82,7 +82,7 @@ _TO_CLIENT = {kind.__struct_config__.tag: kind for kind in get_args(ToClient)}
 
 def encode(message: Message, *arrays: Array) -> list[Part]:
     """A message's parts. Arrays are copied, since scanners reuse their buffers."""
-    header = msgpack.packb({"v": VERSION, **msgspec.to_builtins(message)})
+    header = msgpack.packb({"v": VERSION, **as_builtins(message)})
     return [header, *map(array_bytes, arrays)]
 
 

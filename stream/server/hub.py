@@ -84,7 +84,7 @@ class Hub:
             answer(protocol.Failure("refused", f"Internal error: {error!r}"))
 
     def step(self, now: float) -> float:
-        """Gives each probe one frame's work, so that none starves another. Returns how long the caller may sleep."""
+        """Processes one frame of each probe, so that none starves another. Returns how long the caller may sleep."""
         if self._has_garbage:
             self._has_garbage = False
             gc.collect()  # An ended case refers to itself, and full collections are otherwise rare.

@@ -190,11 +190,9 @@ def test_tools_show_what_is_tracked_and_a_hidden_marker_as_missing():
     for now in (10.0, 10.1, 10.2):
         tools.add({"L12ToTracker": along(900), "StylusToTracker": along(800), "ReferenceToTracker": along(50)}, {}, now)
     assert tools.states(10.2) == dict.fromkeys(["L12ToTracker", "StylusToTracker", "ReferenceToTracker"], "OK")
-    assert tools.stylus_tip(10.2) == [0, 0, 600]
     tools.add({"L12ToTracker": EYE, "StylusToTracker": np.full((4, 4), np.nan)}, {}, now=11.5)
     assert tools.states(11.5) == {
         "L12ToTracker": "MISSING",
         "StylusToTracker": "MISSING",
         "ReferenceToTracker": "SILENT",
     }
-    assert tools.stylus_tip(11.5) is None

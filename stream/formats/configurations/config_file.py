@@ -3,9 +3,9 @@
 import tomllib
 from pathlib import Path
 
-import msgspec
 import tomli_w
 
+from sonostream.engine.arrays import as_builtins
 from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.configurations import plus_xml
@@ -35,7 +35,7 @@ def write_config(path: Path, config: Config) -> None:
 
 def toml_content(config: Config) -> bytes:
     """The content of a configuration's TOML file."""
-    return tomli_w.dumps(msgspec.to_builtins(config)).encode()
+    return tomli_w.dumps(as_builtins(config)).encode()
 
 
 def _read(path: Path) -> Config:

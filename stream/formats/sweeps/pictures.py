@@ -41,15 +41,6 @@ def natural_order(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=key)
 
 
-def read_picture(path: Path) -> Array:
-    """The pixels of a file with one page: (rows, columns) of 8 or 16 bits, or (rows, columns, 3) of 8."""
-    with _opened(path) as stored:
-        pages = _count_pages(stored)
-        if pages > 1:
-            raise SonostreamError(f"It has {pages} pages. Give that file alone, as a sweep.")
-        return _pixels(stored)
-
-
 def check_jpeg_size(jpeg: Image.Image, size_bytes: int) -> None:
     """Refuse a JPEG that is too short for its pixels. A decoder would fill in the rest with grey."""
     if jpeg.width * jpeg.height > _MOST_JPEG_PIXELS_PER_BYTE * size_bytes:
