@@ -162,11 +162,11 @@ class Operator:
 
     def load_ct(self, each_bone: bool = False) -> None:
         send = partial(file_tasks.send_ct, probe=self.state.probe, each_bone=each_bone)
-        self._read_ct_apart("Load a CT and register", _CT_FILES, send)
+        self._choose_and_send_ct("Load a CT and register", _CT_FILES, send)
 
     def load_ct_picture(self) -> None:
         kinds = "CT, or any slice of a DICOM series (*)"
-        self._read_ct_apart("Load the CT that the bones were segmented from", kinds, file_tasks.send_ct_picture)
+        self._choose_and_send_ct("Load the CT that the bones were segmented from", kinds, file_tasks.send_ct_picture)
 
     def open_recording(self) -> None:
         case_id = self.state.case_id
@@ -181,10 +181,12 @@ class Operator:
         self._replay_bar.stop()
         self._tasks.start("Opening", case_id, lambda _: Player(sweep, reading, self._server, case_id), self._play)
 
-    def _read_ct_apart(self, title: str, kinds: str, send: Callable[[Control, Path], str]) -> None:
+    def _choose_and_send_ct(self, title: str, kinds: str, send: Callable[[Control, Path], str]) -> None:
         case_id = self.state.case_id
         if path := self._choose_file(title, kinds):
-            self._tasks.start("Reading the CT", case_id, lambda _: file_tasks.apart(send, self._server, case_id, path))
+            self._tasks.start(
+                "Reading the CT", case_id, lambda _: file_tasks.in_own_process(send, self._server, case_id, path)
+            )
 
     def _load_markups(self, title: str, send: Callable[[Control, list[Path]], str]) -> None:
         case_id = self.state.case_id

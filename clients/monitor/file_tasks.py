@@ -12,8 +12,6 @@ from sonostream.engine.volume.boxes import SparseChannel
 from sonostream.engine.volume.dense import Channel
 from sonostream.stream.control import Control
 
-_LEAST_SLICES = 5
-
 
 def save_bone(control: Control, state: MonitorState, path: Path) -> str:
     """Save the bone of the state's case and probe, as a volume or a surface by the file's suffix."""
@@ -37,7 +35,6 @@ def send_ct(control: Control, path: Path, probe: str | None, each_bone: bool) ->
     from sonostream.stream.formats.volumes.ct import read_ct
     from sonostream.stream.formats.volumes.ct_voxels import read_ct_voxels
 
-    path = _whole_series(path)
     control.load_ct(read_ct(path), probe=probe, each_bone=each_bone)
     if voxels := read_ct_voxels(path):
         control.load_ct_image(voxels)
@@ -48,7 +45,7 @@ def send_ct_picture(control: Control, path: Path) -> str:
     """Give the server the greys of the CT that its bones came from."""
     from sonostream.stream.formats.volumes.ct_voxels import read_ct_voxels
 
-    voxels = read_ct_voxels(_whole_series(path))
+    voxels = read_ct_voxels(path)
     if voxels is None:
         raise SonostreamError(f"{path} holds bones, and no greys. Choose the CT that they were segmented from.")
     control.load_ct_image(voxels)
@@ -73,7 +70,7 @@ def send_landmarks(control: Control, paths: list[Path]) -> str:
     return f"The landmarks are loaded: {', '.join(landmark.name for landmark in landmarks)}."
 
 
-def apart(send: Callable[[Control, Path], str], server: str | None, case_id: str, path: Path) -> str:
+def in_own_process(send: Callable[[Control, Path], str], server: str | None, case_id: str, path: Path) -> str:
     """Run a task in a process of its own. Reading a CT takes gigabytes, and would make the views stutter."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_in_case, send, server, case_id, path).result()
@@ -83,10 +80,3 @@ def _in_case(send: Callable[[Control, Path], str], server: str | None, case_id: 
     with Control(server) as control:
         require_case(control, case_id)
         return send(control, path)
-
-
-def _whole_series(path: Path) -> Path:
-    """A file dialog cannot choose a folder, so one slice stands for its DICOM series."""
-    if path.suffix.lower() in ("", ".dcm") and len(list(path.parent.glob(f"*{path.suffix}"))) >= _LEAST_SLICES:
-        return path.parent
-    return path
