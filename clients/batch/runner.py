@@ -22,6 +22,7 @@ from sonostream.clients.descriptions import error_text
 from sonostream.clients.jobs.job import Job, no_bar, stamp
 from sonostream.engine.bone.spec import ModelSpec
 from sonostream.engine.errors import OutputError, SonostreamError
+from sonostream.stream.formats.files.private import numbered
 
 MakeJob = Callable[[InputPaths], Job]
 
@@ -103,9 +104,8 @@ class BatchRunner:
     def _free_name(self, path: Path, shares_stem: bool) -> str:
         """A name for an input's outputs that no other input has, and no file that is already there."""
         with_folder = _shortened(f"{path.parent.name}-{stem(path)}")
-        names = [with_folder] if shares_stem else [_shortened(stem(path)), with_folder]
-        numbered = (f"{with_folder}-{number}" for number in itertools.count(2))
-        return next(name for name in itertools.chain(names, numbered) if self._is_free(path, name))
+        plain = [] if shares_stem else [_shortened(stem(path))]
+        return next(name for name in itertools.chain(plain, numbered(with_folder)) if self._is_free(path, name))
 
     def _is_free(self, path: Path, name: str) -> bool:
         if not is_plain_name(name):

@@ -23,7 +23,7 @@ from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.timeline import Timeline
 from sonostream.stream.cases.viewing import viewed
 from sonostream.stream.formats.files.outputs import make_folder, write_files
-from sonostream.stream.formats.files.private import as_private_as, safe_stem
+from sonostream.stream.formats.files.private import as_private_as, numbered, safe_stem
 from sonostream.stream.formats.geometry.meshes import write_mesh
 from sonostream.stream.formats.geometry.transform_files import write_transform
 from sonostream.stream.results import surface_from_wire
@@ -228,9 +228,8 @@ class CaseReport:
 
     def _new_path(self, name: str, ending: str) -> Path:
         """A file for a name that users chose, which differs from the others on any disk."""
-        stem = safe_stem(name)
-        while any(path.name.casefold() == f"{stem}{ending}".casefold() for path in self._written):
-            stem += f"-{len(self._written) + 1}"
+        taken = {path.name.casefold() for path in self._written}
+        stem = next(stem for stem in numbered(safe_stem(name)) if f"{stem}{ending}".casefold() not in taken)
         self._written.append(self._folder / f"{stem}{ending}")
         return self._written[-1]
 

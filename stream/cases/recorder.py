@@ -1,6 +1,5 @@
 """A case's recording, from the server's side: starting, stopping, and the earlier work that it begins with."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,6 +14,7 @@ from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.stream import protocol
 from sonostream.stream.cases.probes import ProbeQueue
 from sonostream.stream.cases.sessions import Queued
+from sonostream.stream.formats.files.private import free_path
 from sonostream.stream.parts import Part
 from sonostream.stream.recording.reader import Recording
 from sonostream.stream.recording.records import FORMAT, About, Record, ScanStored
@@ -51,8 +51,7 @@ class CaseRecorder:
     def start(self, info: CaseInfo) -> None:
         """Begins a new file."""
         self.stop()
-        stems = itertools.chain([self._folder.name], (f"{self._folder.name}-{n}" for n in itertools.count(2)))
-        path = next(path for path in (self._folder / f"{stem}.mcap" for stem in stems) if not path.exists())
+        path = free_path(self._folder, self._folder.name, ".mcap")
         about = About(FORMAT, name=info.name, id=info.id, model=info.model, model_digest=info.model_digest)
         try:
             self.current = Recorder.begin(path, about)

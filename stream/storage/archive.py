@@ -9,7 +9,6 @@ space, so even on a full disk a used case is never passed over.
 """
 
 import errno
-import itertools
 import shutil
 import time
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ from msgspec.structs import replace
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.state import pack_state, unpack_state
-from sonostream.stream.formats.files.private import safe_stem
+from sonostream.stream.formats.files.private import numbered, safe_stem
 from sonostream.stream.storage import disk
 from sonostream.stream.storage.saved_case import STATE_FILES, read_latest
 
@@ -145,7 +144,7 @@ class Archive:
     def create(self, name: str | None, unused: bool) -> CaseFolder:
         """A new, open folder. It is not current yet."""
         stem = safe_stem(f"{time.strftime('%Y%m%d-%H%M%S')}-{(name or 'case')[:_NAME_CHARACTERS]}")
-        for candidate in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
+        for candidate in numbered(stem):
             with suppress(FileExistsError):
                 (self.folder / candidate).mkdir(0o700)
                 break

@@ -80,9 +80,7 @@ def create_private(folder: Path, stem: str, suffix: str) -> tuple[Path, BinaryIO
     The stem may be any text. It is made safe as a file name, and numbered if it is taken.
     """
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    safe = safe_stem(stem)
-    numbered = (f"{safe}-{number}" for number in itertools.count(2))
-    for name in itertools.chain([safe], numbered):
+    for name in numbered(safe_stem(stem)):
         path = folder / f"{name}{suffix}"
         try:
             return path, open_private(path)
@@ -98,6 +96,19 @@ def safe_stem(text: str) -> str:
         start = encoded[: _MAX_STEM_BYTES - _KEPT_END_BYTES - 1]
         encoded = start + b"_" + encoded[-_KEPT_END_BYTES:]
     return encoded.decode(errors="ignore")
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """The names to try until one is free: the stem itself, then STEM-2, STEM-3 and so on."""
+    yield stem
+    for number in itertools.count(2):
+        yield f"{stem}-{number}"
+
+
+def free_path(folder: Path, stem: str, suffix: str) -> Path:
+    """The first of the `numbered` names that no file in the folder has."""
+    paths = (folder / f"{name}{suffix}" for name in numbered(stem))
+    return next(path for path in paths if not path.exists())
 
 
 @contextmanager

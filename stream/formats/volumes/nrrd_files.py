@@ -70,21 +70,26 @@ def read_nrrd(path: Path) -> StoredImage:
 
 def write_nrrd(file: BinaryIO, volume: Volume) -> None:
     """Write a volume as compressed NRRD, in LPS."""
-    *axes, origin = (LPS_TO_RAS @ volume.voxel_to_reference)[:3].T
+    file.write(nrrd_header(volume.voxels.shape, volume.voxels.dtype, volume.voxel_to_reference))
+    write_voxels(file, volume.voxels, GZIP)
+
+
+def nrrd_header(shape: tuple[int, ...], dtype: np.dtype, voxel_to_reference: Matrix) -> bytes:
+    """The header for (z, y, x) voxels that follow it, little-endian and compressed with gzip."""
+    *axes, origin = (LPS_TO_RAS @ voxel_to_reference)[:3].T
     lines = [
         "NRRD0004",
-        f"type: {_TYPE_NAMES[volume.voxels.dtype.str[1:]][0]}",
+        f"type: {_TYPE_NAMES[dtype.str[1:]][0]}",
         "dimension: 3",
         "space: left-posterior-superior",
-        f"sizes: {nrrd.format_number_list(np.array(volume.voxels.shape[::-1]))}",
+        f"sizes: {nrrd.format_number_list(np.array(shape[::-1]))}",
         f"space directions: {nrrd.format_matrix(np.array(axes))}",
         "kinds: domain domain domain",
         "endian: little",
         "encoding: gzip",
         f"space origin: {nrrd.format_vector(origin)}",
     ]
-    file.write(("\n".join(lines) + "\n\n").encode())
-    write_voxels(file, volume.voxels, GZIP)
+    return ("\n".join(lines) + "\n\n").encode()
 
 
 def _header_lines(file: BinaryIO) -> Iterator[str]:
