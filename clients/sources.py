@@ -16,7 +16,7 @@ from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.sweeps import pixel_size
 from sonostream.stream.formats.sweeps.opening import find_recording, holds_volumes, open_sweep
 from sonostream.stream.formats.sweeps.sweep import Sweep
-from sonostream.stream.recording.playback import RecordedSweep
+from sonostream.stream.recording.playback import RecordedSweep, SeveralProbesError
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,14 @@ def _open(path: Path, reading: Reading) -> Sweep:
     if reading.voxel_mm:
         raise SonostreamError("--voxel-mm is for one 3-D image, with --beam. A sweep's scale is in its calibration.")
     if recording := find_recording(path):
-        return RecordedSweep(recording, reading.probe, reading.until)
+        try:
+            return RecordedSweep(recording, reading.probe, reading.until)
+        except SeveralProbesError as error:
+            raise SonostreamError(f"{error} Choose one with --probe, or for replay with --recorded-probe.") from error
     if reading.probe or reading.until:
         raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
     if reading.pose_options.lag_s and not reading.poses:
-        raise SonostreamError("--lag applies to poses that were recorded apart from the images. Give --poses.")
+        raise SonostreamError("--lag applies to poses that were recorded separately from the images. Give --poses.")
     return open_sweep(path, as_frames=reading.poses is not None)
 
 

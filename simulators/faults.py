@@ -14,7 +14,7 @@ FAULTS = {
     "dropouts": "runs of frames never come",
     "hidden": "a marker is hidden for a run of frames, which still carry a matrix",
     "jumps": "single poses leap by a metre",
-    "lag": f"poses come apart from the images, which are stamped {LAG_S * 1000:.0f} ms late",
+    "lag": f"poses are sent separately from the images, which are stamped {LAG_S * 1000:.0f} ms late",
     "jitter": "timestamps are off by about 5 ms",
     "bursts": "frames are held back, then come all at once",
     "corrupt": "damaged messages come between the frames",

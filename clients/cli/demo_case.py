@@ -18,9 +18,10 @@ from sonostream.clients.calibration import known_tip_mm
 from sonostream.clients.calibration_live import LiveCalibration
 from sonostream.clients.cli import calibrate, navigation_text, terminal
 from sonostream.clients.cli.calibrate_live import Caption, LiveChoices, guided, save_picture
+from sonostream.clients.monitor.camera import Camera
 from sonostream.clients.monitor.launch import save_screenshot
 from sonostream.clients.monitor.mirror import SurfaceMirror
-from sonostream.clients.monitor.pictures import Camera, frame_picture, surface_picture
+from sonostream.clients.monitor.pictures import frame_picture, surface_picture
 from sonostream.clients.outputs import Outputs
 from sonostream.clients.report.case_report import write_report
 from sonostream.engine.arrays import transform_points

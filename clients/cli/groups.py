@@ -50,7 +50,8 @@ class Poses(NamedTuple):
 
 def pose_options(
     poses: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Poses saved apart: a table, or a PLUS or Slicer sequence.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Poses in a file of their own: a table, or a PLUS or Slicer sequence."),
     ] = None,
     lag: LagOption = None,
     units: Annotated[
@@ -75,7 +76,7 @@ def pose_options(
         str | None, typer.Option(metavar="NAME|none", help="Which of its tools is the marker on the patient.")
     ] = None,
 ) -> Poses:
-    """The options for poses that were saved apart from the frames."""
+    """The options for poses that are in a file of their own."""
     options = PoseOptions(
         units=units,
         euler=euler,

@@ -25,7 +25,8 @@ _DEFAULT_FOLDER = Path("sonostream-cases")
 
 def serve(
     config: Annotated[
-        list[str] | None, typer.Option(metavar="[PROBE=]FILE", help="The configuration for senders that bring none.")
+        list[str] | None,
+        typer.Option(metavar="[PROBE=]FILE", help="Used for any sender that does not send a configuration."),
     ] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 18950; 0 takes any free one.")] = None,
     igtl: Annotated[

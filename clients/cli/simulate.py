@@ -66,7 +66,7 @@ def simulate(
     weeks: Annotated[float | None, typer.Option(min=13, max=35, help="A fetus's age. By default, any.")] = None,
     atrium_mm: Annotated[float | None, typer.Option(min=2, max=25, help="The width of a fetus's ventricles.")] = None,
     config: Annotated[
-        Path | None, typer.Option(help="The calibration that the lab's feed brings. By default, the server's serves.")
+        Path | None, typer.Option(help="The calibration that the lab's feed brings. By default, the server's.")
     ] = None,
     slip_mm: Annotated[
         float, typer.Option(min=0, max=50, help="How far the lab's probe has slipped in its marker's clamp.")

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from sonostream.clients.monitor import colours
-from sonostream.clients.monitor.camera import Camera as Camera
+from sonostream.clients.monitor.camera import Camera
 from sonostream.engine.arrays import Array
 from sonostream.stream.results import Update
 

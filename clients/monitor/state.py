@@ -175,7 +175,7 @@ class MonitorState:
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
-        """Each tool, by name. The status and the tools come apart, and either of them can take guidance away."""
+        """Each tool, by name. The status and the tools are separate messages, and either can take guidance away."""
         if self.status is None:
             return {}
         tools = {}

@@ -53,7 +53,8 @@ class Toolbar(QWidget):
             return
         registrations = state.registrations
         possible = {
-            ("New case", "Record", "Open recording", "Load CT", "Load CT, each bone apart"): state.status is not None,
+            ("New case", "Record", "Open recording", "Load CT", "Load CT, a pose for each bone"): state.status
+            is not None,
             ("Pause", "Reset", "Save"): state.details is not None,
             ("Load the CT's picture", "Load plan", "Load landmarks"): bool(registrations),
             ("Lock",): operator.locked or bool(state.trusted_bones),
@@ -79,7 +80,7 @@ class Toolbar(QWidget):
     def _add_ct_menu(self, operator: Operator) -> None:
         menu = self._menu("CT and plan")
         menu.addAction(self._action("Load CT", "Ctrl+L", operator.load_ct))
-        menu.addAction(self._action("Load CT, each bone apart", "Ctrl+Shift+L", partial(operator.load_ct, True)))
+        menu.addAction(self._action("Load CT, a pose for each bone", "Ctrl+Shift+L", partial(operator.load_ct, True)))
         menu.addAction(self._action("Load the CT's picture", "Ctrl+I", operator.load_ct_picture))
         menu.addAction(self._action("Lock", "Ctrl+K", operator.toggle_lock, checkable=True))
         menu.addAction(self._action("Keep since bump", "Ctrl+B", operator.keep_since_bump))

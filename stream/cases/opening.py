@@ -30,7 +30,7 @@ log = logging.getLogger("sonostream")
 class Opener:
     """Opens the cases of one server. Each is on the disk, and named as the current one, before it is returned.
 
-    configs: for senders that bring none, by probe. The one under "" serves every other probe.
+    configs: by probe, for senders that send no configuration. The one under "" serves every other probe.
     """
 
     archive: Archive

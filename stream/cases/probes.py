@@ -222,7 +222,7 @@ class ProbeQueue:
             return None
 
     def _may_get_poses(self, event: Frame | Scan) -> bool:
-        """Whether poses come apart. In a new case, a sender repeats its calibration just behind its first frame."""
+        """Whether poses are sent separately. In a new case, a sender repeats its calibration after its first frame."""
         is_first = not (self.pipeline.compounded or self.pipeline.skipped)
         return self.pipeline.has_poses or (is_first and isinstance(event, Frame) and bool(event.transforms))
 

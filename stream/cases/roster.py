@@ -29,7 +29,10 @@ StartProbe = Callable[[protocol.Hello, str, Config, float], object]
 
 
 class Roster:
-    """Who is in a case. configs: for senders that bring none, by probe. The one under "" serves every other."""
+    """Who is in a case.
+
+    configs: by probe, for senders that send no configuration. The one under "" serves every other probe.
+    """
 
     def __init__(self, configs: Mapping[str, Config], start_probe: StartProbe) -> None:
         self.probes: dict[str, ProbeQueue] = {}

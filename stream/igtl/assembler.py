@@ -162,7 +162,7 @@ class Assembler:
                 self._first_frame = frame  # The server waits for poses only once it has had one.
                 return []
             return [frame]
-        # The poses at the image's timestamp are not those that it shows, so they go apart, to be paired by time.
+        # The poses at the image's timestamp are not those that it shows, so they are sent on, to be paired by time.
         names = [name for name in tools.transforms if name not in self._moments.independent]
         if not names:
             return [frame]

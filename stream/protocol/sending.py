@@ -68,7 +68,7 @@ class ScanHeader(Numbered, frozen=True, tag="scan"):
 
 
 class PoseHeader(Numbered, frozen=True, tag="pose"):
-    """Transforms that come apart from the images."""
+    """Transforms that are sent separately from the images."""
 
     time_s: float
     transforms: Transforms

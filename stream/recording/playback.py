@@ -32,6 +32,10 @@ class NoFramesError(SonostreamError):
         self.path = path
 
 
+class SeveralProbesError(SonostreamError):
+    """None of a recording's probes has been chosen."""
+
+
 @dataclass(frozen=True)
 class _Stretch:
     """A probe's stream up to some record.
@@ -233,4 +237,4 @@ def _chosen_probe(path: Path, indices: dict[str, _ProbeIndex], wanted: str | Non
         return names[0]
     if not names:
         raise NoFramesError(path)
-    raise SonostreamError(f"{path} holds frames of {', '.join(names)}. Choose one with --probe.")
+    raise SeveralProbesError(f"{path} holds frames of {', '.join(names)}.")

@@ -23,7 +23,7 @@ class CaseInfo(msgspec.Struct, frozen=True):
     """What a case is, and what it needs in order to be resumed.
 
     model: the bone model's name. model_source: what loads it. model_digest: the SHA-256 of its weights.
-    configs: the server's own, for senders that bring none, by probe. The one under "" serves every other probe.
+    configs: by probe, for senders that send no configuration. The one under "" serves every other probe.
     """
 
     id: str

@@ -1,1 +1,1 @@
-"""Poses that were saved apart from their frames: reading their tables, and pairing them with the frames."""
+"""Poses in a file of their own: reading their tables, and pairing them with the frames."""
