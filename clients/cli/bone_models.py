@@ -129,7 +129,7 @@ def evaluate(
     from sonostream.stream.formats.geometry.transform_files import read_transform
     from sonostream.stream.formats.volumes.ct import read_bone_mesh
 
-    reading = Reading(config, *poses, pixel_mm=pixel_mm)
+    reading = Reading(config, poses.path, poses.options, pixel_mm=pixel_mm)
     loaded = warm_model(model_spec(model, model_only), terminal.progress_bar)
     if sweep and ct:
         source = OpenedSweep(sweep, reading)

@@ -1,4 +1,4 @@
-"""_Triple clouds of a mesh, as partial and rough as other people's segmentations."""
+"""Point clouds of a mesh, as partial and rough as other people's segmentations."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -9,9 +9,10 @@ from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.noise import smooth_noise
 
 
-def random_pose(rng: np.random.Generator) -> Matrix:
-    """Any rotation, and a shift of up to 200 mm along each axis."""
-    return rigid(Rotation.from_quat(rng.normal(size=4)).as_rotvec(degrees=True), rng.uniform(-200, 200, 3))
+def random_pose(rng: np.random.Generator, reach_mm: float = 200) -> Matrix:
+    """Any rotation, and a shift of up to this much along each axis."""
+    turn = Rotation.from_quat(rng.normal(size=4))
+    return rigid(turn.as_rotvec(degrees=True), rng.uniform(-reach_mm, reach_mm, 3))
 
 
 def rough_cloud(mesh: Mesh, rng: np.random.Generator, roughness: float = 1.0, count: int = 40_000) -> Mesh:

@@ -7,8 +7,9 @@ import numpy as np
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.calibration.phantom import CalibrationPhantom, NWire
 from sonostream.engine.events import Frame, Pose
+from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.bone.phantom import rigid
-from sonostream.simulators.lab.equipment import RATE_HZ, Equipment, any_pose, pointing, unit
+from sonostream.simulators.lab.equipment import RATE_HZ, Equipment, pointing, unit
 from sonostream.simulators.lab.tank import Echoes, stylus_echoes, tank_picture
 
 _TOUCH_POSES = 60
@@ -44,7 +45,7 @@ class CalibrationBench:
         self.equipment = equipment
         self.phantom = phantom
         self._rng = np.random.default_rng([equipment.seed, 11])
-        self.phantom_to_reference = any_pose(self._rng, reach_mm=60)
+        self.phantom_to_reference = random_pose(self._rng, reach_mm=60)
 
     def pivoting(self, count: int = 300, cone_deg: float = 25) -> Iterator[Pose]:
         """The stylus swivels in the first landmark."""

@@ -1,11 +1,11 @@
 """A tracked probe and stylus, whose true calibrations are known only to the simulator."""
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.calibration.pivot import tip_frame
 from sonostream.engine.config import Config, parse_config
+from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.bone.probes import STANDARD_PROBES, SimulatedProbe
 
@@ -32,9 +32,9 @@ class Equipment:
         self.probe = probe or STANDARD_PROBES["linear"]
         self._noise_mm = noise_mm
         self.tip_mm = np.array([150.0, 0, 0]) + rng.normal(0, 10, 3)
-        self._reference_to_tracker = rigid((0, 0, 0), (0, 0, -1200)) @ any_pose(rng, reach_mm=100)
+        self._reference_to_tracker = rigid((0, 0, 0), (0, 0, -1200)) @ random_pose(rng, reach_mm=100)
         image_to_face = self.probe.image_to_probe @ np.diag([1, 1, self.probe.pixel_mm, 1])
-        mounting = any_pose(rng, reach_mm=40)
+        mounting = random_pose(rng, reach_mm=40)
         transforms = {
             "ImageToProbe": (mounting @ image_to_face).tolist(),
             "StylusTipToStylus": tip_frame(self.tip_mm).tolist(),
@@ -66,12 +66,6 @@ def pointing(tip_mm: Array, direction: Array) -> Matrix:
     pose = tip_frame(direction)
     pose[:3, 3] = tip_mm
     return pose
-
-
-def any_pose(rng: np.random.Generator, reach_mm: float) -> Matrix:
-    """A random turn, and a shift of up to this much on each axis."""
-    turn = Rotation.from_quat(rng.normal(size=4))
-    return rigid(turn.as_rotvec(degrees=True), rng.uniform(-reach_mm, reach_mm, 3))
 
 
 def unit(vector: Array) -> Array:

@@ -12,10 +12,11 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Pose
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.volume.dense import Volume
+from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.bone.ct import simulated_ct, solid
 from sonostream.simulators.bone.phantom import PhantomScene
 from sonostream.simulators.bone.scanner import Look
-from sonostream.simulators.lab.equipment import RATE_HZ, Equipment, any_pose, pointing, unit
+from sonostream.simulators.lab.equipment import RATE_HZ, Equipment, pointing, unit
 from sonostream.simulators.registration.anatomy import joined, random_move, spine
 from sonostream.simulators.registration.sweeps import freehand_path
 
@@ -60,7 +61,7 @@ class SimulatedPatient:
         self._rng = np.random.default_rng([equipment.seed, 12])
         upwards = list(spine(equipment.seed, len(LEVELS)).values())
         self.bones = dict(zip(LEVELS, reversed(upwards), strict=True))
-        self._table_to_reference = any_pose(self._rng, reach_mm=60)
+        self._table_to_reference = random_pose(self._rng, reach_mm=60)
         self._ct_to_table = {
             name: random_move(self._rng, mesh.vertices.mean(axis=0), _TURN_DEG, _SHIFT_MM)
             for name, mesh in self.bones.items()
