@@ -1,4 +1,4 @@
-"""Programs and keys made for 0.1.0's protocol keep working."""
+"""Programs and keys made for an earlier release's protocol keep working."""
 
 import json
 from pathlib import Path
@@ -10,29 +10,21 @@ import zmq
 from sonostream import Control, Sender, SonostreamError
 from sonostream.stream import protocol
 
+from golden import assert_holds
 from scenes import SCALE, plate_frame, plate_image
 
-HEADERS = json.loads((Path(__file__).parent / "0.1.0/messages.json").read_text(encoding="utf-8"))
 FOR_THE_SERVERS_OWN_WORKERS = {"post_registration", "get_job", "post_findings", "job"}
-PUBLIC = [(side, name) for side, names in HEADERS.items() for name in names if name not in FOR_THE_SERVERS_OWN_WORKERS]
 
 
-def assert_holds(new, old):
-    """Maps may gain keys. Nothing else may change."""
-    if isinstance(old, dict):
-        assert old.keys() <= new.keys()
-        for key in old:
-            assert_holds(new[key], old[key])
-    elif isinstance(old, list):
-        for new_item, old_item in zip(new, old, strict=True):
-            assert_holds(new_item, old_item)
-    else:
-        assert new == old
+def public_messages():
+    for path in sorted(Path(__file__).parent.glob("*/messages.json")):
+        for side, headers in json.loads(path.read_bytes()).items():
+            for name in sorted(headers.keys() - FOR_THE_SERVERS_OWN_WORKERS):
+                yield pytest.param(side, bytes.fromhex(headers[name]), id=f"{path.parent.name}-{side}-{name}")
 
 
-@pytest.mark.parametrize(("side", "name"), PUBLIC)
-def test_a_message_is_read_and_written_with_the_same_fields(side, name):
-    header = bytes.fromhex(HEADERS[side][name])
+@pytest.mark.parametrize(("side", "header"), list(public_messages()))
+def test_a_message_is_read_and_written_with_the_same_fields(side, header):
     decode = protocol.decode_request if side == "requests" else protocol.decode_reply
     written_again = protocol.encode(decode([header]))[0]
     assert_holds(msgpack.unpackb(written_again), msgpack.unpackb(header))
