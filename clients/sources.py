@@ -120,7 +120,7 @@ def _open(path: Path, reading: Reading) -> Sweep:
         try:
             return RecordedSweep(recording, reading.probe, reading.until)
         except SeveralProbesError as error:
-            raise SonostreamError(f"{error} Choose one with --probe, or for replay with --recorded-probe.") from error
+            raise SonostreamError(f"{error} Give --probe, or for replay --recorded-probe.") from error
     if reading.probe or reading.until:
         raise SonostreamError("Only the server's own .mcap recordings have probes to choose from, or take --until.")
     if reading.pose_options.lag_s and not reading.poses:

@@ -237,4 +237,4 @@ def _chosen_probe(path: Path, indices: dict[str, _ProbeIndex], wanted: str | Non
         return names[0]
     if not names:
         raise NoFramesError(path)
-    raise SeveralProbesError(f"{path} holds frames of {', '.join(names)}.")
+    raise SeveralProbesError(f"{path} holds frames of {', '.join(names)}. Choose one.")
