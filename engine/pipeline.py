@@ -65,14 +65,21 @@ class Pipeline:
 
     A frame's fate depends only on the events before it, so the same events always give the same volume.
 
+    bone_only: compound only the volume's bone channel, which is faster and takes half the memory.
     epoch: changes whenever `volume` is replaced by an empty one.
     """
 
     def __init__(
-        self, config: Config | None = None, model: BoneModel | str | Path = "default", prior: Prior | None = None
+        self,
+        config: Config | None = None,
+        model: BoneModel | str | Path = "default",
+        prior: Prior | None = None,
+        *,
+        bone_only: bool = False,
     ) -> None:
         self._model = model if isinstance(model, BoneModel) else load_model(model)
         self._prior = prior
+        self._bone_only = bone_only
         self.paused = False
         self.epoch = 0
         self._configure(config or Config())
@@ -251,5 +258,5 @@ class Pipeline:
 
     def _empty_volume(self) -> None:
         error_mm = math.hypot(self.config.tracker_error_mm, self.config.calibration_error_mm)
-        self.volume = SparseVolume(self.config.spacing_mm, error_mm)
+        self.volume = SparseVolume(self.config.spacing_mm, error_mm, bone_only=self._bone_only)
         self.epoch += 1

@@ -246,7 +246,7 @@ class Reconstruct(Job):
     def _compound(self, source: OpenedSweep, model: "BoneModel", prior: "Prior | None", bar: Bar) -> "Pipeline":
         from sonostream.engine.pipeline import Pipeline
 
-        pipeline = Pipeline(source.config, model, prior)
+        pipeline = Pipeline(source.config, model, prior, bone_only=self.channel == "bone")
         total = len(source.sweep)
         frames = 0
         with bar("Reconstructing", total) as advance:

@@ -83,17 +83,17 @@ class Pages:
         return self._bricks.count
 
     @property
-    def brick_keys(self) -> Array:
-        return self._bricks.keys[: self.brick_count] << LAYER_BITS
-
-    @property
     def size_bytes(self) -> int:
         return len(self) * _PAGE_BYTES
 
     @property
     def room(self) -> int:
         """How many more pages may be made."""
-        return self._capacity - len(self)
+        return self._capacity - max(len(self), self.brick_count)
+
+    def positions_of(self, bricks: Array) -> Array:
+        """The (n, 3) x, y and z of bricks, given by their numbers."""
+        return brick_positions(self._bricks.keys[bricks] << LAYER_BITS)
 
     def claim(self, keys: Array) -> Array:
         """The number of each distinct key's page, which the caller may then change. All are made, or none is."""
@@ -104,17 +104,18 @@ class Pages:
         (new,) = (numbers < 0).nonzero()
         if not len(new):
             return numbers
+        self._require_room(len(new))
         first = len(self)
         end = first + len(new)
-        if end > self._capacity:
-            limit = f"{self._capacity * _PAGE_BYTES / 2**30:.3g} GiB"
-            raise UnusableFrameError(
-                "volume_full", f"The volume has reached its {limit}. Save and reset it, or use larger voxels."
-            )
         numbers[new] = self._pages.add(keys[new])
         self.brick[first:end] = self._bricks.add(self.keys[first:end] >> LAYER_BITS)
         self._grow(end)
         return numbers
+
+    def reach(self, keys: Array, version: int) -> None:
+        """Makes the bricks of these pages part of the volume, but not the pages."""
+        self._require_room(len(keys))
+        self.brick_version[self._bricks.add(keys >> LAYER_BITS)] = version
 
     def prepare(self) -> None:
         """Has the system supply the next pages' memory, which can take milliseconds, before a frame needs it."""
@@ -165,6 +166,13 @@ class Pages:
         for chunk, held, places in self._by_chunk(numbers):
             chunk.sums[places] = batch.sums[held]
             chunk.confidence[places] = batch.confidence[held]
+
+    def _require_room(self, count: int) -> None:
+        if count > self.room:
+            limit = f"{self._capacity * _PAGE_BYTES / 2**30:.3g} GiB"
+            raise UnusableFrameError(
+                "volume_full", f"The volume has reached its {limit}. Save and reset it, or use larger voxels."
+            )
 
     def _grow(self, end: int) -> None:
         while len(self._chunks) * CHUNK_PAGES < end:

@@ -16,7 +16,7 @@ from sonostream.engine.jit import kernel
 from sonostream.engine.volume.boxes import SparseChannel, dense_boxes, main_box
 from sonostream.engine.volume.dense import BRICK, Bricks, Channel, Volume
 from sonostream.engine.volume.page_batch import PageBatch
-from sonostream.engine.volume.pages import GREY_LAYER, MAX_BYTES, STORED_AT, PageCopy, Pages, brick_positions
+from sonostream.engine.volume.pages import GREY_LAYER, MAX_BYTES, STORED_AT, PageCopy, Pages
 from sonostream.engine.volume.slab import Falloff, Slab
 from sonostream.engine.volume.views import pool_views
 
@@ -31,11 +31,15 @@ class SparseVolume:
     """One probe's volume.
 
     error_mm: the standard deviation of a frame's position, from tracking and calibration.
+    bone_only: leave out intensity and coverage, which saves time and memory. The bone and its box are the same.
     version: rises with each change.
     """
 
-    def __init__(self, spacing_mm: float, error_mm: float = 0.0, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self, spacing_mm: float, error_mm: float = 0.0, max_bytes: int = MAX_BYTES, bone_only: bool = False
+    ) -> None:
         self.spacing_mm = spacing_mm
+        self._bone_only = bone_only
         self.version = 0
         self._pages = Pages(max_bytes)
         half_diagonal_mm = 0.87 * spacing_mm
@@ -73,9 +77,14 @@ class SparseVolume:
         """
         grey_slab = self._grey_slab(grey, bone.grid, image_to_reference)
         bone_slab = self._bone_slab(bone, image_to_reference)
-        numbers = self._pages.claim(np.concatenate([grey_slab.keys, bone_slab.keys]))
-        grey_slab.add_to(self._pages, numbers[: len(grey_slab.keys)])
-        bone_slab.add_to(self._pages, numbers[len(grey_slab.keys) :])
+        if self._bone_only:
+            self._pages.reach(grey_slab.keys, self.version + 1)
+            numbers = self._pages.claim(bone_slab.keys)
+            bone_slab.add_to(self._pages, numbers)
+        else:
+            numbers = self._pages.claim(np.concatenate([grey_slab.keys, bone_slab.keys]))
+            grey_slab.add_to(self._pages, numbers[: len(grey_slab.keys)])
+            bone_slab.add_to(self._pages, numbers[len(grey_slab.keys) :])
         self.version += 1
         self._pages.note(numbers, bone_slab.beams, self.version)
 
@@ -99,15 +108,16 @@ class SparseVolume:
 
     def positions(self) -> Array:
         """Each brick's x, y and z, by its number: (bricks, 3)."""
-        return brick_positions(self._pages.brick_keys)
+        return self._pages.positions_of(np.arange(self._pages.brick_count))
 
     def read(self, bricks: Array, channel: Channel) -> Bricks:
         """One channel of some bricks, given by their numbers in ascending order."""
         if channel not in get_args(Channel):
             raise SonostreamError(f"There is no channel {channel!r}. Use bone, intensity or coverage.")
+        if self._bone_only and channel != "bone":
+            raise SonostreamError(f"This volume was made with bone only, so it has no {channel}.")
         pages = self._pages
         numbers = self._pages_of(bricks)
-        first_of_each = numbers[np.searchsorted(pages.brick[numbers], bricks)]
         is_grey = (pages.keys[numbers] & 0xFF) == GREY_LAYER
         numbers = numbers[~is_grey] if channel == "bone" else numbers[is_grey]
         owners = np.searchsorted(bricks, pages.brick[numbers])
@@ -118,7 +128,7 @@ class SparseVolume:
             starts = np.searchsorted(owners, first + np.arange(len(batch) + 1))
             stored = self._stored_values(numbers[starts[0] : starts[-1]], starts - starts[0], channel)
             stored.take(STORED_AT, axis=1, out=batch, mode="clip")  # The default mode would copy it once more.
-        return Bricks(brick_positions(pages.keys[first_of_each]), values.reshape(-1, BRICK, BRICK, BRICK))
+        return Bricks(pages.positions_of(bricks), values.reshape(-1, BRICK, BRICK, BRICK))
 
     def channel(self, channel: Channel = "bone") -> SparseChannel:
         """One whole channel, as bricks."""
@@ -162,7 +172,8 @@ class SparseVolume:
             self._grey_raster = grid, raster, grid.region.contains(*raster.centres()).astype(np.float32)
         _, raster, inside = self._grey_raster
         placed = image_to_reference @ raster.to_image
-        return Slab(raster.average(grey), inside, 255.0, placed, self.spacing_mm, self._grey_falloff)
+        levels = inside if self._bone_only else raster.average(grey)
+        return Slab(levels, inside, 255.0, placed, self.spacing_mm, self._grey_falloff)
 
     def _bone_slab(self, bone: BoneMap, image_to_reference: Matrix) -> Slab:
         grid = bone.grid
