@@ -274,7 +274,7 @@ class Registrations:
         if later is None:
             return ""
         checks = later.checks
-        if checks.moved_mm or checks.image_scale or checks.ct_scale:
+        if checks.moved_at_frame is not None or checks.image_scale or checks.ct_scale:
             return later.doubts[0]
         if not later.trusted:
             return ""
