@@ -48,7 +48,7 @@ class Screening:
     """The checks on one feed.
 
     accepted, skipped: the frames' fates, the latter by reason. problems: the latest message for each reason.
-    poses: where poses that come apart from the images are to be added. route: the latest frame's chain.
+    poses: takes the poses that arrive in messages of their own. route: the latest frame's chain.
     """
 
     def __init__(self, config: Config) -> None:

@@ -23,7 +23,7 @@ class Settings:
     """A server's options.
 
     folder: where its cases are kept.
-    configs: for senders that bring none, by probe. The one under "" serves every other probe.
+    configs: by probe, for any sender that gives no configuration. The one under "" serves every other probe.
     case: the first case's name or, with `resume`, that of the case to bring back.
     """
 
