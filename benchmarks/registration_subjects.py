@@ -96,7 +96,7 @@ def real_subjects():
 @cache
 def fibula():
     reading = Reading(config=DATA / "fibula/config.xml")
-    frames, _ = read_surfaces(DATA / "fibula/sweep.igs.mha", reading, None, no_bar)
+    frames = read_surfaces(DATA / "fibula/sweep.igs.mha", reading, None, no_bar).frames
     return Subject("real fibula", {}, frames, {}, Target(from_mesh(read_mesh(DATA / "fibula/Fibula.stl"))))
 
 

@@ -117,12 +117,12 @@ def register(
         raise SonostreamError("Give SCAN and CT, or only CT to register a server's live volume.")
 
     def reading(own: "InputPaths") -> "Reading | None":
-        from sonostream.clients.sources import Reading
-
         if not (poses.path or _is_sweep(own.input)):
             if own.input.exists() and (until or probe or since_bump):
                 raise SonostreamError(f"{own.input} is not a sweep, so the options for frames do not apply to it.")
             return None
+        from sonostream.clients.sources import Reading
+
         return Reading(
             config=own.given(config),
             poses=own.given(poses.path),

@@ -123,6 +123,15 @@ def saved_bones(results: "dict[str, Registration]", output: Path | None, keys: d
     return Outcome({"bones": bones}, text="\n\n".join(texts), columns=columns)
 
 
+def _doubted(result: "Registration", doubt: str) -> "Registration":
+    """The result, untrusted if there is a doubt."""
+    if not doubt:
+        return result
+    from sonostream.stream.cases.registrations import distrusted
+
+    return distrusted(result, doubt)
+
+
 @dataclass(frozen=True)
 class Register(Job):
     """Register a sweep, a bone volume, a mesh or a point cloud to a CT.
@@ -154,7 +163,7 @@ class Register(Job):
             check_transform_output(self.output, self.input, self.choice.ct)
         start = read_transform(self.start) if self.start else None
         target = _target(self.choice, bool(self.each_bone), stamp(self.choice.ct))
-        scan, note = self._scan(bar)
+        scan, note, doubt = self._scan(bar)
         with bar("Registering", None):
             from sonostream.engine.registration.judgement import Judgement
             from sonostream.engine.registration.study import study, study_since_bump
@@ -162,17 +171,18 @@ class Register(Job):
             found = (study_since_bump if self.since_bump else study)(scan, target, start)
             judgement = Judgement(found, self.target_mm)
             if self.each_bone:
-                outcome = saved_bones(judgement.of_each_bone(), self.output, self.choice.keys())
+                results = {name: _doubted(result, doubt) for name, result in judgement.of_each_bone().items()}
+                outcome = saved_bones(results, self.output, self.choice.keys())
             else:
-                outcome = saved(judgement.as_one_piece(), self.output)
+                outcome = saved(_doubted(judgement.as_one_piece(), doubt), self.output)
         return Outcome(outcome.result, outcome.text, outcome.columns, note)
 
-    def _scan(self, bar: Bar) -> "tuple[AnyScan, str]":
-        """The scan, and what the user should be told of it."""
+    def _scan(self, bar: Bar) -> "tuple[AnyScan, str, str]":
+        """The scan, what the user should be told of it, and any doubt that its recording holds."""
         if self.reading is None:
             from sonostream.stream.formats.volumes.ct import read_shape
 
-            return read_shape(self.input), ""
+            return read_shape(self.input), "", ""
         from sonostream.clients.jobs.sweep_surfaces import read_surfaces
 
         return read_surfaces(self.input, self.reading, self.model, bar)

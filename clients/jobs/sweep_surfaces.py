@@ -1,6 +1,7 @@
 """The bone that each frame of a recorded sweep shows, for registration."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from sonostream.clients import descriptions
 from sonostream.clients.jobs.job import Bar
@@ -12,8 +13,19 @@ from sonostream.engine.pipeline import Pipeline
 from sonostream.engine.registration.frames import FrameSurface, FrameSurfaces, frame_surface
 
 
-def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: Bar) -> tuple[FrameSurfaces, str]:
-    """Map every frame, as `reconstruct` does. Returns the frames' bone, and what the user should be told."""
+class SweepSurfaces(NamedTuple):
+    """A sweep's bone.
+
+    note: what the user should be told of the sweep. doubt: why no registration of it can be trusted, if so.
+    """
+
+    frames: FrameSurfaces
+    note: str
+    doubt: str
+
+
+def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: Bar) -> SweepSurfaces:
+    """Map every frame, as `reconstruct` does."""
     source = OpenedSweep(path, reading)
     pipeline = Pipeline(source.config, warm_model(model or source.model, bar))
     as_recorded = source.recording is not None and source.config == source.recording.config and not reading.poses
@@ -36,7 +48,7 @@ def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: B
     notes = [source.warning, pipeline.warning]
     if pipeline.skipped:
         notes.append(descriptions.fates(pipeline.compounded, pipeline.skipped, pipeline.problems))
-    return FrameSurfaces.of(kept), "\n".join(filter(None, notes))
+    return SweepSurfaces(FrameSurfaces.of(kept), "\n".join(filter(None, notes)), source.doubt)
 
 
 def _kept_through(restart: Event, frames: list[FrameSurface]) -> list[FrameSurface]:

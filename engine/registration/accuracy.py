@@ -39,8 +39,14 @@ class Hold:
 
     def least_share(self) -> float:
         """The least share of any move's square that takes the points off the CT. On a cylinder it is 0."""
-        motion = squared_motion(self._points - self.centre) + 1e-6 * np.eye(6)
-        return float(linalg.eigvalsh(self.information, motion)[0])
+        return float(linalg.eigvalsh(self.information, self._motion())[0])
+
+    def loosest_moves(self, count: int) -> Array:
+        """(count, 6): the small moves that take the points off the CT least. Each moves them by 1 mm."""
+        return np.asarray(linalg.eigh(self.information, self._motion())[1].T[:count])
+
+    def _motion(self) -> Array:
+        return squared_motion(self._points - self.centre) + 1e-6 * np.eye(6)
 
     def weakest(self) -> Weakest:
         """The direction and the axis that are held least. To be wary, each large patch counts as one poor point."""

@@ -40,16 +40,21 @@ _LEAST_SHARE = 0.35  # A bone with fewer points than this, against the best held
 class Bump(NamedTuple):
     """A move of the reference marker against the bone.
 
-    frame: the index of the first frame after it. size_mm: how far it took the bone.
+    frame: the index of the first frame after it. size_mm: how far it took the bone, if that is known.
     is_certain: False if a neighbouring bone or a poor stretch of frames could look the same.
     """
 
     frame: int
-    size_mm: float
+    size_mm: float | None
     is_certain: bool = True
 
     @property
     def doubt(self) -> str:
+        if self.size_mm is None:
+            return (
+                "The reference marker may have been bumped: later frames show bone beside its place, and none in it. "
+                "Scan a well-shaped part of this bone again."
+            )
         if not self.is_certain:
             return (
                 f"The reference marker may have been bumped: later frames fit the CT {self.size_mm:.1f} mm from where "

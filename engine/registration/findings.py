@@ -34,7 +34,7 @@ def findings(study: Study) -> CheckReport:
         notes.append(f"{share:.0%} of the scan lies apart from the CT's bone, and was left out.")
     doubts = []
     if bump := study.moved_marker():
-        checks = replace(checks, moved_at_frame=bump.frame, moved_mm=round(bump.size_mm, 1))
+        checks = replace(checks, moved_at_frame=bump.frame, moved_mm=bump.size_mm and round(bump.size_mm, 1))
         doubts.append(bump.doubt)
     elif study.is_brief() and (study.fault or study.second_fit or study.late_bump):
         doubts.append("The scan's few frames do not agree on a pose. Scan more of the bone.")

@@ -22,12 +22,17 @@ from sonostream.engine.registration.steps import after_last_pause
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
+_BOUND_PER_EXPECTED = 1.7
 _FEWEST_MOVED_POINTS = 80  # Fewer, as on a sliver at the CT's edge, fit better somewhere by chance.
 _UNKNOWN = Weakest(direction=(1, 0, 0), uncertainty_mm=999.0, rotation_axis=(1, 0, 0), uncertainty_deg=180.0)
 _NOT_REACHED = "The scan shows too little of this bone. Its pose is only that of its neighbour."
 _UNCONFIRMED = (
-    "Since the last pause, too little of this bone's shape was scanned to show every bump of the marker. "
+    "Since the last pause, too little of this bone was scanned to show a bump of the marker. "
     "If it may have been touched, scan an end or a prominence again."
+)
+_STRAINED = (
+    "Two parts of the scan fit the CT in slightly different poses, as when joints have moved. "
+    "The stated error allows for that. If the CT holds several bones, segment them and register each."
 )
 _MIRROR = "The mirror image fits about as well or better. Check the side and the level, and scan more of the bone."
 _RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
@@ -117,17 +122,20 @@ class Judgement:
             checks, doubt = of_calibration(checks, refined.miscalibrated_mm)
             doubts.insert(0, doubt)
         fitting = distances_mm <= max(_FITTING_MM, residual_mm)
-        notes = self._notes
-        if not (doubts or self._is_since_pause.all()):
-            late = fitting & self._is_since_pause[piece.own]
-            if not _holds_pose(points[late], normals[late], distances_mm[late]):
-                notes = [*notes, _UNCONFIRMED]
-
         ct_to_reference = rigid_only(np.linalg.inv(refined.pose), "The result")
-        if self._target_mm is None:
-            expected_mm, bound_mm = refined.error.at(points[fitting])
-        else:
-            expected_mm, bound_mm = refined.error.at(transform_points(ct_to_reference, self._target_mm[None]))
+        places = points[fitting]
+        if self._target_mm is not None:
+            places = transform_points(ct_to_reference, self._target_mm[None])
+        expected_mm, bound_mm = refined.error.at(places)
+        strain_mm = self._strain_mm(places)
+        expected_mm = float(np.hypot(expected_mm, strain_mm))
+        bound_mm = float(np.hypot(bound_mm, _BOUND_PER_EXPECTED * strain_mm))
+        unseen_mm = max((mean_shift_mm(move, np.eye(4), places) for move in self._study.unseen_moves), default=0.0)
+        notes = self._notes
+        if not doubts:
+            notes = [*notes, *self._notes_on_pause(unseen_mm, piece.own)]
+        if strain_mm and not doubts:
+            notes.append(_STRAINED)
         return Registration(
             ct_to_reference=msgspec.convert(ct_to_reference.tolist(), Rows),
             trusted=not doubts,
@@ -138,7 +146,7 @@ class Judgement:
             rival_ratio=round(min(leads).ratio, 3) if leads else None,
             mirror_ratio=round(self._mirror.ratio, 3),
             expected_error_mm=round(expected_mm, 2),
-            error_bound_mm=round(bound_mm, 2),
+            error_bound_mm=round(float(np.hypot(bound_mm, unseen_mm)), 2),
             target_mm=None if self._target_mm is None else tuple(self._target_mm.tolist()),
             notes=notes,
             checks=checks,
@@ -147,7 +155,32 @@ class Judgement:
     def _is_best_explanation(self, calibration_shift_mm: float) -> bool:
         """Any other fault passes for a wrong calibration, which in turn passes for a slight, late bump."""
         bump = self._study.late_bump
-        return bump.size_mm < calibration_shift_mm if bump else not self._faults
+        if bump and bump.size_mm:
+            return bump.size_mm < calibration_shift_mm
+        return not self._faults
+
+    def _strain_mm(self, places: Array) -> float:
+        """The error to expect from parts of one piece that have moved slightly.
+
+        places: the target, or else scanned points. A turn tells more, the deeper the target lies under the scan.
+        """
+        strain = self._study.strain
+        if strain is None:
+            return 0.0
+        depth_mm = np.linalg.norm(self._points - places[0], axis=1).min()
+        return float(np.hypot(strain.apart_mm / 2, np.radians(strain.turn_deg) * depth_mm))
+
+    def _notes_on_pause(self, unseen_mm: float, own: Array) -> list[str]:
+        """What the latest frames leave open. own: a mask of the bone's points."""
+        if unseen_mm:
+            return [
+                f"The latest frames could not show a bump of the marker of up to {unseen_mm:.0f} mm, so the error "
+                "bound allows for one. To narrow it, scan an end or a prominence of this bone again."
+            ]
+        is_late = own & self._is_since_pause & (self._layout.distances_mm < _FITTING_MM)
+        if self._is_since_pause.all() or np.count_nonzero(is_late) >= FEWEST_POINTS:
+            return []
+        return [_UNCONFIRMED]
 
     def _doubts_about_fit(self, residual_mm: float, weakest: Weakest, joint_lead: Lead | None) -> Iterator[str]:
         """Whether a pose fits poorly, or no better than another."""
@@ -236,8 +269,3 @@ class Judgement:
             shift_mm=round(float(shifts_mm(own, base, bones[bone].centre)), 2),
             turn_deg=round(float(angles_deg(own, base)), 2),
         )
-
-
-def _holds_pose(points: Array, normals: Array, distances_mm: Array) -> bool:
-    """Whether these points would hold a pose on their own."""
-    return len(points) >= FEWEST_POINTS and not limits.can_slide(Hold(points, normals, distances_mm).weakest())

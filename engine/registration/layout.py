@@ -129,10 +129,10 @@ def within_joint(poses: Array, neighbour: Matrix, joint: Joint) -> Array:
     return np.asarray(~shifted & (angles_deg(poses, neighbour) <= _JOINT_TURN_DEG))
 
 
-def joint_starts(seeds: Array, pivot: Array, count: int = _STARTS) -> Array:
-    """The seeds, and poses that a joint at this point of the CT could take them to."""
+def joint_starts(seeds: Array, pivot: Array, count: int = _STARTS, spread: float = 1.0) -> Array:
+    """The seeds, and poses that a joint at this point of the CT could take them to. spread: scales its moves."""
     rng = np.random.default_rng(0)
-    moves = moves_about(pivot, rng.normal(0, 9, (count, 3)), rng.normal(0, 2.5, (count, 3)))
+    moves = moves_about(pivot, rng.normal(0, 9 * spread, (count, 3)), rng.normal(0, 2.5 * spread, (count, 3)))
     moves[: len(seeds)] = np.eye(4)
     return np.asarray(moves @ np.resize(seeds, (count, 4, 4)))
 

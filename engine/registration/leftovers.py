@@ -16,6 +16,7 @@ from sonostream.engine.registration.evidence import lead, roughness_mm
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import FEWEST_POINTS, BoneLayout
 from sonostream.engine.registration.poses import mean_shift_mm
+from sonostream.engine.registration.runs import FrameRuns
 from sonostream.engine.registration.scan import Cloud
 from sonostream.engine.registration.steps import has_break
 from sonostream.engine.registration.target import Target
@@ -26,7 +27,6 @@ _STRAY_MM = 300.0
 _OFF_MM = 3.0
 _FEWEST_FRAMES = 15
 _FEWEST_UNDECIDED_FRAMES = 50
-_LARGEST_UNDECIDED_MM = 100.0
 _POINTS = 1000
 
 
@@ -70,13 +70,16 @@ def _of_either_end(target: Target, frames: FrameSurfaces, best: BoneLayout) -> S
     last_start = len(frames) - int(surplus[::-1].argmin())
     first_end = int(surplus.argmax())
     for run, parting in ((frame >= last_start, last_start), (frame < first_end, first_end)):
-        count = len(np.unique(frame[run]))
-        if count < _FEWEST_FRAMES or run.all() or not (found := _searched(target, points[run], best)):
+        shown = np.unique(frame[run])
+        if len(shown) < _FEWEST_FRAMES or run.all() or not (found := _searched(target, points[run], best)):
             continue
         parting = int(frame[frame >= parting][0])
-        is_likely = count >= _FEWEST_UNDECIDED_FRAMES and found.apart_mm < _LARGEST_UNDECIDED_MM
-        if found.is_decisive or (is_likely and has_break(frames, parting)):
+        if found.is_decisive:
             return found._replace(frame=parting)
+        if len(shown) >= _FEWEST_UNDECIDED_FRAMES and has_break(frames, parting):
+            stretch = FrameRuns(target, frames, best).stretch(shown)
+            if stretch and (own := stretch.own_pose(anywhere=True)) and own.is_likely_knock(len(shown)):
+                return SecondFit(own.apart_mm, is_decisive=False, frame=parting)
     return None
 
 

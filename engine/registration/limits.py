@@ -20,12 +20,14 @@ SCALE_LEAD = (1.05, 3.0)
 PART_LEAD = (1.25, 3.0)
 SIDE_LEAD = (1.25, 3.5)  # The best of many ways to divide a scan gains more by chance.
 REFINEMENT_LEAD = (1.015, 3.0)
+GROSS_LAG_LEAD = (1.5, 3.0)
 GROSS_RATIO = 1.2
 
 # What a stretch of frames must gain from a pose of its own, as a multiple of what chance allows.
 SUSPECT_STRENGTH = 1.0
 CLEAR_STRENGTH = 1.8
 CERTAIN_STRENGTH = 3.0
+SLIDE_MM = 2.5
 NEIGHBOUR_MM = 12.0  # From this far on, a neighbouring bone could pass for the moved one.
 
 # Poses closer than this are one pose. Those farther than this from the user's start are not wanted.
@@ -43,17 +45,25 @@ _HARMLESS_SIZE = {Fault.CT_SCALE: 0.02, Fault.IMAGE_SCALE: 0.07, Fault.SOUND_SPE
 _HARMLESS_APART_MM = 2.3
 _WORST_CALIBRATION_MM = 2.0
 _CALIBRATION_PER_ROUGHNESS = 8.0
+_SLIDE_FRAMES = 12
+_LEAST_SLIDE_SHARE = 0.25
 _LARGE_SIZE = 0.06
 _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
 _OFFSET_HANDICAP = 0.02  # Bone at one depth cannot tell an offset from a speed of sound, which is the likelier.
 _OUTDOING_RATIO = 1.02
+_STRAIN_RATIO = 1.05
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
 
 
 def can_slide(weakest: Weakest) -> bool:
     """Whether a scan holds its pose too loosely to be trusted."""
     return weakest.uncertainty_mm > WORST_UNCERTAINTY_MM or weakest.uncertainty_deg > WORST_UNCERTAINTY_DEG
+
+
+def slide_strength(frame_count: int) -> float:
+    """What so many frames must gain from a move of over `SLIDE_MM`. The more they are, the less chance gives them."""
+    return SUSPECT_STRENGTH * float(np.clip(np.sqrt(_SLIDE_FRAMES / frame_count), _LEAST_SLIDE_SHARE, 1))
 
 
 def is_miscalibrated(shift_mm: float, distances_mm: Array) -> bool:
@@ -87,6 +97,12 @@ def is_clear(split: Split) -> bool:
     ratio, significance = SIDE_LEAD if split.divide is Divide.PLACE else PART_LEAD
     is_large = split.apart_mm > _HARMLESS_APART_MM
     return is_large and split.lead.exceeds(_for_roughness(ratio, split.roughness_mm), significance)
+
+
+def is_strained(split: Split) -> bool:
+    """Whether two sides of a scan disagree by more than its own errors would make them, if only slightly."""
+    least_ratio = _for_roughness(_STRAIN_RATIO, split.roughness_mm)
+    return split.divide is Divide.PLACE and split.overall_ratio > least_ratio
 
 
 def outdoes_correction(split: Split) -> bool:

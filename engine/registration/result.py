@@ -31,6 +31,7 @@ class Checks(msgspec.Struct, frozen=True):
     ct_scale: the CT's size, over the scanned bone's.
     calibration_shift_mm: how far the probe's calibration misplaces the image, as far as the scan shows it.
     moved_at_frame, moved_mm: the first frame after the reference marker moved, and how far that took the bone.
+        The second is None if the bone's new place was not found.
     not_made: the checks that this kind of scan does not allow.
     """
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.registration import limits
+from sonostream.engine.registration.accuracy import Hold
 from sonostream.engine.registration.evidence import FINE_SCALE_MM, lead, roughness_mm
 from sonostream.engine.registration.field import DistanceField, cost
 from sonostream.engine.registration.poses import (
@@ -31,6 +32,16 @@ _SLIDES_MM = (-10, -4, 4, 10)
 _LEAST_OFF_SHARE = 0.3  # With less off the CT, the bone cannot have moved far.
 _LARGEST_TURN_DEG = 25.0
 _LARGEST_MM = 100.0
+_LIKELY_TURN_DEG = 18.0
+_LIKELY_MM = 60.0
+_LONG_STRETCH_FRAMES = 40
+_LONG_STRETCH_SIZE = 1.5  # Times the likely knock.
+_TURN_COST = 0.15
+_UNBEATEN_COST = 0.04
+_MOST_STRAYING = 2.5  # Times the roughness.
+_PROBING_POINTS = 300
+_PROBED_DIRECTIONS = 2
+_PROBED_MM = (4.5, 7.0, 10.0, 14.0, 20.0, 28.0, 40.0)
 _RIVAL_MM = 8.0
 _NUDGE_STIFFNESS = 0.3
 _CHANCE_LEAD_PER_MM = 0.45  # Of roughness. About one sound stretch in a hundred gains more.
@@ -40,16 +51,28 @@ _AS_WELL_RATIO = 0.98
 
 
 class OwnPose(NamedTuple):
-    """Where a stretch fits the CT best.
+    """Where a stretch fits the CT best, of the poses that a knock could have given it.
 
-    apart_mm: how far that is from the registration's pose, on average.
+    move: takes its points there.
+    apart_mm: how far that is from the registration's pose, on average. Along a shaft, it is the least that fits.
     strength: how much it gains there, as a multiple of what chance allows.
     is_decisive: whether it fits there clearly better than anywhere else that was tried.
+    is_unbeaten: whether all of it fits there, and no better in any pose at all.
     """
 
+    move: Matrix
     apart_mm: float
     strength: float
     is_decisive: bool
+    is_unbeaten: bool
+
+    def is_likely_knock(self, frame_count: int) -> bool:
+        """Whether a stretch that fits in several places is likelier the CT's bone, moved, than a neighbour.
+
+        A patch of any shaft fits somewhere on another. But seldom does it fit best at the bone's own angle, and nearby.
+        """
+        size = np.hypot(self.apart_mm / _LIKELY_MM, angles_deg(self.move, np.eye(4)) / _LIKELY_TURN_DEG)
+        return self.is_unbeaten and bool(size < (_LONG_STRETCH_SIZE if frame_count >= _LONG_STRETCH_FRAMES else 1))
 
 
 class FrameStretch:
@@ -71,12 +94,16 @@ class FrameStretch:
         """The share of the points that the registration does not explain."""
         return float(np.mean(self._held_mm > self._tolerance_mm))
 
-    def near_miss_mm(self) -> float | None:
-        """How far the points lie from the CT, if much of them is off it but too near to be another bone."""
+    @property
+    def shows_the_ct(self) -> bool:
+        """Whether enough of the points lie on the CT to tell anything of its pose."""
+        return int(np.sum(self._held_mm < self._tolerance_mm)) >= max(FEWEST_POINTS, 0.2 * len(self.points))
+
+    def is_near_miss(self) -> bool:
+        """Whether much of the stretch is off the CT, but too near it to be another bone."""
         if self.off_share <= _LEAST_OFF_SHARE:
-            return None
-        miss_mm = float(np.median(self._held_mm[self._held_mm > self._tolerance_mm]))
-        return miss_mm if miss_mm < limits.NEIGHBOUR_MM else None
+            return False
+        return bool(np.median(self._held_mm[self._held_mm > self._tolerance_mm]) < limits.NEIGHBOUR_MM)
 
     def own_pose(self, anywhere: bool = False) -> OwnPose | None:
         """The best pose that a knock could have given the points, unless it only fits some other bone to the CT.
@@ -93,10 +120,11 @@ class FrameStretch:
         poses, distances = field.fit(np.array([np.eye(4), *rough]), self.points, np.full(8, 1.5 * self._scale_mm))
         costs = cost(distances, self._scale_mm).mean(axis=1)
         shifts_mm = np.array([mean_shift_mm(pose, np.eye(4), self.points) for pose in poses])
-        is_knock = (shifts_mm < _LARGEST_MM) & (angles_deg(poses, np.eye(4)) < _LARGEST_TURN_DEG)
+        turns_deg = angles_deg(poses, np.eye(4))
+        is_knock = (shifts_mm < _LARGEST_MM) & (turns_deg < _LARGEST_TURN_DEG)
         if not is_knock.any():
             return None
-        best = np.where(is_knock, costs, np.inf).argmin()
+        best = np.where(is_knock, costs + _TURN_COST * (turns_deg / _LIKELY_TURN_DEG) ** 2, np.inf).argmin()
         own_mm = distances[best]
         is_tight = roughness_mm(own_mm, least_mm=0) < 1.2 * self._roughness_mm + 0.03
         # After a bump, the new pose explains what the old one did too. A neighbour's pose gives that up.
@@ -106,11 +134,37 @@ class FrameStretch:
         differs = np.array([mean_shift_mm(pose, poses[best], self.points) > _RIVAL_MM for pose in poses])
         rival_mm = distances[np.where(differs, costs, np.inf).argmin()] if differs.any() else self._held_mm
         gain = lead(self.points, own_mm, self._held_mm, FINE_SCALE_MM).ratio - 1
+        all_fits = np.percentile(own_mm, 80) < _MOST_STRAYING * self._roughness_mm
         return OwnPose(
+            move=poses[best],
             apart_mm=float(shifts_mm[costs < costs[best] + _AS_GOOD_COST].min()),
             strength=gain / (_CHANCE_LEAD_PER_MM * self._roughness_mm),
             is_decisive=lead(self.points, own_mm, rival_mm).exceeds(*limits.CLEAR_LEAD),
+            is_unbeaten=bool(all_fits and costs[best] < costs.min() + _UNBEATEN_COST),
         )
+
+    def unseen_moves(self, least_strength: float) -> list[Matrix]:
+        """The slides and turns after which the points that are on the CT lie about as tightly on it as before.
+
+        Each is the first size that would be noticed, in a direction where the smallest would not.
+
+        least_strength: what a move must lose to be noticed, as an `OwnPose` counts it.
+        """
+        points = self.points[self._held_mm < self._tolerance_mm][:_PROBING_POINTS]
+        held_mm = self._nudged_mm(points)
+        hold = Hold(points, *self._field.offsets(points))
+        noticed_ratio = 1 + least_strength * _CHANCE_LEAD_PER_MM * self._roughness_mm
+        moves = []
+        for direction in (*hold.loosest_moves(_PROBED_DIRECTIONS), *-hold.loosest_moves(_PROBED_DIRECTIONS)):
+            for size_mm in _PROBED_MM:
+                move = small_move(hold.centre, size_mm * direction)
+                moved_mm = self._nudged_mm(transform_points(move, points))
+                is_noticed = lead(points, held_mm, moved_mm, FINE_SCALE_MM).ratio > noticed_ratio
+                if is_noticed or angles_deg(move, np.eye(4)) > _LARGEST_TURN_DEG:
+                    break
+            if size_mm > _PROBED_MM[0]:
+                moves.append(move)
+        return moves
 
     def fits_as_well(self, move: Matrix) -> bool:
         """Whether the points lie on the CT after one given move, and no less tightly than without it."""

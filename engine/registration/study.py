@@ -17,11 +17,14 @@ from sonostream.engine.registration.leftovers import SecondFit, second_fit
 from sonostream.engine.registration.pauses import LateFrames
 from sonostream.engine.registration.poses import angles_deg, shifts_mm
 from sonostream.engine.registration.scan import AnyScan, Cloud, sample
+from sonostream.engine.registration.settling import settled
+from sonostream.engine.registration.sharpness import sharpest_lag_s
 from sonostream.engine.registration.splits import Split, split_in_time, splits
 from sonostream.engine.registration.target import Target
 
 _MOST_CORRECTIONS = 3
 _FEWEST_FRAMES = 24
+_SMEARED_MM = 0.8
 _LEAST_LEFTOVER_SHARE = 0.06
 
 
@@ -47,8 +50,10 @@ class Study:
     mirrored: the best layout of the scan's mirror image.
     correction: the lag and the speed of sound that the fit allows for.
     fault: what explains the scan clearly better and cannot be corrected.
+    strain: two sides of the scan that disagree, if only slightly.
     bump: one that the frames prove. late_bump: one that a fit of the latest frames suggests.
     second_fit: where points that the fit does not explain fit the CT as well, in a pose of their own.
+    unseen_moves: the largest bumps that the latest frames could not show, in the reference frame.
     first_frame: the frames before this one were left out, because of a bump.
     """
 
@@ -58,9 +63,11 @@ class Study:
     mirrored: BoneLayout
     correction: Correction = field(default_factory=Correction)
     fault: Explanation | Split | None = None
+    strain: Split | None = None
     bump: Bump | None = None
     late_bump: Bump | None = None
     second_fit: SecondFit | None = None
+    unseen_moves: list[Matrix] = field(default_factory=list)
     first_frame: int = 0
 
     def watch(self) -> BumpWatch:
@@ -91,16 +98,15 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
     """Fit a scan to a CT, and have it check itself. start: a rough `ct_to_reference`."""
     start = None if start is None else np.linalg.inv(start)
     cloud = sample(scan)
-    correction = Correction()
     plain_fit = _fit(target, cloud, start, seeds=[])
-    fit = plain_fit
-    fault = _clearest_fault(target, fit, correction)
+    fit, correction = _without_gross_lag(target, cloud, start, plain_fit)
+    fault, strain = _clearest_fault(target, fit, correction)
     for _ in range(_MOST_CORRECTIONS):
         if not (isinstance(fault, Explanation) and limits.is_correctable(fault)):
             break
         correction = fault.correction
         fit = _fit(target, cloud.corrected(correction), start, seeds=[fault.layout.poses[fault.layout.main_bone]])
-        fault = _clearest_fault(target, fit, correction)
+        fault, strain = _clearest_fault(target, fit, correction)
     if fit is not plain_fit and (split := _bump_instead(target, fit)):
         fit = plain_fit
         correction = Correction()
@@ -112,13 +118,16 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
         mirrored=find_mirrored(target, fit.cloud.points, fit.best),
         correction=correction,
         fault=fault,
+        strain=strain,
     )
     if cloud.frames is not None:
         found = replace(found, bump=found.watch().check(cloud.frames))
     if not (found.bump or found.fault):
         found = replace(found, second_fit=second_fit(target, fit.cloud, fit.left_out, fit.best, correction))
     if cloud.frames is not None and not (found.fault or found.moved_marker()):
-        found = replace(found, late_bump=LateFrames(target, fit.cloud, fit.best, correction).bump())
+        late = LateFrames(target, fit.cloud, fit.best, correction)
+        late_bump = late.bump()
+        found = replace(found, late_bump=late_bump, unseen_moves=[] if late_bump else late.unseen_moves())
     return found
 
 
@@ -151,6 +160,7 @@ def _fit(target: Target, cloud: Cloud, start: Matrix | None, seeds: list[Matrix]
     elif left_out.any():
         best, *others = (layout.where(~left_out) for layout in (best, *others))
     best = best.refitted(target, own.points, np.full(6, 1.5 * roughness_mm(best.distances_mm)))
+    best = settled(target, own.points, best)
     return Fit(own, cloud.where(left_out), best, others)
 
 
@@ -172,6 +182,22 @@ def _chosen(
     return best, [layout for layout in layouts if layout is not best]
 
 
+def _without_gross_lag(target: Target, cloud: Cloud, start: Matrix | None, plain: Fit) -> tuple[Fit, Correction]:
+    """The fit with the lag undone that the scan shows by itself, if that is far better than the plain fit.
+
+    A long lag smears a spine by half a level. The plain fit is then no place to start looking for it from.
+    """
+    if roughness_mm(plain.best.distances_mm) < _SMEARED_MM or not (lag_s := sharpest_lag_s(cloud)):
+        return plain, Correction()
+    correction = Correction(lag_s=lag_s)
+    corrected = cloud.corrected(correction)
+    fit = _fit(target, corrected, start, seeds=[])
+    own_mm = fit.best.on(target, corrected.points).distances_mm
+    if lead(cloud.points, own_mm, plain.best.on(target, cloud.points).distances_mm).exceeds(*limits.GROSS_LAG_LEAD):
+        return fit, correction
+    return plain, Correction()
+
+
 def _bump_instead(target: Target, corrected: Fit) -> Split | None:
     """The bump that explains a scan better than its correction does, if any.
 
@@ -184,11 +210,13 @@ def _bump_instead(target: Target, corrected: Fit) -> Split | None:
     return split if split and limits.outdoes_correction(split) else None
 
 
-def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explanation | Split | None:
-    """Of the faults that matter, the one that explains most. One fault mimics others, but less well."""
+def _clearest_fault(
+    target: Target, fit: Fit, correction: Correction
+) -> tuple[Explanation | Split | None, Split | None]:
+    """Of the faults that matter, the one that explains most; and any strain. One fault mimics others, but less well."""
     parts = splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
     faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction), *parts]
     faults = list(filter(limits.matters, faults))
     if faults:  # A slight bump does little harm, but to correct it as if it were a lag would do more.
         faults += [split for split in parts if limits.is_clear(split)]
-    return max(faults, key=limits.explanatory_power, default=None)
+    return max(faults, key=limits.explanatory_power, default=None), next(filter(limits.is_strained, parts), None)

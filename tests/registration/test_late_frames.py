@@ -44,7 +44,7 @@ def test_a_pause_alone_raises_no_doubt(lumbar, found, count):
     assert late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 0, count))) is None
 
 
-@pytest.mark.parametrize(("count", "is_noted"), [(3, True), (100, False)])
+@pytest.mark.parametrize(("count", "is_noted"), [(2, True), (100, False)])
 def test_a_note_says_when_too_little_was_scanned_since_a_pause_to_show_a_bump(lumbar, one_piece, count, is_noted):
     result = register(faults.after_pause(lumbar.frames, again(lumbar, 0, count)), one_piece)
     assert result.trusted
@@ -95,5 +95,5 @@ def test_bone_that_shows_beside_its_place_is_suspect_even_if_no_new_pose_is_foun
     monkeypatch.setattr(FrameStretch, "own_pose", lambda *_, **__: None)
     monkeypatch.setattr(FrameStretch, "fits_as_well", lambda *_: False)
     bump = late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 10)))
-    assert bump.frame == len(lumbar.frames) and not bump.is_certain
+    assert bump == (len(lumbar.frames), None, False) and "beside its place" in bump.doubt
     assert late_bump(found, faults.after_pause(lumbar.frames, again(lumbar, 0))) is None
