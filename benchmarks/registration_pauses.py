@@ -7,12 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from sonostream import register
-from sonostream.engine.arrays import affine
+from sonostream.engine.arrays import affine, transform_points
 from sonostream.engine.registration.corrections import plane_poses
 from sonostream.engine.registration.poses import principal_axes, translation
 from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import random_move
-from sonostream.simulators.registration.sweeps import with_errors
+from sonostream.simulators.registration.sweeps import RATE_HZ, with_errors
 
 from registration_subjects import error_mm, fibula, heading, real_subjects, rng, simulated_hips, spines
 
@@ -110,6 +110,12 @@ def trials(one):
     slide = translation(rng.choice([-10, 10]) * principal_axes(one.seen)[2])
     yield "It slides 10 mm along the bone in a pause", put_back_elsewhere(sweep(), count(), slide), slide
     yield "Only a neighbouring bone follows", faults.after_pause(sweep(), neighbour_of(one, count())), STILL
+    moved_on = faults.after_pause(sweep(), faults.lifted(neighbour_of(one, count() + 20), 0, 20))
+    yield "The probe moves on to a neighbour", replace(moved_on, times_s=np.arange(len(moved_on)) / RATE_HZ), STILL
+    for variant in (put_back_elsewhere, probe_lifted):
+        marker = transform_points(random_move(rng, np.zeros(3), 0, 80), one.seen.mean(axis=0))
+        turn = random_move(rng, marker, rng.uniform(4, 20), 0)
+        yield "The marker turns on its pin, 80 mm away", variant(sweep(), count(), turn), turn
     for move in (STILL, bump()):
         early, late = parted(sweep(), count())
         late = faults.after_pause(neighbour_of(one, 25), late).moved_from(0, move)
@@ -124,20 +130,17 @@ def pause_table():
         for name, scan, move in trials(one):
             result = register(scan, one.target)
             off_mm = error_mm(result, move @ truth, one.seen)
-            is_noted = any(note.startswith("Since the last pause") for note in result.notes)
+            bound_mm = result.error_bound_mm or 0
             for key in (name, one.kind, "all"):
-                rows[key].append((move is not STILL, result.trusted, off_mm, is_noted))
+                rows[key].append((move is not STILL, result.trusted, off_mm, bound_mm))
             if os.environ.get("VERBOSE") and (off_mm > 3 if result.trusted else move is STILL):
-                print(
-                    one.kind, name, f"{off_mm:.1f}", len(scan), result.checks.moved_at_frame, result.doubts, flush=True
-                )
-    heading("Scans", "No bump: trusted", "Bump: trusted and wrong", "Of those, with a note", "Worst trusted, mm")
+                print(one.kind, name, f"{off_mm:.1f}", bound_mm, len(scan), result.checks, result.doubts, flush=True)
+    heading("Scans", "No bump: trusted", "Their median bound, mm", "Bump: trusted and wrong", "And beyond the bound")
     for key, own in rows.items():
-        bumped, trusted, errors_mm, noted = np.array(own).T
+        bumped, trusted, errors_mm, bounds_mm = np.array(own).T
         is_wrong = bumped * trusted * errors_mm > 3
-        sound = f"{trusted[bumped == 0].sum():.0f} of {np.sum(bumped == 0)}"
+        is_sound = bumped == 0
+        sound = f"{trusted[is_sound].sum():.0f} of {is_sound.sum()}"
+        bound = f"{np.median(bounds_mm[is_sound]):.1f}" if is_sound.any() else ""
         wrong = f"{is_wrong.sum()} of {bumped.sum():.0f}"
-        print(
-            f"| {key} | {sound} | {wrong} | {noted[is_wrong].sum():.0f} | {np.max(trusted * errors_mm):.1f} |",
-            flush=True,
-        )
+        print(f"| {key} | {sound} | {bound} | {wrong} | {np.sum(is_wrong & (errors_mm > bounds_mm))} |", flush=True)

@@ -90,8 +90,11 @@ def _searched(target: Target, points: Array, first: BoneLayout) -> SecondFit | N
     if np.median(best.distances_mm) > 1.3 * roughness_mm(first.distances_mm, least_mm=0) + 0.05:
         return None
     pose = best.poses[best.main_bone]
+    apart_mm = mean_shift_mm(pose, first.poses[first.main_bone], points)
+    if apart_mm < limits.HARMLESS_SHIFT_MM:  # Only paused frames had reached that bone, so it had no pose of its own.
+        return None
     rival = next((one for one in others if mean_shift_mm(one.poses[one.main_bone], pose, points) > 8), None)
     return SecondFit(
-        apart_mm=mean_shift_mm(pose, first.poses[first.main_bone], points),
+        apart_mm=apart_mm,
         is_decisive=rival is None or lead(points, best.distances_mm, rival.distances_mm).exceeds(*limits.CLEAR_LEAD),
     )
