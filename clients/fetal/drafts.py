@@ -38,7 +38,16 @@ def draft_path(scan: Volume) -> Path:
     digest = hashlib.sha256(np.ascontiguousarray(scan.voxels).data)
     placement_um = np.round(scan.voxel_to_reference * 1000 + 0.01).astype(int)  # Files round the last digits.
     digest.update(repr((scan.voxels.shape, placement_um.tolist())).encode())
-    return account_folder() / "corrections" / f"{digest.hexdigest()}.json"
+    return _drafts_folder() / f"{digest.hexdigest()}.json"
+
+
+def has_drafts() -> bool:
+    """Whether this account has ever saved one. It spares reading scans only to learn their drafts' names."""
+    return _drafts_folder().is_dir()
+
+
+def _drafts_folder() -> Path:
+    return account_folder() / "corrections"
 
 
 def read_draft(path: Path) -> Draft:
