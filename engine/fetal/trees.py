@@ -16,7 +16,8 @@ FEATURE = 12
 WINDOW = 14  # Half the side of the cube that Haar features lie in, in cells.
 _NEGLIGIBLE = 0.1  # A branch with less weight than this is not followed.
 _REJECTED = 0.05
-_SURROUNDINGS = np.array([[0] * 6 + [-9] * 3 + [10] * 3], np.int32)
+_SURROUNDINGS = np.array([[0] * 6 + [-9] * 3 + [10] * 3], np.float32)
+_NO_AXES = np.empty((3, 3, 0), np.float32)
 _BLOCK = 128
 
 
@@ -60,20 +61,9 @@ class Tree(NamedTuple):
         centres: (n, 3) cells.
         frames: (n, 3, 3), whose rows are each box's axes times its side. None for a tree of Haar features.
         """
-        result = np.zeros(len(centres))
-        reaching = {0: (np.arange(len(centres)), np.ones(len(centres)))}  # For each node, its boxes and their weights.
-        while reaching:
-            node, (boxes, weights) = reaching.popitem()
-            stumps = self.stumps[node, : self.counts[node]]
-            values = features(stumps, cube, centres[boxes], None if frames is None else frames[boxes])
-            yes = 1 / (1 + np.exp(-2 * _votes(stumps, values.T)))
-            for child, passed in ((2 * node + 1, weights * (1 - yes)), (2 * node + 2, weights * yes)):
-                # A box that is all but rejected already gains nothing from a closer look.
-                follow = (passed >= _NEGLIGIBLE) & (self.counts[child] > 0) & (yes > _REJECTED)
-                result[boxes] += np.where(follow, 0, passed * self.shares[child])
-                if follow.any():
-                    reaching[child] = boxes[follow], passed[follow]
-        return result
+        places = np.ascontiguousarray(centres.T, np.float32)
+        axes = _NO_AXES if frames is None else np.ascontiguousarray(frames.transpose(1, 2, 0), np.float32)
+        return _walk(*self, cube.voxels, cube.integral, places, axes, _gains(cube, places))
 
 
 def features(table: Array, cube: Cube, centres: Array, frames: Array | None = None) -> Array:
@@ -82,12 +72,63 @@ def features(table: Array, cube: Cube, centres: Array, frames: Array | None = No
     They are stored feature by feature, which lets the kernels take many boxes at once.
     """
     places = np.ascontiguousarray(centres.T, np.float32)
-    cells = places.astype(np.int32)
-    gains = 1 / (_haar(_SURROUNDINGS, cube.integral, cells)[0] + 10)
+    gains = _gains(cube, places)
     if frames is None:
-        return np.asarray(_haar(table[:, :FEATURE].astype(np.int32), cube.integral, cells) * gains).T
+        return np.asarray(_haar(table, cube.integral, places.astype(np.int32)) * gains).T
     axes = np.ascontiguousarray(frames.transpose(1, 2, 0), np.float32)
     return np.asarray(_steerable(table, cube.voxels, places, axes) * gains).T
+
+
+def _gains(cube: Cube, places: Array) -> Array:
+    """What divides the features at (3, n) places by the local mean."""
+    return np.asarray(1 / (_haar(_SURROUNDINGS, cube.integral, places.astype(np.int32))[0] + 10))
+
+
+@kernel
+def _walk(
+    stumps: Array,
+    counts: Array,
+    shares: Array,
+    voxels: Array,
+    integral: Array,
+    places: Array,
+    axes: Array,
+    gains: Array,
+) -> Array:
+    """Pass every box down a tree, one node at a time. axes: (3, 3, n), or empty for Haar features."""
+    result = np.zeros(len(gains))
+    reaching = np.zeros((len(counts) // 2 + 1, len(gains)))  # Each box's weight at each node that is no leaf.
+    reaching[0] = 1
+    for node in range(len(reaching)):
+        boxes = np.flatnonzero(reaching[node])
+        if not len(boxes):
+            continue
+        own = stumps[node, : counts[node]]
+        if axes.size:
+            own_axes = _columns(axes.reshape(9, -1), boxes).reshape(3, 3, -1)
+            values = _steerable(own, voxels, _columns(places, boxes), own_axes)
+        else:
+            values = _haar(own, integral, _columns(places, boxes).astype(np.int32))
+        votes = _votes(own, values, gains[boxes])
+        for n, box in enumerate(boxes):
+            yes = 1 / (1 + np.exp(-2 * votes[n]))
+            for child, share in ((2 * node + 1, 1 - yes), (2 * node + 2, yes)):
+                passed = reaching[node, box] * share
+                # A box that is all but rejected already gains nothing from a closer look.
+                if passed >= _NEGLIGIBLE and counts[child] > 0 and yes > _REJECTED:
+                    reaching[child, box] = passed
+                else:
+                    result[box] += passed * shares[child]
+    return result
+
+
+@kernel
+def _columns(rows: Array, indices: Array) -> Array:
+    result = np.empty((len(rows), len(indices)), np.float32)
+    for row in range(len(rows)):
+        for n in range(len(indices)):
+            result[row, n] = rows[row, indices[n]]
+    return result
 
 
 @kernel
@@ -116,12 +157,12 @@ def _haar(table: Array, integral: Array, cells: Array) -> Array:
             for box in range(2):
                 size = 2 * box - 1  # The box's cells, negative for the first.
                 for axis in range(3):
-                    low = table[feature, 6 * box + axis]
-                    high = table[feature, 6 * box + 3 + axis]
+                    low = np.int32(table[feature, 6 * box + axis])
+                    high = np.int32(table[feature, 6 * box + 3 + axis])
                     along = cells[axis, start:]
                     last = np.int32(integral.shape[axis] - 1)
                     stride = np.int32(strides[axis])
-                    size *= high - low
+                    size *= int(high - low)
                     for n in range(count):
                         ends[axis, 0, n] = min(max(np.int32(along[n] + low), np.int32(0)), last) * stride
                         ends[axis, 1, n] = min(max(np.int32(along[n] + high), np.int32(0)), last) * stride
@@ -178,11 +219,11 @@ def _steerable(table: Array, voxels: Array, places: Array, axes: Array) -> Array
 
 
 @kernel
-def _votes(stumps: Array, values: Array) -> Array:
+def _votes(stumps: Array, values: Array, gains: Array) -> Array:
     """The stumps' total vote for each box, from (features, n) values."""
     totals = np.zeros(values.shape[1])
     for feature in range(len(stumps)):
         threshold, below, above = stumps[feature, FEATURE:]
         for n in range(len(totals)):
-            totals[n] += above if values[feature, n] > threshold else below
+            totals[n] += above if values[feature, n] * gains[n] > threshold else below
     return totals
