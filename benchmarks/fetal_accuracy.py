@@ -1,4 +1,4 @@
-"""The fetal model beyond its own simulator: a real averaged head, real MRI anatomy, and no head.
+"""The fetal model beyond its own simulator: a real averaged head, real MRI anatomy, absent anatomy, and no head.
 
 It needs SONOSTREAM_DATA. For simulated heads, run `sonostream evaluate fetal`.
 """
@@ -7,8 +7,9 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import argparse
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,13 @@ from sonostream.clients.datasets import data_folder
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.fetal.model import load_fetal_model
 from sonostream.simulators.bone.clouds import random_pose
+from sonostream.simulators.fetal.head import MAY_BE_ABSENT
 from sonostream.simulators.fetal.scan import simulate_scan
 
 SHAPE = (190, 190, 190)
 MRI_LABELS = {"cerebellum": 3, "thalami": 6, "corpus_callosum": 8}  # Label 6 is all the deep grey matter.
+MRI_REPLACEMENTS = {"cerebellum": 4, "corpus_callosum": 2}  # The fluid that takes an absent anatomy's place.
+ON_THE_SKULL_MM = 1.5  # From the averaged head's outer edge.
 
 
 def smooth(rng, shape, sigma):
@@ -32,14 +36,23 @@ def smooth(rng, shape, sigma):
     return field / field.std()
 
 
+def fresh_seeds(rng, count):
+    """Seeds for the simulator that training never uses."""
+    return rng.integers(100_000, 900_000, count).tolist()
+
+
 class Case(NamedTuple):
-    """A volume and its truth: the cerebellum's centre, direction and width, and any other anatomies' centres."""
+    """A volume and its truth: the cerebellum's centre, direction and width, and any other anatomies' centres.
+
+    cavity: over 0.5 inside the skull.
+    """
 
     volume: Volume
     centre: np.ndarray
     direction: np.ndarray
     width_mm: float
     landmarks: dict
+    cavity: Volume
 
 
 def embedded(grey, mask, to_mm, rng, side_on=False):
@@ -76,13 +89,15 @@ def averaged_heads(folder, rng, count, side_on=False):
     atlas = read_volume(folder / "fetal/average_head_28w.nii.gz")
     mask = ndimage.binary_fill_holes(ndimage.binary_closing(atlas.voxels > 10, iterations=3))
     centre = transform_points(atlas.voxel_to_reference, np.array([80, 46, 45]))
+    cavity = np.float32(ndimage.distance_transform_edt(mask, atlas.spacing_mm[::-1]) > ON_THE_SKULL_MM)
     for _ in range(count):
         volume, pose = embedded(atlas.voxels / 255, mask, atlas.voxel_to_reference, rng, side_on)
-        yield Case(volume, transform_points(pose, centre), pose[:3, 0], width_mm=33.0, landmarks={})
+        posed_cavity = Volume(cavity, pose @ atlas.voxel_to_reference)
+        yield Case(volume, transform_points(pose, centre), pose[:3, 0], 33.0, landmarks={}, cavity=posed_cavity)
 
 
-def mri_heads(folder, rng, each):
-    """Cases made by painting grey levels on real MRI labels."""
+def mri_heads(folder, rng, each, absent=None):
+    """Cases made by painting grey levels on real MRI labels. absent: an anatomy to paint as fluid."""
     for path in sorted((folder / "fetal/spina-bifida-mri").glob("*.nii.gz")):
         labels = read_volume(path)
         points = {
@@ -91,15 +106,19 @@ def mri_heads(folder, rng, each):
         }
         width_mm = np.ptp(points["cerebellum"][:, 0]) + 0.8
         outside_mm = ndimage.distance_transform_edt(labels.voxels == 0, 0.8)
+        cavity = np.float32(labels.voxels > 0)
         for _ in range(each):
             levels = np.array([0, 0.25, 0.04, rng.uniform(0.35, 0.6), 0.06, 0.33, 0.32, 0.3, 0.2])
+            if absent:
+                levels[MRI_LABELS[absent]] = levels[MRI_REPLACEMENTS[absent]]
             grey = levels[labels.voxels.astype(int)]
             grey += rng.uniform(0, 3) * ndimage.gaussian_gradient_magnitude(grey, 0.7)
             grey[(outside_mm > 0) & (outside_mm < 2.5)] = rng.uniform(0.7, 1)
             grey = ndimage.gaussian_filter(grey, 0.5)
             volume, pose = embedded(grey, outside_mm < 2.5, labels.voxel_to_reference, rng)
             centres = {key: transform_points(pose, own.mean(axis=0)) for key, own in points.items() if len(own)}
-            yield Case(volume, centres.pop("cerebellum"), pose[:3, 0], width_mm, centres)
+            posed_cavity = Volume(cavity, pose @ labels.voxel_to_reference)
+            yield Case(volume, centres.pop("cerebellum"), pose[:3, 0], width_mm, centres, posed_cavity)
 
 
 def headless_volumes(folder, rng):
@@ -112,43 +131,54 @@ def headless_volumes(folder, rng):
     for sigma in (0, 1, 3, 8):
         yield Volume(smooth(rng, (150,) * 3, sigma), np.diag([0.7, 0.7, 0.7, 1]))
     yield read_volume(folder / "ct/pelvis_ct.nii.gz")
-    for seed in range(5000, 5023):
+    for seed in fresh_seeds(rng, 23):
         yield simulate_scan(seed, with_head=False).volume
 
 
 def report_cases(name, cases, model):
-    """Print how often the cerebellum is found in its place, its width's error, and the landmarks' distances."""
-    total = 0
-    located = 0
-    elsewhere = 0
+    """Print how often the head and cerebellum are found, the width's error, and where the other places lie."""
+    counts = Counter()
+    outside = Counter()
     width_errors_mm = []
     distances_mm = defaultdict(list)
     for case in cases:
-        total += 1
-        landmarks = {key: centre for key, centre in case.landmarks.items() if key in model.anatomies}
-        findings = detect(case.volume, ["cerebellum", *landmarks], model=model).result.findings
-        for key, centre in landmarks.items():
-            if findings[key].found:
-                distances_mm[key].append(np.linalg.norm(findings[key].center_mm - centre))
+        findings = detect(case.volume, "all", model=model).result.findings
+        counts["volumes"] += 1
+        counts["heads"] += findings["head"].found
+        for key, finding in findings.items():
+            places = [side.center_mm for side in finding.sides or [finding] if side.found]
+            counts["places"] += len(places)
+            outside.update(key for place in places if case.cavity.sample(np.array([place]))[0] < 0.5)
+            if finding.found and key in case.landmarks:
+                distances_mm[key].append(np.linalg.norm(finding.center_mm - case.landmarks[key]))
         finding = findings["cerebellum"]
-        if not finding.found:
-            continue
-        near = np.linalg.norm(finding.center_mm - case.centre) <= 6
-        aligned = abs(finding.axes[0] @ case.direction) >= np.cos(np.radians(12))
-        if near and aligned:
-            located += 1
-        else:
-            elsewhere += 1
+        if finding.found:
+            near = np.linalg.norm(finding.center_mm - case.centre) <= 6
+            aligned = abs(finding.axes[0] @ case.direction) >= np.cos(np.radians(12))
+            counts["located" if near and aligned else "elsewhere"] += 1
+            counts["seen"] += finding.presence == "seen"
+            distances_mm["cerebellum"].append(np.linalg.norm(finding.center_mm - case.centre))
         if finding.value_mm:
             width_errors_mm.append(abs(finding.value_mm - case.width_mm))
-    print(f"{name}: of {total}, {located} within 6 mm and 12 degrees, {elsewhere} found elsewhere")
-    print(f"  {len(width_errors_mm)} measured, {sum(error > 3 for error in width_errors_mm)} over 3 mm wrong")
+    print(f"{name}: {counts['heads']} heads found of {counts['volumes']}")
+    print(f"  cerebellum: {counts['located']} within 6 mm and 12 degrees, {counts['elsewhere']} found elsewhere")
+    wrong = sum(error > 3 for error in width_errors_mm)
+    print(f"  {counts['seen']} seen, {len(width_errors_mm)} measured, {wrong} over 3 mm wrong")
     if width_errors_mm:
         print(f"  width's error: median {np.median(width_errors_mm):.1f} mm, worst {max(width_errors_mm):.1f}")
+    print(f"  {outside.total()} of {counts['places']} places on or outside the skull {dict(outside)}")
     for key, values in distances_mm.items():
         print(
             f"  {key}: {len(values)} found, median {np.median(values):.1f} mm from its label, worst {max(values):.1f}"
         )
+
+
+def report_absent(name, key, volumes, model):
+    """Print what is said of an anatomy in heads that lack it."""
+    findings = [detect(volume, key, model=model).result.findings[key] for volume in volumes]
+    said = Counter(finding.presence or "not found" for finding in findings)
+    measured = sum(finding.value_mm is not None for finding in findings)
+    print(f"{name} without the {key}: {dict(said)}, {measured} measured")
 
 
 def report_headless(volumes, model):
@@ -157,10 +187,10 @@ def report_headless(volumes, model):
     print(f"No head: {sum(p > 0.5 for p in best)} findings in {len(best)} volumes; highest probability {max(best):.2f}")
 
 
-def report_atria(model):
+def report_atria(rng, model):
     """Print what simulated atria of 14 mm measure."""
     values = []
-    for seed in range(6000, 6020):
+    for seed in fresh_seeds(rng, 20):
         volume = simulate_scan(seed, 24 + seed % 10, atrium_mm=14).volume
         if value_mm := detect(volume, "atrium", model=model).result.findings["lateral_ventricles"].value_mm:
             values.append(value_mm)
@@ -171,14 +201,23 @@ def report_atria(model):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", help="by default, the shipped one")
+    parser.add_argument("--seed", type=int, default=2031, help="draws every pose and simulated head")
+    arguments = parser.parse_args()
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
-    model = load_fetal_model(*sys.argv[1:])
-    rng = np.random.default_rng(2028)
-    report_cases("Real averaged head", averaged_heads(folder, rng, 40), model)
+    model = load_fetal_model(arguments.model)
+    rng = np.random.default_rng(arguments.seed)
+    report_cases("Real averaged head", averaged_heads(folder, rng, 20), model)
+    report_cases("Real averaged head, side on with shadows", averaged_heads(folder, rng, 30, side_on=True), model)
     report_cases("Spina bifida MRI anatomy", mri_heads(folder, rng, 6), model)
     report_headless(headless_volumes(folder, rng), model)
-    report_cases("Real averaged head, side on with shadows", averaged_heads(folder, rng, 30, side_on=True), model)
-    report_atria(model)
+    for key in MRI_REPLACEMENTS:
+        report_absent("MRI anatomy", key, (case.volume for case in mri_heads(folder, rng, 2, absent=key)), model)
+    for key in MAY_BE_ABSENT:
+        scans = (simulate_scan(seed, shape=None, absent=[key]) for seed in fresh_seeds(rng, 20))
+        report_absent("Simulated heads", key, (scan.volume for scan in scans), model)
+    report_atria(rng, model)
 
 
 if __name__ == "__main__":

@@ -52,6 +52,10 @@ def train(
         int, typer.Option(min=1, help="For the cerebellum's network. The head's takes more, and a new anatomy's half.")
     ] = 3400,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", min=1, help=f"Threads. By default, one for each core, up to {_MOST_THREADS}."),
+    ] = None,
 ) -> None:
     """Reproduce the shipped fetal model, train one with your own annotated volumes, or add an anatomy to one."""
     from sonostream.stream.formats.files.outputs import check_output, replacing
@@ -75,7 +79,7 @@ def train(
         marked = {key for example in own for key, boxes in example.annotation.items() if boxes}
         anatomies = {key: anatomy for key, anatomy in anatomies.items() if key in STANDARD or key in marked}
 
-    detectors = _trained(base.detectors, anatomies, own, simulated=simulated, steps=steps, seed=seed)
+    detectors = _trained(base.detectors, anatomies, own, simulated=simulated, steps=steps, seed=seed, threads=jobs)
     source = f"{len(own)} annotated volumes and {simulated} simulated ones"
     if not own:
         provenance = base.provenance or _FROM_SIMULATION
@@ -130,22 +134,29 @@ def _own_examples(folder: Path, voxel_mm: str | None, anatomies: "Graph") -> "li
 
 
 def _trained(
-    detectors: "dict[str, Detector]", anatomies: "Graph", own: "list[Example]", simulated: int, steps: int, seed: int
+    detectors: "dict[str, Detector]",
+    anatomies: "Graph",
+    own: "list[Example]",
+    simulated: int,
+    steps: int,
+    seed: int,
+    threads: int | None,
 ) -> "dict[str, Detector]":
     """Train these anatomies on the user's own examples and this many simulated ones, on several threads."""
     import torch
 
+    from sonostream.clients.read_ahead import usable_cores
     from sonostream.engine.fetal.training.recipe import Training, check_marked, total_steps
     from sonostream.simulators.fetal.examples import simulated_example
 
     torch.set_num_threads(1)
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = ThreadPoolExecutor(threads or min(usable_cores(), _MOST_THREADS))
 
     def run_all(jobs: Iterable[Callable[[], Any]]) -> Iterable[Any]:
-        return threads.map(lambda job: job(), jobs)
+        return pool.map(lambda job: job(), jobs)
 
     try:
-        simulations = threads.map(lambda number: simulated_example(number, seed), range(simulated))
+        simulations = pool.map(lambda number: simulated_example(number, seed), range(simulated))
         examples = list(terminal.tracked(simulations, "Simulating", simulated))
         check_marked(anatomies, examples + own)
         if own:
@@ -159,7 +170,7 @@ def _trained(
     except KeyboardInterrupt:
         os._exit(130)  # The threads would otherwise run on for many minutes. Nothing has been written.
     finally:
-        threads.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def train_planes(

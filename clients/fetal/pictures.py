@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sonostream.clients.fetal.values import each_side, side_title, size_text
+from sonostream.clients.fetal.values import ONLY_EXPECTED, each_side, is_only_expected, side_title, size_text
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal import views
 from sonostream.engine.fetal.anatomy import title_for
@@ -55,6 +55,8 @@ def plane_pictures(detection: Detection, volume: Volume | None = None) -> list[P
                 continue
             title = side_title(title_for(key), side.side)
             caption = f"{title}, on the {side.plane} plane" if side.plane else title
+            if is_only_expected(side):
+                caption += f": {ONLY_EXPECTED}"
             name = f"{key}_{side.side}" if index else key
             pictures.append(PlanePicture(name=name, caption=caption, png=_png(_finding_picture(key, side, pixels))))
     return pictures
@@ -104,6 +106,8 @@ def _finding_picture(key: str, finding: Finding, pixels: Array) -> Image.Image:
     if not measurements:
         if finding.center_mm:
             draw.circle(tuple(on_picture([finding.center_mm])[0]), _RING_PX, outline=_YELLOW, width=2)
+        if is_only_expected(finding):
+            _draw_text(draw, 10, ONLY_EXPECTED.capitalize(), _YELLOW, size=22)
         return picture
     ends = on_picture(measurements[0].calipers_mm)
     for x, y in ends:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sonostream.clients.fetal.drafts import Draft, Edit, draft_path, read_draft, write_draft
-from sonostream.clients.fetal.values import each_side, side_title
+from sonostream.clients.fetal.values import each_side, is_only_expected, side_title
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.errors import OutputError, SonostreamError
 from sonostream.engine.fetal import views
@@ -107,7 +107,7 @@ class Review:
         findings = dict(automatic.findings)
         for key in dict.fromkeys(edit.key for edit in self._edits):
             found = [finding for finding in map(self.finding, self.sides_of(key)) if finding.found]
-            found.sort(key=lambda finding: -(finding.value_mm or 0))
+            found.sort(key=lambda finding: (-(finding.value_mm or 0), is_only_expected(finding)))
             if not found:
                 findings[key] = NOT_FOUND
             else:
@@ -165,6 +165,7 @@ class Review:
         finding = replace(
             self.finding(structure),
             found=True,
+            presence="seen",
             center_mm=as_point(centre_mm),
             axes=(as_point(along, 6), as_point(across, 6), as_point(normal, 6)),
             view=view,

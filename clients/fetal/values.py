@@ -11,6 +11,7 @@ from sonostream.engine.fetal.measurements import measurements_of, with_age
 from sonostream.engine.fetal.voxel_size import VoxelSizeError
 
 _NOT_LOOKED_FOR = "looked for only in volumes"
+ONLY_EXPECTED = "expected place only, not shown to be present"
 _DOUBTFUL_Z = 5
 _DOUBTFUL_HEAD_MM = 400
 _LARGEST_HEAD_MM = 550  # Severe hydrocephalus can pass 450.
@@ -47,6 +48,11 @@ def side_title(title: str, side: Side | None) -> str:
 def each_side(finding: Finding) -> tuple[Finding, ...]:
     """A pair's findings, or else the finding itself."""
     return finding.sides or (finding,)
+
+
+def is_only_expected(finding: Finding) -> bool:
+    """Whether a finding is a place with nothing to show that its anatomy is there, as one of 0.1.0 with no value is."""
+    return finding.found and finding.presence != "seen" and finding.value_mm is None
 
 
 def value_rows(result: Findings) -> list[ValueRow]:
@@ -98,9 +104,16 @@ def _without_value(row: ValueRow) -> str:
         return _NOT_LOOKED_FOR
     if not row.finding.found:
         return "not found"
-    if is_only_located:
-        return "place only, presence not judged"
-    return "found, but its edges cannot be seen"
+    if is_only_expected(row.finding):
+        return ONLY_EXPECTED
+    return "seen, but its edges are unclear"
+
+
+def _has_probability(row: ValueRow) -> bool:
+    """Beside a place that is only expected, a probability would be taken for that of the anatomy being there."""
+    if row.value is None:
+        return _without_value(row) not in (_NOT_LOOKED_FOR, ONLY_EXPECTED)
+    return not (isinstance(row.value, Measurement) and row.value.origin == "corrected")
 
 
 def _basis(value: Measurement | FollowedValue) -> str:
@@ -123,8 +136,8 @@ def row_text(row: ValueRow, weeks: float | None) -> str:
     """A row in one line."""
     value = row.value
     probability = f"(probability {row.finding.probability:.2f})"
-    if value is None and _without_value(row) == _NOT_LOOKED_FOR:
-        return f"{row.title}: {_NOT_LOOKED_FOR}"
+    if value is None and not _has_probability(row):
+        return f"{row.title}: {_without_value(row)}"
     if value is None:
         return f"{row.title}: {_without_value(row)} {probability}"
     parts = [size_text(value)]
@@ -202,9 +215,7 @@ def table_rows(result: Findings) -> list[list[str]]:
     table = [["Measurement", "Value, mm", "Uncertainty", "z-score", "Centile", "Probability", "Basis"]]
     for row in value_rows(result):
         value = row.value
-        is_users = isinstance(value, Measurement) and value.origin == "corrected"
-        is_unasked = value is None and _without_value(row) == _NOT_LOOKED_FOR
-        probability = "" if is_users or is_unasked else f"{row.finding.probability:.2f}"
+        probability = f"{row.finding.probability:.2f}" if _has_probability(row) else ""
         if value is None:
             table.append([row.title, "", "", "", "", probability, _without_value(row)])
             continue
@@ -228,6 +239,7 @@ def batch_columns(result: Findings) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for row in rows:
         columns.setdefault(f"{row.key}_found", result.findings[row.key].found)
+        columns.setdefault(f"{row.key}_presence", result.findings[row.key].presence)
         columns.setdefault(f"{row.key}_probability", result.findings[row.key].probability)
         if f"{row.name}_mm" in columns:
             columns[f"{row.name}_other_side_mm"] = row.value.value_mm if row.value else None

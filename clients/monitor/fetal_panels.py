@@ -10,10 +10,9 @@ from PySide6.QtWidgets import QWidget
 
 from sonostream.clients.fetal.charts import centile_curves, chart_ticks_mm
 from sonostream.clients.fetal.review import Review, Structure
-from sonostream.clients.fetal.values import side_title, size_text
+from sonostream.clients.fetal.values import is_only_expected, side_title, size_text
 from sonostream.clients.monitor import colours, painting, theme
 from sonostream.engine.arrays import Array
-from sonostream.engine.fetal.anatomy import ANATOMIES
 from sonostream.engine.fetal.findings import Measurement
 from sonostream.engine.fetal.growth import CHARTS
 
@@ -83,8 +82,7 @@ def _row(review: Review, structure: Structure) -> _Row:
         first = finding.measurements[0]
         return _Row(structure, value=size_text(first), state=first.origin, is_reviewed=first.origin != "automatic")
     if finding.found:
-        is_measured = structure.key in ANATOMIES and ANATOMIES[structure.key].measured
-        state = "edges not seen" if is_measured else "place only"
+        state = "expected place only" if is_only_expected(finding) else "edges unclear"
     else:
         state = "not found" if structure.key in review.detection.result.findings else "not looked for"
     return _Row(structure, value="", state=state, is_reviewed=False)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import HEAD, keys_for
 from sonostream.engine.fetal.boxes import Box
+from sonostream.engine.fetal.cuts import picture_of, read_plane
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadPose, View
 from sonostream.engine.fetal.locate import FOUND, locate_head
 from sonostream.engine.fetal.measurements import as_point, with_age
-from sonostream.engine.fetal.measuring import Measurer, picture_of, read_plane
+from sonostream.engine.fetal.measuring import Measurer
 from sonostream.engine.fetal.model import FetalModel, load_fetal_model
 from sonostream.engine.fetal.pictures import STRUCTURES, ReadPicture
 from sonostream.engine.fetal.planes import measure

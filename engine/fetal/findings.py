@@ -13,6 +13,7 @@ from sonostream.engine.arrays import Array
 
 Point = tuple[float, float, float]
 Origin = Literal["automatic", "confirmed", "corrected"]
+Presence = Literal["seen", "expected"]
 Side = Literal["left", "right", "near", "far"]
 """In a volume, the left or right of the fetus, unless the file is mirrored. On a picture, near or far from its top."""
 
@@ -63,7 +64,10 @@ class Measurement(msgspec.Struct, frozen=True):
 class Finding(msgspec.Struct, frozen=True):
     """One anatomy: where it is, its standard plane, and what could be measured there.
 
-    probability: that the anatomy is at this place. It says nothing of the values.
+    found: whether it has a place. That alone does not show that it is there: see `presence`.
+    probability: that this is the anatomy's place. It says nothing of the values.
+    presence: "seen" if networks that were checked on real images, or the user, see it at this place. "expected" if
+        this is only where it would lie, so that it may be absent. None if it is not found, and from 0.1.0.
     axes: rows are the measuring direction, the other direction in the plane, and the plane's normal.
     calipers_mm, value_mm, centile, uncertainty_mm: those of the first measurement. None where there is none.
     other_side_mm: of a pair, the value on the side that is not the one reported.
@@ -90,6 +94,7 @@ class Finding(msgspec.Struct, frozen=True):
     view_quality: float | None = None
     side: Side | None = None
     sides: "tuple[Finding, ...]" = ()
+    presence: Presence | None = None
 
 
 class HeadPose(msgspec.Struct, frozen=True):

@@ -137,4 +137,5 @@ def _rank(quality: float, uncertainty_mm: float | None) -> tuple[float, float]:
 
 
 def _finding_rank(finding: Finding) -> tuple[float, ...]:
-    return finding.value_mm is None, not finding.found, *_rank(_quality(finding), finding.uncertainty_mm)
+    lacks = (finding.value_mm is None, finding.presence != "seen", not finding.found)
+    return *lacks, *_rank(_quality(finding), finding.uncertainty_mm)

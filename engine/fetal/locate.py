@@ -6,13 +6,16 @@ What is found for one anatomy depends on its ancestors alone, and never on what 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.boxes import Box, as_seen_from
 from sonostream.engine.fetal.context import Expectation
+from sonostream.engine.fetal.cuts import plane_quality
 from sonostream.engine.fetal.findings import Findings
 from sonostream.engine.fetal.heads import distinct, head_places, head_proposals, oriented, refined_heads
 from sonostream.engine.fetal.model import Detector, FetalModel
@@ -31,8 +34,10 @@ _SURE = 4.6  # The log-odds at which a head needs no further search, and nothing
 _RIVAL = -3.5  # The log-odds at which another head is worth a look inside.
 _STRAYED = -2.5  # The log-density of a position under its context.
 _RULED_OUT = -3.0  # The log-odds of an anatomy that has strayed.
-_IN_A_HEAD = 1.5  # Log-odds. An anatomy shows in about 13 heads of 14, but in only 3 training boxes of 4.
+_IN_A_HEAD = 1.5  # Log-odds. An anatomy is in its place, and shows, far more often in a head than in training.
 _MOST_ABSENCE_COSTS = 2.0
+_HOPELESS = -6.0  # The log-odds under which a head's planes are not shown to the 2-D networks.
+_CONVINCING_PLANES = 0.6
 # Steps to nearby boxes. Averaging over them steadies the last step on unfamiliar images.
 _NUDGES = np.array(
     [
@@ -44,12 +49,25 @@ _NUDGES = np.array(
 )
 
 
+class Location(NamedTuple):
+    """Where the detector puts an anatomy.
+
+    probability: that this is its place.
+    shows: the probability that it can be seen there. The detector learned that from simulation alone.
+    """
+
+    probability: float
+    box: Box
+    shows: float
+
+
 @dataclass
 class LocatedHead:
     """One candidate for the head. Each anatomy in it is located when it is first asked for.
 
     hints: for some anatomies, (n, 3) places in the head's own frame where they were last time, in head lengths.
     support: the log-odds that its anatomies add to the head's own.
+    planes_probability: that two of its planes are both the standard ones, if the 2-D networks are convinced of it.
     """
 
     pyramid: Pyramid
@@ -57,6 +75,7 @@ class LocatedHead:
     hypothesis: Hypothesis
     hints: dict[str, Array] = field(default_factory=dict)
     support: float = 0.0
+    planes_probability: float = 0.0
     _located: dict[str, list[Hypothesis]] = field(default_factory=dict)
 
     @property
@@ -65,27 +84,43 @@ class LocatedHead:
 
     @property
     def probability(self) -> float:
-        return Hypothesis(self.hypothesis.log_odds + self.support, self.box).probability
+        return max(Hypothesis(self.hypothesis.log_odds + self.support, self.box).probability, self.planes_probability)
 
-    def anatomy(self, key: str) -> list[tuple[float, Box]]:
-        """Its probability and box, for each hemisphere if it is paired, best first. None is likelier than the head."""
+    def anatomy(self, key: str) -> list[Location]:
+        """Its place, or for a pair each hemisphere's, best first. None is likelier than the head."""
         if key == HEAD:
-            return [(self.probability, self.box)]
+            return [Location(self.probability, self.box, shows=1.0)]
         return [
-            (self.probability * Hypothesis(side.log_odds + _IN_A_HEAD, side.box).probability, side.box)
+            Location(self.probability * _in_a_head(side.log_odds), side.box, shows=_in_a_head(side.shows))
             for side in self._hypotheses(key)
         ]
 
     def weigh_witnesses(self) -> float:
-        """Let the anatomies that vouch for a head add to its probability. Returns equation 5, in logarithms.
+        """Let the anatomies that vouch for a head, and its planes, add to its probability. Returns equation 5's log.
 
         They can speak only for it, and their absence costs only so much, since a shadow may hide them all.
         """
         witnesses = [self._hypotheses(key) for key, anatomy in self.model.anatomies.items() if anatomy.vouches]
         if witnesses:
             self.support = max(float(np.mean([side.log_odds for sides in witnesses for side in sides])), 0)
+        planes = self._judge_planes()
+        if planes > _CONVINCING_PLANES:
+            self.planes_probability = planes
         scores = [np.log(sides[0].probability + 1e-6) + 0.1 * sides[0].context for sides in witnesses]
-        return float(np.log(self.hypothesis.probability + 1e-6) + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
+        scores.append(np.log(planes + 1e-6))
+        own = max(self.hypothesis.probability, self.planes_probability)
+        return float(np.log(own + 1e-6) + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
+
+    def _judge_planes(self) -> float:
+        """The probability that the head's plane and the cerebellum's are both standard ones.
+
+        The 2-D networks learned from real images, so they know heads whose look the simulator never made.
+        """
+        if self.hypothesis.log_odds + self.support < _HOPELESS or "cerebellum" not in self.model.detectors:
+            return 0.0
+        (cerebellum,) = self._hypotheses("cerebellum")
+        axial = plane_quality(self.pyramid, self.box, HEAD, self.box)
+        return axial * plane_quality(self.pyramid, self.box, "cerebellum", cerebellum.box)
 
     @cached_property
     def _upright(self) -> UprightHead:
@@ -109,7 +144,7 @@ class LocatedHead:
         head = self.box.mirrored() if mirrored else self.box
         parents = [(detector.contexts[HEAD], head)]
         for parent in detector.anatomy.parents[1:]:
-            believed = [side.box for side in self._hypotheses(parent) if side.log_odds > 0]
+            believed = [side.box for side in self._hypotheses(parent) if min(side.log_odds, side.shows) > 0]
             if box := as_seen_from(head, self.model.detectors[parent].anatomy, believed):
                 parents.append((detector.contexts[parent], box))
         expected = Expectation(parents)
@@ -144,9 +179,10 @@ class LocatedHead:
         placed = expected.of_centres(found.box.centre[None]).item()
         turned = expected.of_axes(found.box.axes[None]).item()
         log_odds = found.log_odds
-        if placed < _STRAYED:  # The network has wandered off, to something that only looks alike.
+        has_strayed = placed < _STRAYED  # The network has wandered off, to something that only looks alike.
+        if has_strayed or not self.pyramid.holds(found.box.centre):
             log_odds = min(log_odds, _RULED_OUT)
-        return Hypothesis(log_odds, found.box, context=placed + turned)
+        return found._replace(log_odds=log_odds, context=placed + turned)
 
 
 def locate_head(pyramid: Pyramid, model: FetalModel, start: Findings | None = None) -> LocatedHead | None:
@@ -174,6 +210,10 @@ def locate_head(pyramid: Pyramid, model: FetalModel, start: Findings | None = No
     if _is_clear(heads):
         return candidates[0]
     return max(candidates, key=LocatedHead.weigh_witnesses)
+
+
+def _in_a_head(log_odds: float) -> float:
+    return float(expit(log_odds + _IN_A_HEAD))
 
 
 def _contenders(pyramid: Pyramid, detector: Detector, boxes: list[Box], rounds: tuple[int, ...]) -> list[Hypothesis]:

@@ -1,70 +1,33 @@
 """Find in 3-D, measure in 2-D: cuts the plane that the detector proposes, and has the 2-D networks read it.
 
-A value stands only if the two agree on where the anatomy is and about how large.
+An anatomy is seen only if those networks show it at the detector's place. Otherwise that place is merely expected.
 """
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.fetal.agreement import agreed_values, is_shown, projected
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.calipers import place_calipers
-from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.engine.fetal.findings import Finding, Measurement, View
-from sonostream.engine.fetal.locate import FOUND, LocatedHead
+from sonostream.engine.fetal.cuts import picture_of, read_plane
+from sonostream.engine.fetal.findings import Finding, Measurement, Presence, View
+from sonostream.engine.fetal.locate import FOUND, LocatedHead, Location
 from sonostream.engine.fetal.pictures import STRUCTURES, ReadPicture, finding_at, paired, side_of, view_quality
-from sonostream.engine.fetal.planes.measure import judge_view, measure_plane
+from sonostream.engine.fetal.planes.measure import judge_view
 from sonostream.engine.fetal.rotations import rotation_matrix
-from sonostream.engine.fetal.sampling import Pyramid
-from sonostream.engine.fetal.views import pixel_size_mm, to_pixels, view_through
+from sonostream.engine.fetal.views import view_through
 
-_SKULL_RADII = np.array([0.5, 0.39])  # Of an average head, in head lengths.
-_BLUR_VOXELS = 0.4
 _GOOD_VIEW = 0.5
 _CLEARLY_BETTER = 0.15
 _SHIFT = 0.025  # Head lengths, to a neighbouring plane.
 _TILT_DEG = 8.0
 _SURE_SIDE = 0.9
-_MOST_ATRIAL_DOUBT = 0.27  # Of its width. Behind the near side's haze, a wide atrium reads as vaguely normal.
-_SURE_ALONE = 0.985
-# How far the calipers may differ from the detector's box.
-_MOST_OFFSET = 0.07  # Head lengths.
-_MOST_CEREBELLAR_OFFSET = 0.05  # A line that lies farther back crosses the cistern.
-_MOST_ANGLE_DEG = 35.0
-_MOST_SIZE_RATIO = {HEAD: 1.12, "cerebellum": 1.2}
-
-
-def picture_of(pyramid: Pyramid, view: View) -> Array:
-    """A view's picture, as `views.cut` gives it, but quicker."""
-    matrix = np.eye(4)
-    matrix[:3, 1] = view.down_mm
-    matrix[:3, 2] = view.right_mm
-    matrix[:3, 0] = np.cross(view.right_mm, view.down_mm) / pixel_size_mm(view)
-    matrix[:3, 3] = view.corner_mm
-    return (pyramid.sample(matrix, (1, *view.shape))[0] + np.float32(0.5)).astype(np.uint8)
-
-
-def read_plane(
-    pyramid: Pyramid, view: View, normal: Array, head: Box | None, near: Mapping[str, Sequence[Box]]
-) -> ReadPicture:
-    """Cut a plane and read it.
-
-    head: if it is given, the plane is taken to pass through it.
-    near: the anatomies to look for inside the head, each with any boxes where it is expected.
-    """
-    pixels = picture_of(pyramid, view)
-    places = {STRUCTURES[key]: [to_pixels(view, box.centre) for box in boxes] for key, boxes in near.items()}
-    skull = _rough_skull(view, head) if head else None
-    reading = measure_plane(pixels, pixel_size_mm(view), places, head=skull, near=places)
-    blur_mm = _BLUR_VOXELS * float(np.sqrt(np.mean(pyramid.original.spacing_mm**2)))
-    return ReadPicture(pixels, view, normal, reading, blur_mm)
-
-
-def _rough_skull(view: View, head: Box) -> Ellipse:
-    return Ellipse(to_pixels(view, head.centre), np.eye(2), _SKULL_RADII * head.size / pixel_size_mm(view))
+_SURELY_MISSING = 0.1  # The detector's probability that an anatomy shows, under which it overrules the 2-D networks.
+_GAP = "cisterna_magna"
+"""It is only the space between two walls. Unless both are seen it has no place, for a guess may lie on the skull."""
 
 
 @dataclass
@@ -81,37 +44,45 @@ class Measurer:
     def finding(self, key: str) -> tuple[Finding, Array | None]:
         """An anatomy's finding and, if it was found, its picture."""
         detector = self.head.model.detectors[key]
-        anatomy = detector.anatomy
-        sides = self._found(key)
-        if not sides:
-            best_probability, _ = self.head.anatomy(key)[0]
-            return Finding(found=False, probability=round(best_probability, 3)), None
-
-        owner = self._owner(key)
         picture = None
-        if key == HEAD or (anatomy.measured and key in STRUCTURES and not detector.edges_onnx):
-            picture = self._picture(owner)
-        if key == "cavum" and picture and not picture.reading.structures[STRUCTURES[key]] and sides[0][0] < _SURE_ALONE:
-            # A missing cavum is a sign of disease, and the detector tends to find its place all the same.
-            return Finding(found=False, probability=0.0), None
-        findings = []
-        for probability, box in sides:
-            side = side_of(self.head.box, box) if anatomy.paired else None
-            if picture:
-                values = self._agreed_values(key, box, picture)
-                quality = view_quality(key, picture.reading.views)
-                in_plane = _projected(box, picture)
-                findings.append(finding_at(anatomy, probability, in_plane, picture.view, values, quality, side))
-            else:
-                findings.append(
-                    finding_at(anatomy, probability, box, self._view(box), self._own_values(key, box), side=side)
-                )
-        finding = paired(findings) if anatomy.paired else findings[0]
+        is_read = key == HEAD or (detector.anatomy.measured and key in STRUCTURES and not detector.edges_onnx)
+        if is_read and self._placed(key):
+            picture = self._picture(self._owner(key))
+        sides = [self._side(key, location, picture) for location in self.head.anatomy(key)]
+        found = [side for side in sides if side.found]
+        if not found:
+            return max(sides, key=lambda side: side.probability), None
+        finding = paired(found) if detector.anatomy.paired else found[0]
         assert finding.view
         return finding, picture.pixels if picture else picture_of(self.head.pyramid, finding.view)
 
-    def _found(self, key: str) -> list[tuple[float, Box]]:
-        return [(probability, box) for probability, box in self.head.anatomy(key) if probability > FOUND]
+    def _side(self, key: str, location: Location, picture: ReadPicture | None) -> Finding:
+        """The finding at one place. picture: its plane, if the 2-D networks know this anatomy."""
+        if location.probability <= FOUND:
+            return Finding(found=False, probability=round(location.probability, 3))
+        if picture:
+            box = projected(location.box, picture)
+            view = picture.view
+            quality = view_quality(key, picture.reading.views)
+            values = agreed_values(key, box, picture, self.head.box)
+            is_seen = is_shown(key, box, picture, self.head.box)
+        else:
+            box = location.box
+            view = self._view(box)
+            quality = None
+            values = self._own_values(key, box)
+            is_seen = bool(values)
+        if location.shows <= (_SURELY_MISSING if is_seen else FOUND):
+            return Finding(found=False, probability=round(location.probability * location.shows, 3))
+        if key == _GAP and not values:
+            return Finding(found=False, probability=0.0)
+        anatomy = self.head.model.anatomies[key]
+        side = side_of(self.head.box, box) if anatomy.paired else None
+        presence: Presence = "seen" if is_seen else "expected"
+        return finding_at(anatomy, location.probability, box, view, values, quality, side, presence)
+
+    def _placed(self, key: str) -> list[Location]:
+        return [location for location in self.head.anatomy(key) if location.probability > FOUND]
 
     def _view(self, plane: Box) -> View:
         return view_through(plane.centre, plane.axes[2], self.head.box.as_pose())
@@ -120,7 +91,7 @@ class Measurer:
         """The anatomy whose box gives this one's plane: a parent inside the head with the same plane, or itself."""
         anatomies = self.head.model.anatomies
         for parent in anatomies[key].parents[1:]:
-            if anatomies[parent].plane == anatomies[key].plane and parent in STRUCTURES and self._found(parent):
+            if anatomies[parent].plane == anatomies[key].plane and parent in STRUCTURES and self._placed(parent):
                 return parent
         return key
 
@@ -147,17 +118,17 @@ class Measurer:
 
     def _proposed_plane(self, key: str) -> Box:
         """An anatomy's own plane. Where both of a pair are sure, the one that holds both."""
-        (_, best), *others = self._found(key)
-        for probability, other in others:
-            if probability > _SURE_SIDE:
-                return Box.from_calipers(best.centre, other.centre, best.axes[2] + other.axes[2])
-        return best
+        best, *others = self._placed(key)
+        for other in others:
+            if min(best.shows, other.shows, other.probability) > _SURE_SIDE:
+                return Box.from_calipers(best.box.centre, other.box.centre, best.box.axes[2] + other.box.axes[2])
+        return max(self._placed(key), key=lambda location: location.probability * location.shows).box
 
     def _read(self, owner: str, plane: Box) -> ReadPicture:
         near = {}
         for key, anatomy in self.head.model.anatomies.items():
             if key in STRUCTURES and key == owner:
-                near[key] = [box for _, box in self._found(key)]
+                near[key] = [location.box for location in self._placed(key)]
             elif key in STRUCTURES and owner in anatomy.parents[1:]:
                 near[key] = []
         return read_plane(self.head.pyramid, self._view(plane), plane.axes[2], self.head.box, near)
@@ -181,38 +152,5 @@ class Measurer:
         return neighbours[int(np.argmax(qualities))]
 
     def _count_values(self, key: str, picture: ReadPicture) -> int:
-        return sum(bool(self._agreed_values(key, box, picture)) for _, box in self._found(key))
-
-    def _agreed_values(self, key: str, box: Box, picture: ReadPicture) -> tuple[Measurement, ...]:
-        """What the picture gives for the anatomy in this box."""
-        if key == HEAD:
-            assert picture.reading.head
-            candidates = [picture.head_sizes(picture.reading.head)]
-        else:
-            candidates = [picture.width(key, structure) for structure in picture.reading.structures[STRUCTURES[key]]]
-        for values in candidates:
-            if values and self._agree(key, _projected(box, picture), values[0]):
-                return values
-        return ()
-
-    def _agree(self, key: str, box: Box, measurement: Measurement) -> bool:
-        if (
-            key == "lateral_ventricles"
-            and (measurement.uncertainty_mm or 0) > _MOST_ATRIAL_DOUBT * measurement.value_mm
-        ):
-            return False
-        first, second = np.array(measurement.calipers_mm[:2])
-        line = Box.from_calipers(first, second, box.axes[2])
-        most_offset = _MOST_CEREBELLAR_OFFSET if key == "cerebellum" else _MOST_OFFSET
-        if np.linalg.norm(line.centre - box.centre) > most_offset * self.head.box.size:
-            return False
-        if abs(line.axes[0] @ box.axes[0]) < np.cos(np.radians(_MOST_ANGLE_DEG)):
-            return False
-        return max(line.size / box.size, box.size / line.size) <= _MOST_SIZE_RATIO.get(key, np.inf)
-
-
-def _projected(box: Box, picture: ReadPicture) -> Box:
-    """A box, moved and turned into a picture's plane."""
-    normal = picture.normal
-    first, second = box.calipers - np.outer((box.calipers - np.array(picture.view.corner_mm)) @ normal, normal)
-    return Box.from_calipers(first, second, normal)
+        boxes = [projected(location.box, picture) for location in self._placed(key)]
+        return sum(bool(agreed_values(key, box, picture, self.head.box)) for box in boxes)

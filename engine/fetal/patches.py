@@ -10,8 +10,12 @@ HEAD_BLOCK = 32
 INNER_BLOCK = 24
 """The cells on each side of a network's input."""
 
-OUTPUTS = ("shift_0", "shift_1", "shift_2", "log_size", "turn_0", "turn_1", "turn_2", "log_odds")
-"""A network gives `Box.step_to` in units of `STEP_SCALES`, then the log-odds that the anatomy is there."""
+OUTPUTS = ("shift_0", "shift_1", "shift_2", "log_size", "turn_0", "turn_1", "turn_2", "log_odds", "shows")
+"""A network gives `Box.step_to` in units of `STEP_SCALES`, the log-odds that this is the anatomy's place in a head,
+and the log-odds that the anatomy shows there. One from 0.1.0 lacks the last, and gives one answer to both."""
+STEP = slice(0, 7)
+PLACE = 7
+SHOWS = -1
 STEP_SCALES = np.array([0.04, 0.04, 0.04, 0.1, 0.15, 0.15, 0.15])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, Anatomy
 from sonostream.engine.fetal.boxes import Box
-from sonostream.engine.fetal.findings import Finding, Measurement, Side, View
+from sonostream.engine.fetal.findings import Finding, Measurement, Presence, Side, View
 from sonostream.engine.fetal.measurements import as_point, distance, head_measurements, of_sides, with_measurements
 from sonostream.engine.fetal.planes.results import PlaneHead, PlaneReading, PlaneStructure
 from sonostream.engine.fetal.views import to_reference
@@ -43,6 +43,7 @@ def finding_at(
     measurements: Sequence[Measurement] = (),
     quality: float | None = None,
     side: Side | None = None,
+    presence: Presence = "seen",
 ) -> Finding:
     """The finding of an anatomy that was found. Where there are calipers, they give its box."""
     if measurements:
@@ -59,6 +60,7 @@ def finding_at(
         plane=anatomy.plane,
         view_quality=quality,
         side=side,
+        presence=presence,
     )
     return with_measurements(finding, measurements, weeks=None)
 
@@ -68,7 +70,7 @@ def paired(sides: Sequence[Finding]) -> Finding:
 
     The side that is not reported keeps its value only if that is sharp.
     """
-    ranked = sorted(sides, key=lambda side: (_vagueness(side), -side.probability))
+    ranked = sorted(sides, key=lambda side: (_vagueness(side), side.presence != "seen", -side.probability))
     if len(ranked) > 1:
         clearer, other = ranked[:2]
         if clearer.value_mm and other.value_mm:

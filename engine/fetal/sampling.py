@@ -57,6 +57,11 @@ class Pyramid:
                 reached_mm = level.spacing_mm[steps > 1].max()
                 self._levels.append(_Level(reached_mm, level.voxels, np.linalg.inv(level.voxel_to_reference)))
 
+    def holds(self, point: Array) -> bool:
+        """Whether a point lies within the volume."""
+        index = self._levels[0].reference_to_voxel[:3] @ np.append(point, 1)
+        return bool(((index >= 0) & (index <= np.array(self.original.voxels.shape[::-1]) - 1)).all())
+
     def sample(self, index_to_reference: Matrix, shape: tuple[int, ...]) -> Array:
         """Float32 of this shape, indexed as the matrix is, from the coarsest level that its cells allow."""
         cell_mm = np.sqrt((index_to_reference[:3, :3] ** 2).sum(axis=0).min())

@@ -1,5 +1,7 @@
 """The cerebrum: its mantle, the midline, the deep nuclei and the ventricles. Lengths are in head lengths."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from sonostream.engine.arrays import Array
@@ -21,7 +23,11 @@ class Cerebrum:
     annotation: the boxes of what has been painted.
     """
 
-    def __init__(self, canvas: HeadCanvas, sizes: Sizes, draw: Variety, tissues: Tissues) -> None:
+    def __init__(
+        self, canvas: HeadCanvas, sizes: Sizes, draw: Variety, tissues: Tissues, absent: Collection[str]
+    ) -> None:
+        self._has_callosum = "corpus_callosum" not in absent
+        self._has_cavum = self._has_callosum and "cavum" not in absent
         self._canvas = canvas
         self._sizes = sizes
         self._draw = draw
@@ -43,15 +49,17 @@ class Cerebrum:
         """
         draw = self._draw
         arch = self._arch_distance()
+        if not self._has_callosum:  # The hemispheres then part right down to the third ventricle.
+            arch += np.float32(0.6 * self._arch_height)
         self._paint_mantle(vault, arch, fossa, half_width)
         if not draw.odd(0.3):
             self._paint_membranes(cavity, arch, fossa)
         self._paint_nuclei(fossa)
         if not draw.odd(0.04):
             self._paint_ventricles()
-        if not draw.odd(0.1):
+        if not draw.odd(0.05) and self._has_callosum:
             self._paint_corpus_callosum(arch)
-        if not draw.odd(0.2):
+        if not draw.odd(0.15) and self._has_cavum:
             self._paint_cavum()
 
     def _arch_distance(self) -> Array:
@@ -202,6 +210,8 @@ class Cerebrum:
         horn = horns * radius
         front = atrium + 0.09 * along
         body = np.array([0.035 + horn, 0.04, atrium[2] + 0.05 + 0.3 * horn])
+        if not self._has_callosum:
+            body[0] += 0.05
         frontal_horn = np.array([self._cavum_radii[0] + 0.035 + horn, self.cavum_centre[1] + 0.08, 0.03])
         occipital_horn = atrium - 0.04 * along + (-0.02, -0.1, -0.01)
         path = np.array([frontal_horn, body, front, atrium - 0.04 * along, occipital_horn])

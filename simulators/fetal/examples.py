@@ -7,9 +7,13 @@ from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.engine.fetal.training.examples import Example
 from sonostream.engine.volume.dense import Volume
 from sonostream.simulators.fetal.canvas import coarse_noise
+from sonostream.simulators.fetal.head import MAY_BE_ABSENT
 from sonostream.simulators.fetal.scan import simulate_scan
 
 FIRST_SEED = 1_000_000  # Lower seeds are never trained on.
+_ABSENT_SHARE = 0.06  # For each anatomy.
+_CROWDED_SHARE = 0.12  # Of wild heads, on top of that.
+_STRIPPED_SHARE = 0.35  # Of wild heads.
 
 
 def simulated_example(index: int, seed: int = 0) -> Example:
@@ -21,10 +25,16 @@ def simulated_example(index: int, seed: int = 0) -> Example:
 def simulated_volume(index: int, seed: int = 0) -> tuple[Volume, Annotation]:
     """Three in five are wild, one in seven has no head, and one in thirty is mere blobs."""
     own_seed = FIRST_SEED * (seed + 1) + index
+    rng = np.random.default_rng(own_seed)
     if index % 30 == 29:
-        rng = np.random.default_rng(own_seed)
         blobs = np.maximum(coarse_noise(rng, (90, 90, 90), rng.uniform(1, 25, 3)), rng.uniform(-3, 1.5))
         voxel_mm = rng.uniform(0.6, 1.8)
         return Volume(blobs, np.diag([voxel_mm, voxel_mm, voxel_mm, 1])), {}
-    scan = simulate_scan(own_seed, shape=None, wild=index % 5 < 3, with_head=index % 7 != 6)
+    wild = index % 5 < 3
+    with_head = index % 7 != 6
+    absent = [key for key in MAY_BE_ABSENT if rng.random() < _ABSENT_SHARE]
+    if wild and rng.random() < _CROWDED_SHARE:
+        absent.append("cisterna_magna")
+    stripped = wild and with_head and rng.random() < _STRIPPED_SHARE
+    scan = simulate_scan(own_seed, shape=None, wild=wild, with_head=with_head, absent=absent, stripped=stripped)
     return scan.volume, scan.annotation

@@ -1,5 +1,7 @@
 """Paints a fetal head. Lengths are in head lengths, from the centre of the transthalamic plane."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from sonostream.engine.arrays import Array
@@ -9,10 +11,13 @@ from sonostream.simulators.fetal.canvas import WHOLE, HeadCanvas, Shape, blend, 
 from sonostream.simulators.fetal.cerebrum import FRONT, TOP, Cerebrum
 from sonostream.simulators.fetal.fossa import RIGHT, Fossa
 from sonostream.simulators.fetal.proportions import Sizes, Variety
+from sonostream.simulators.fetal.stripping import strip
 from sonostream.simulators.fetal.tissues import Tissues
 
 PLANES = {"transthalamic": "head", "transventricular": "lateral_ventricles", "transcerebellar": "cerebellum"}
 """The standard planes, each with the anatomy whose box lies in it."""
+MAY_BE_ABSENT = ("cerebellum", "cisterna_magna", "cavum", "vermis", "corpus_callosum")
+"""The anatomies that a head can be made without."""
 
 
 class Head:
@@ -23,7 +28,8 @@ class Head:
     circumference: that of the ellipse through the transthalamic outline.
     """
 
-    def __init__(self, sizes: Sizes, draw: Variety, step: float) -> None:
+    def __init__(self, sizes: Sizes, draw: Variety, step: float, absent: Collection[str], stripped: bool) -> None:
+        self.is_stripped = stripped
         self.canvas = HeadCanvas(step)
         self.annotation = Annotation()
         self._draw = draw
@@ -32,17 +38,20 @@ class Head:
         self._tissues = Tissues.random(draw)
         self._noise = coarse_noise(draw.rng, self.canvas.shape, 0.16 / step)
 
-        cerebrum = Cerebrum(self.canvas, sizes, draw, self._tissues)
-        fossa = Fossa(self.canvas, sizes, draw, cerebrum.cavum_centre)
+        cerebrum = Cerebrum(self.canvas, sizes, draw, self._tissues, absent)
+        fossa = Fossa(self.canvas, sizes, draw, cerebrum.cavum_centre, absent)
         vault = self._vault()
-        cavity = blend(vault, fossa.distance, draw(0.12, 0.24, wild=(0.01, 0.24)))
+        rounding = draw(0.12, 0.24, wild=(0.01, 0.24))
+        cavity = blend(vault, fossa.distance, rounding / 4 if fossa.is_crowded else rounding)
         self._paint_body(cavity)
         if not draw.odd(0.04):  # An empty skull teaches that nothing may be filled in from the prior.
             cerebrum.paint(vault, cavity, fossa, self._half_width)
             self.annotation |= cerebrum.annotation
-            if not draw.odd(0.04):
+            if not draw.odd(0.02) and "cerebellum" not in absent:
                 self.annotation |= fossa.paint(self._tissues, cavity)
         self._paint_skull(cavity)
+        if stripped:
+            strip(self.canvas, draw, cavity, self._thickness)
 
         ellipse = Ellipse.fit(self._outline(cavity, np.zeros(3), TOP)[:, :2])
         assert ellipse is not None

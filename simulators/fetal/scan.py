@@ -1,17 +1,19 @@
 """Images a head, or none, inside its mother, through a fan. The beam runs along the volume's y."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD
 from sonostream.engine.fetal.boxes import Annotation, Box
 from sonostream.engine.fetal.sampling import resample
 from sonostream.engine.volume.dense import Volume
 from sonostream.simulators.fetal.canvas import Triple, coarse_noise
-from sonostream.simulators.fetal.head import Head
+from sonostream.simulators.fetal.head import MAY_BE_ABSENT, Head
 from sonostream.simulators.fetal.imaging import displayed, specular, transmission
 from sonostream.simulators.fetal.proportions import Sizes, Variety
 from sonostream.simulators.fetal.surroundings import Field, surroundings
@@ -21,6 +23,7 @@ _LEAST_LIGHT = 0.3  # An anatomy that gets less of the beam than this is hidden.
 _MOST_VEILED = 0.72
 _FINEST_STEP = 1 / 125  # Of the head's canvas, in head lengths.
 _SIDE_ON_SHARE = 0.6
+_BLACK_AROUND_SHARE = 0.2  # Of stripped heads.
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ def simulate_scan(
     side_on: bool | None = None,
     turn_deg: Triple = (0, 0, 0),
     shift_mm: Triple = (0, 0, 0),
+    absent: Collection[str] = (),
+    stripped: bool = False,
 ) -> FetalScan:
     """Simulate one 3-D scan.
 
@@ -69,7 +74,12 @@ def simulate_scan(
     wild: vary the look far beyond life, and sometimes leave parts of the anatomy out.
     side_on: whether the beam comes from about the head's side, as sonographers prefer. By default it often does.
     turn_deg, shift_mm: move the head from where the seed puts it, by a rotation vector about its centre and a shift.
+    absent: anatomies that never formed, of `MAY_BE_ABSENT`. The cerebellum takes the vermis with it, either takes the
+        cisterna magna's front wall, and the corpus callosum takes the cavum.
+    stripped: whether the head is compounded from many views and cut out along its skull.
     """
+    if unknown := sorted(set(absent) - set(MAY_BE_ABSENT)):
+        raise SonostreamError(f"A simulated head cannot lack {unknown[0]}. It can lack: {', '.join(MAY_BE_ABSENT)}.")
     rng = np.random.default_rng([seed, 35])
     draw = Variety(rng, wild)
     sizes = Sizes.random(rng, weeks or rng.uniform(13, 35))
@@ -86,9 +96,12 @@ def simulate_scan(
 
     grey, bone = surroundings(draw, field, head_mm, head_to_mm[:3, 3])
     veil = _Veil(strength=draw(0.45, 0.9, wild=(-0.6, 0.85)), centre_depth_mm=head_to_mm[1, 3], head_mm=head_mm)
+    if stripped and rng.random() < _BLACK_AROUND_SHARE:
+        grey[:] = 0
+        bone[:] = 0
     head = None
     if with_head:
-        head = Head(sizes, draw, max(field.voxel_mm / head_mm, _FINEST_STEP))
+        head = Head(sizes, draw, max(field.voxel_mm / head_mm, _FINEST_STEP), absent, stripped)
         grey, bone = _with_head(draw, field, head, head_to_mm, apex_mm, veil, grey=grey, bone=bone)
     light = _light(draw, field, bone, head_mm, apex_mm)
     fan = _fan(draw, field, head_mm, apex_mm)
@@ -158,6 +171,8 @@ def _with_head(
     brightness = draw(1.0, 1.35, wild=(0.6, 1.3))
     if draw.odd(0.15):
         brightness = draw(0, 0.4)
+    if head.is_stripped:
+        brightness = 0.0
     return np.maximum(grey, np.float32(brightness) * shine), np.maximum(bone * (1 - cover), skull)
 
 

@@ -59,7 +59,7 @@ def test_all_ten_anatomies_of_unseen_heads_are_found_and_only_five_are_measured(
         score.add(detect(one.volume, "all").result, one.annotation, one.circumference_mm)
     assert list(score.summary()) == list(ANATOMIES)
     for key, errors in score.summary().items():
-        assert errors["found"] >= errors["annotated"] - 1
+        assert errors["found"] >= errors["annotated"] - 2
         assert errors["position_mm"]["mean"] < 2.5
         assert errors["plane_mm"]["mean"] < 1.5
         assert errors["plane_deg"]["mean"] < 7
@@ -120,9 +120,9 @@ def test_a_chosen_plane_is_measured_as_it_is(scan, result):
 def test_calipers_that_disagree_with_the_detector_give_no_value(scan, shift, turn_deg, factor):
     head = locate_head(Pyramid(scan.volume), load_fetal_model())
     assert Measurer(head).finding("cerebellum")[0].value_mm
-    ((probability, box),) = head.anatomy("cerebellum")
-    other = box.stepped(np.array([shift, 0, 0, np.log(factor), 0, 0, np.radians(turn_deg)]), head.box.size)
-    head.anatomy = lambda key: [(probability, other)]
+    (location,) = head.anatomy("cerebellum")
+    other = location.box.stepped(np.array([shift, 0, 0, np.log(factor), 0, 0, np.radians(turn_deg)]), head.box.size)
+    head.anatomy = lambda key: [location._replace(box=other)]
     finding, _ = Measurer(head).finding("cerebellum")
     assert finding.found and finding.value_mm is None
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-import threading
 from concurrent.futures import Future
 
 import av
@@ -14,6 +13,7 @@ from PIL import Image
 from sonostream import Control, SonostreamError, Volume, detect, read_scan, write_volume
 from sonostream.clients.cli import batches
 from sonostream.clients.cli.main import app
+from sonostream.clients.fetal.series import VolumeSeries
 from sonostream.engine.fetal.growth import z_score
 from sonostream.engine.fetal.model import SHIPPED
 from sonostream.stream.protocol import ChosenPlane
@@ -166,19 +166,22 @@ def test_other_weights_are_not_served_from_the_journal_even_with_the_same_size_a
     assert run(*command)["earlier"] == 0
 
 
-def test_a_server_follows_the_volumes_that_arrive_and_measures_on_a_chosen_plane(run, address, tmp_path):
+def test_a_server_follows_the_volumes_that_arrive_and_measures_on_a_chosen_plane(run, address, tmp_path, monkeypatch):
     to_reference = fetus.scan().volume.voxel_to_reference
 
-    def scanner():
-        with Control(address) as control:
-            for voxels in fetus.moving(4):
-                control.send_volume(Volume(voxels, to_reference))
+    waiting = [Volume(voxels, to_reference) for voxels in fetus.moving(4)]
+    measure_held = VolumeSeries.measure_held
 
-    sending = threading.Thread(target=scanner)
-    sending.start()
+    def measure_as_the_next_arrives(series, control, number):
+        if waiting:
+            control.send_volume(waiting.pop(0))
+        return measure_held(series, control, number)
+
+    monkeypatch.setattr(VolumeSeries, "measure_held", measure_as_the_next_arrives)
+    with Control(address) as control:
+        control.send_volume(waiting.pop(0))
     follow = ("TCD", "--follow", "--server", address)
-    answer = run(*follow, "--volume", 1, "--wait", 2, "--out", "report", "--json")
-    sending.join()
+    answer = run(*follow, "--volume", 1, "--wait", 0, "--out", "report", "--json")
     assert (answer["followed"]["count"], answer["followed"]["with_head"]) == (4, 3)
     assert followed(answer, "cerebellum")["value_mm"] == CEREBELLUM_MM
     assert "volumes 1 to 4" in (tmp_path / "report/report.html").read_text(encoding="utf-8")

@@ -8,7 +8,7 @@ from sonostream.engine.fetal.patches import OUTPUTS
 
 
 class Refiner(nn.Module):
-    """From (n, 1, cells, cells, cells) blocks to (n, 8): the step to the anatomy, and the log-odds that it is there.
+    """From (n, 1, cells, cells, cells) blocks to (n, 9), as `OUTPUTS` names them.
 
     wide: whether it has about twice the weights.
     rng: draws the first weights. PyTorch's own generator is shared by all threads, so it would not repeat.

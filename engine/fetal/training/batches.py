@@ -12,28 +12,48 @@ from sonostream.engine.fetal.heads import refined_heads
 from sonostream.engine.fetal.model import Detector
 from sonostream.engine.fetal.patches import STEP_SCALES, block, standardised
 from sonostream.engine.fetal.rotations import rotation_matrix
+from sonostream.engine.fetal.training import distortions
 from sonostream.engine.fetal.training.examples import Example, jittered
 
 _BATCH = 32
 _WRONG_HEADS = 12  # In each batch.
 _WRONG_INSIDE = 6
-_STRETCH = 0.11  # The standard deviation of its logarithm, along each axis.
-_EXTRA_HIDDEN = 0.25
+_EXTRA_HIDDEN = 0.1
+_ERASED_MARGIN = 0.03  # Head lengths.
 _MINED_EXAMPLES = 700
 _HARD_PROBABILITY = 0.03
+
+
+class _Distortion(NamedTuple):
+    """How far blocks are changed.
+
+    stretch: the standard deviation of its logarithm, along each axis.
+    chance: of each change to the look.
+    erased: the share in which the anatomy is erased.
+    """
+
+    stretch: float
+    chance: float
+    erased: float
+
+
+_OF_THE_HEAD = _Distortion(stretch=0.04, chance=0.22, erased=0.0)
+_OF_THE_INSIDE = _Distortion(stretch=0.11, chance=0.3, erased=0.08)
 
 
 class TrainingBatch(NamedTuple):
     """Blocks, and what the network should say of each.
 
     steps: (n, 7), in units of `STEP_SCALES`.
-    present: (n,), 1 where the anatomy is within reach.
+    in_place: (n,), 1 where the anatomy's place is within reach.
+    shows: (n,), 1 where the anatomy can be seen there.
     weights: (n,), of each step's error. It is 0 where there is no step to learn.
     """
 
     blocks: Array
     steps: Array
-    present: Array
+    in_place: Array
+    shows: Array
     weights: Array
 
 
@@ -63,19 +83,20 @@ class BatchSource:
     def draw(self) -> TrainingBatch:
         blocks = []
         steps = np.zeros((_BATCH, len(STEP_SCALES)), np.float32)
-        present = np.zeros(_BATCH, np.float32)
+        shows = np.zeros(_BATCH, np.float32)
         weights = np.zeros(_BATCH, np.float32)
         wrong_count = _WRONG_HEADS if self._key == HEAD else _WRONG_INSIDE
         for index in range(_BATCH):
             spread = self._rng.uniform(0.1, 1.15)
             sample = self._wrong() if index < wrong_count else self._near(spread)
             grey, step = self._shown(sample)
-            blocks.append(self._augmented(grey))
+            blocks.append(grey)
             if step is not None:
                 steps[index] = step / STEP_SCALES
-                present[index] = 1
+                shows[index] = 1
                 weights[index] = 1 / (0.5 + spread)  # Small errors count most: the last step starts near the answer.
-        return TrainingBatch(standardised(np.array(blocks)), steps, present, weights)
+        in_place = (np.arange(_BATCH) >= wrong_count).astype(np.float32)
+        return TrainingBatch(standardised(np.array(blocks)), steps, in_place, shows, weights)
 
     def mine_hard_negatives(self, trained: Detector) -> None:
         """Refinement makes a wrong box look ever more like a head, so learn from where it ends."""
@@ -88,41 +109,38 @@ class BatchSource:
                     self._hard_negatives.append(_Sample(example, head.box))
 
     def _shown(self, sample: _Sample) -> tuple[Array, Array | None]:
-        """A sample's block, and the step to its truth.
-
-        Inside the head, shapes and contrasts vary more in life than in any simulator, so those blocks are distorted.
-        """
-        example, box, truth = sample
-        view = self._detector.anatomy.view
-        cells = self._detector.block_cells
-        step = box.step_to(truth, box.size) if truth else None
-        if self._key == HEAD:
-            return block(example.pyramid, box, view, cells), step
-        stretch = np.exp(self._rng.normal(0, _STRETCH, 3))
-        grey = block(example.pyramid, replace(box, axes=box.axes * stretch[:, None]), view, cells)
-        if step is not None:
+        """A sample's distorted block, and the step to its truth if that still shows."""
+        rng = self._rng
+        box = sample.box
+        distortion = _OF_THE_HEAD if self._key == HEAD else _OF_THE_INSIDE
+        stretch = np.exp(rng.normal(0, distortion.stretch, 3))
+        stretched = replace(box, axes=box.axes * stretch[:, None])
+        grey = block(sample.example.pyramid, stretched, self._detector.anatomy.view, self._detector.block_cells)
+        step = None
+        if sample.truth:
+            step = box.step_to(sample.truth, box.size)
             step[SHIFT] /= stretch
             step[LOG_SIZE] -= np.log(stretch[0])
-        if self._rng.random() < 0.35:
-            grey = self._with_other_contrast(grey)
-        if self._rng.random() < 0.35:
-            grey = self._partly_covered(grey)
-        return grey, step
+        if step is not None and rng.random() < distortion.erased:
+            grey = self._erased(grey, step, beside=False)
+            step = None
+        elif step is not None and rng.random() < distortion.erased:
+            grey = self._erased(grey, step, beside=True)
+        for change in (distortions.with_other_contrast, distortions.partly_covered, distortions.shaded):
+            if rng.random() < distortion.chance:
+                grey = change(grey, rng)
+        return distortions.displayed_otherwise(grey, rng), step
 
-    def _with_other_contrast(self, grey: Array) -> Array:
-        """The block through a random curve, which may even swap some tissues' order."""
-        knots = np.linspace(0, 255, 7)
-        curve = np.interp(np.arange(256), knots, np.abs(knots + self._rng.normal(0, 35, len(knots))))
-        return np.asarray(curve.astype(np.float32)[grey.astype(np.uint8)])
-
-    def _partly_covered(self, grey: Array) -> Array:
-        """The block with all beyond a random plane made even, so that no one neighbour is relied on."""
-        normal = self._rng.normal(size=3).astype(np.float32)
-        normal /= np.linalg.norm(normal)
-        along = np.linspace(-1, 1, grey.shape[-1], dtype=np.float32)
-        height = normal[0] * along[:, None, None] + normal[1] * along[:, None] + normal[2] * along
-        share = (5 * (height - np.float32(self._rng.uniform(0.25, 0.7)))).clip(0, 1)
-        return np.asarray(grey + share * (np.float32(self._rng.uniform(0, 1.6) * grey.mean()) - grey))
+    def _erased(self, grey: Array, step: Array, beside: bool) -> Array:
+        """The block without the anatomy or, so that erasing is no cue in itself, without something beside it."""
+        half_side = self._detector.anatomy.view / 2
+        length = np.exp(step[LOG_SIZE].item())
+        radii = (length * np.append(0.55, self._rng.uniform(0.25, 0.45, 2)) + _ERASED_MARGIN) / half_side
+        centre = step[SHIFT] / half_side
+        if beside:
+            away = self._rng.normal(size=3)
+            centre += 2 * radii * away / np.linalg.norm(away)
+        return distortions.erased(grey, self._rng, centre, radii)
 
     def _expected(self, head: Box) -> Box:
         """Where the anatomy lies in an average head."""
@@ -133,8 +151,7 @@ class BatchSource:
     def _near(self, spread: float) -> _Sample:
         """A box near the anatomy or, where that is hidden, near where it would be."""
         examples = self._marked
-        # One that vouches for the head must accept an odd look. Any other must notice that it is missing.
-        if self._hidden and not self._detector.anatomy.vouches and self._rng.random() < _EXTRA_HIDDEN:
+        if self._hidden and self._rng.random() < _EXTRA_HIDDEN:
             examples = self._hidden
         example = examples[self._rng.integers(len(examples))]
         head = example.either_way(self._rng)
@@ -180,12 +197,3 @@ class BatchSource:
         point = transform_points(volume.voxel_to_reference, self._rng.random(3) * volume.voxels.shape[::-1])
         away = (point - box.centre) / np.linalg.norm(point - box.centre)
         return _Sample(example, replace(box, centre=box.centre + away * box.size * self._rng.uniform(0.28, 0.6)))
-
-    def _augmented(self, grey: Array) -> Array:
-        """The same block through another display curve, and sometimes with noise."""
-        gamma = np.float32(np.exp(self._rng.normal(0, 0.25)))
-        grey = np.float32(255) * (grey * np.float32(1 / 255) + np.float32(1e-6)) ** gamma
-        if self._rng.random() < 0.3:
-            noise = self._rng.random(grey.shape, np.float32) - np.float32(0.5)
-            grey += np.float32(self._rng.random() * grey.std()) * noise
-        return np.asarray(grey)

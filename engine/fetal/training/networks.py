@@ -11,7 +11,7 @@ from torch.nn import functional
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.boxes import LOG_SIZE
 from sonostream.engine.fetal.model import Detector
-from sonostream.engine.fetal.patches import STEP_SCALES
+from sonostream.engine.fetal.patches import PLACE, SHOWS, STEP, STEP_SCALES
 from sonostream.engine.fetal.training.architecture import Refiner
 from sonostream.engine.fetal.training.batches import BatchSource, TrainingBatch
 from sonostream.engine.fetal.training.examples import Example
@@ -89,9 +89,11 @@ def _train(
 
 
 def _loss(network: Refiner, batch: TrainingBatch) -> torch.Tensor:
-    blocks, steps, present, weights = (torch.from_numpy(array) for array in batch)
+    blocks, steps, in_place, shows, weights = (torch.from_numpy(array) for array in batch)
     with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16):
         answers = network(blocks.to(memory_format=torch.channels_last_3d)).float()
-    errors = functional.smooth_l1_loss(answers[:, :-1], steps, reduction="none", beta=0.2)
+    errors = functional.smooth_l1_loss(answers[:, STEP], steps, reduction="none", beta=0.2)
     placing = (errors.mean(dim=1) * weights).mean()
-    return 2 * placing + functional.binary_cross_entropy_with_logits(answers[:, -1], present)
+    judging_place = functional.binary_cross_entropy_with_logits(answers[:, PLACE], in_place)
+    judging_presence = functional.binary_cross_entropy_with_logits(answers[:, SHOWS], shows, weight=in_place)
+    return 2 * placing + judging_place + judging_presence
