@@ -55,6 +55,7 @@ accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/case_from_nothing.py
 	$(BIN)/python benchmarks/registration_accuracy.py
 	$(BIN)/python benchmarks/navigation.py accuracy
+	$(BIN)/python benchmarks/bone_side.py
 	$(BIN)/python benchmarks/fetal_accuracy.py
 	$(BIN)/python benchmarks/fetal_planes.py
 	$(BIN)/python benchmarks/fetal_look.py

@@ -8,17 +8,15 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.navigation.anatomy import MarkedBones, RigidPiece
-from sonostream.engine.navigation.ct_picture import WINDOW_HU
 from sonostream.engine.navigation.distances import REACH_MM
 from sonostream.engine.navigation.figures import Guidance, Screw, Tool, ToolInCt, as_point
+from sonostream.engine.navigation.sides import doubt_about_side
 from sonostream.engine.navigation.tracker import ToolPose
 from sonostream.engine.registration.result import Registration
 from sonostream.engine.volume.dense import Volume
 
 _APPROACH_MM = 150.0  # A tool is guided while its tip is this near to the entry or the target.
-_CORTEX_MM = 2.0
 _NEIGHBOURHOOD_MM = 2.0
-_SOFT_TISSUE_HU = 100.0
 
 
 class _Placed(NamedTuple):
@@ -146,12 +144,8 @@ class PlacedBones:
             return "The nearest bone is not one of those that are registered."
         if not nearest.trusted:
             return f"The nearest bone, {_called(nearest)}, is not trusted."
-        picture = self._unsegmented.get(nearest.piece.ct)
-        if picture and distance_mm < -_CORTEX_MM:
-            # A threshold keeps only the surface that a probe could see, which leaves out the wall of a canal.
-            grey = picture.sample(_in_ct(pose, nearest).tip_mm[None])[0]
-            if np.interp(grey, (0, 255), WINDOW_HU) < _SOFT_TISSUE_HU:
-                return "The tip is behind the bone's surface, but in soft tissue: a canal, or marrow."
+        if picture := self._unsegmented.get(nearest.piece.ct):
+            return doubt_about_side(picture, _in_ct(pose, nearest).tip_mm, distance_mm)
         return ""
 
 
