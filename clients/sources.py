@@ -1,7 +1,7 @@
 """A recorded sweep as the commands take it: its frames, its poses and its configuration."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,7 @@ class OpenedSweep:
         if not isinstance(self.sweep, RecordedSweep):
             return self.images()
         events = self.sweep.events(earlier_work)
-        return (Configure(self.config) if isinstance(event, Configure) else event for event in events)
+        return (replace(event, config=self.config) if isinstance(event, Configure) else event for event in events)
 
     def images(self) -> Iterator[Frame | Scan | Drop]:
         """The frames, or the scans of a sweep of 3-D images."""

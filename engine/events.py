@@ -67,9 +67,13 @@ class Pose:
 
 @dataclass(frozen=True, slots=True)
 class Configure:
-    """An order to start again with an empty volume and this configuration."""
+    """An order to start again with an empty volume and this configuration.
+
+    same_feed: the sender is the same, so the fixed transforms that it sent once as poses still hold.
+    """
 
     config: Config
+    same_feed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -183,8 +183,11 @@ class Pipeline:
                 return Result(reason, message)
             case Pose():
                 self._screening.poses.add(event)
-            case Configure(config):
+            case Configure(config, same_feed):
+                sent_once = self.calibrations() if same_feed else {}
                 self._configure(config)
+                kept = {name: matrix for name, matrix in sent_once.items() if name not in config.transforms}
+                self._screening.poses.add(Pose(kept, time_s=0.0))
             case Restore(state, pages):
                 self.restore(unpack_state(state, PipelineState))
                 self.volume.restore(pages(), version=1)

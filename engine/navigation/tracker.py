@@ -152,6 +152,12 @@ class ToolTracker:
         route = graph.route(graph.edges(self._latest), start)
         return route.links[0].name if route and route.links and route.links[0].fed else None
 
+    def image_chain(self, config: Config) -> set[str]:
+        """The names of the transforms that would place this feed's images under a configuration."""
+        graph = TransformGraph(config)
+        route = graph.route(graph.edges(self._latest))
+        return {link.name for link in route.links} if route else set()
+
     def calibrations(self) -> dict[str, Matrix]:
         """The tips' calibrations that came with the feed."""
         valid = {name: heard.matrix for name, heard in self._latest.items() if heard.status == "OK"}

@@ -299,7 +299,7 @@ class Case:
         elif (config := record.config or record.tool_config) and (probe := self.roster.probes.get(record.probe)):
             self.roster.note_calibration(probe, config)
             if record.config:
-                probe.handle(Configure(config))
+                probe.handle(Configure(config, same_feed=True))
         elif record.action:
             self.roster.probes[record.probe].pipeline.handle(Command(record.action))
         elif record.ct or record.ct_image:

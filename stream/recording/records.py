@@ -203,7 +203,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.pose:
             return results.pose_from_wire(self.pose)
         if self.config:
-            return Configure(self.config)
+            return Configure(self.config, same_feed=self.source is None)
         if self.action:
             return Command(self.action, self.kept_frames)
         if self.scan and self.probe:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from sonostream.engine.config import parse_config
+from sonostream.engine.config import Config, parse_config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Command, Configure
 from sonostream.engine.navigation.tracker import TIP
@@ -54,11 +54,12 @@ def calibrate(case: Case, request: protocol.Calibrate, answer: Answer, now: floa
     if any(isinstance(queued.event, Configure) for queued in probe.queue):
         raise SonostreamError(f"Another calibration of {probe.name} is still being taken into use.")
     case.mark_used()
-    if all(map(_leaves_frames_alone, changed)):
+    placing = probe.tracker.image_chain(probe.config) | probe.tracker.image_chain(config)
+    if all(_is_of_tip_or_phantom(name, config) and name not in placing for name in changed):
         case.happen(Record(probe=probe.name, tool_config=config))
         answer_once_saved(case, answer, probe=probe.name)
     else:
-        probe.add(Queued(Configure(config), now, answer=answer, save_first=True))
+        probe.add(Queued(Configure(config, same_feed=True), now, answer=answer, save_first=True))
 
 
 def carry_out_command(case: Case, probe: ProbeQueue, queued: Queued, now: float) -> None:
@@ -166,9 +167,10 @@ def _paused_and_absent(case: Case, name: str | None) -> str | None:
     return None
 
 
-def _leaves_frames_alone(setting: str) -> bool:
-    name = parsed(setting)
-    return name is not None and any(frame.endswith(TIP) or frame == "Phantom" for frame in name)
+def _is_of_tip_or_phantom(setting: str, config: Config) -> bool:
+    """Whether a setting is a transform of a tool's tip, or of a phantom that is not itself the reference."""
+    frames = set(parsed(setting) or ()) - {config.reference_frame}
+    return config.image_frame not in frames and any(frame.endswith(TIP) or frame == "Phantom" for frame in frames)
 
 
 def _check_room(case: Case) -> None:
