@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from sonostream import Config, Frame, Pose, SonostreamError
 from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.navigation.tracker import ToolTracker
 from sonostream.engine.tracking.names import TransformName
 from sonostream.engine.tracking.pairing import ENDED, PoseHistory
-from sonostream.engine.tracking.tools import Tools
 from sonostream.engine.tracking.transforms import TransformGraph
 from sonostream.simulators.bone.clouds import random_pose
 from sonostream.simulators.bone.phantom import rigid
@@ -185,12 +185,14 @@ def test_the_configuration_never_stands_in_for_a_marker_that_has_gone():
 
 
 def test_tools_show_what_is_tracked_and_a_hidden_marker_as_missing():
-    tools = Tools(Config())
-    tools.add({"ImageToL12": SCALE, "StylusTipToStylus": along(-150)}, {}, now=0)
+    tools = ToolTracker(Config())
+    tools.add(Pose({"ImageToL12": SCALE, "StylusTipToStylus": along(-150)}, 0), 0)
     for now in (10.0, 10.1, 10.2):
-        tools.add({"L12ToTracker": along(900), "StylusToTracker": along(800), "ReferenceToTracker": along(50)}, {}, now)
+        tools.add(
+            Pose({"L12ToTracker": along(900), "StylusToTracker": along(800), "ReferenceToTracker": along(50)}, now), now
+        )
     assert tools.states(10.2) == dict.fromkeys(["L12ToTracker", "StylusToTracker", "ReferenceToTracker"], "OK")
-    tools.add({"L12ToTracker": EYE, "StylusToTracker": np.full((4, 4), np.nan)}, {}, now=11.5)
+    tools.add(Pose({"L12ToTracker": EYE, "StylusToTracker": np.full((4, 4), np.nan)}, 11.5), 11.5)
     assert tools.states(11.5) == {
         "L12ToTracker": "MISSING",
         "StylusToTracker": "MISSING",

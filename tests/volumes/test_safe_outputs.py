@@ -23,7 +23,7 @@ from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.mesh import Mesh
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.formats.files.outputs import replacing
-from sonostream.stream.formats.files.private import as_private_as, create_private, private_outputs
+from sonostream.stream.formats.files.private import as_private_as, free_path, open_private, private_outputs, safe_stem
 from sonostream.stream.formats.geometry.markups import write_markups
 from sonostream.stream.formats.sweeps.pictures import PictureWriter
 
@@ -142,8 +142,8 @@ def test_a_source_that_only_its_folder_protects_stays_private_when_it_leaves_tha
 def test_a_private_files_name_keeps_its_end_and_its_folder(tmp_path, name):
     paths = []
     for channel in ("bone", "intensity", "bone"):
-        path, file = create_private(tmp_path, f"{name}-probe-{channel}", ".nrrd")
-        file.close()
+        path = free_path(tmp_path, safe_stem(f"{name}-probe-{channel}"), ".nrrd")
+        open_private(path).close()
         paths.append(path)
     assert [path.name.split("-probe-")[1] for path in paths] == ["bone.nrrd", "intensity.nrrd", "bone-2.nrrd"]
     assert {(path.parent, mode(path)) for path in paths} == {(tmp_path, 0o600)}

@@ -74,21 +74,6 @@ def open_private(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def create_private(folder: Path, stem: str, suffix: str) -> tuple[Path, BinaryIO]:
-    """Create a private file under a name that is free, and return its path and the open file.
-
-    The stem may be any text. It is made safe as a file name, and numbered if it is taken.
-    """
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    for name in numbered(safe_stem(stem)):
-        path = folder / f"{name}{suffix}"
-        try:
-            return path, open_private(path)
-        except FileExistsError:
-            continue
-    raise AssertionError
-
-
 def safe_stem(text: str) -> str:
     """Turn any text into the stem of a file name. A long one loses its middle, since both ends tell files apart."""
     encoded = re.sub(r"[^\w-]+", "_", text).encode()
