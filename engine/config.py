@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from sonostream.engine.arrays import as_builtins
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.names import TransformName
 
@@ -101,6 +102,11 @@ class Depth(_Section, frozen=True):
         _require(all(1 <= length < 1e5 for length in lengths), "A depth's face_width_px and tick_px must be 1 or more.")
         _check_clip(self.clip_px)
 
+    @property
+    def has_marks(self) -> bool:
+        """Whether it says how to tell this setting from the picture."""
+        return bool(self.face_width_px or self.tick_px or self.image_size_px)
+
 
 class Config(_Section, frozen=True):
     """How one probe's frames are placed and compounded. docs/configuration.md describes each field."""
@@ -120,6 +126,7 @@ class Config(_Section, frozen=True):
     fill_holes: bool = False
 
     def __post_init__(self) -> None:
+        self._convert_fields()
         if self.depths:
             self._check_depths()
             # The first depth stands in for a calibration that is given nowhere else.
@@ -133,6 +140,15 @@ class Config(_Section, frozen=True):
         _require(abs(self.lag_s) <= 2, f"The lag must be within 2 seconds, not {self.lag_s:g}. Is it in milliseconds?")
         for error_mm in (self.tracker_error_mm, self.calibration_error_mm):
             _require(0 <= error_mm <= 5, "Tracker and calibration errors must be 0 to 5 mm.")
+
+    def _convert_fields(self) -> None:
+        """Give each field its declared type. A caller in Python may have given arrays, lists or NumPy's numbers."""
+        for name, declared in Config.__annotations__.items():
+            try:
+                value = msgspec.convert(as_builtins(getattr(self, name)), declared)
+            except msgspec.ValidationError as error:
+                raise SonostreamError(f"The configuration's {name} is wrong. {error}.") from error
+            msgspec.structs.force_setattr(self, name, value)
 
     def _check_depths(self) -> None:
         _require(len(self.depths) <= MAX_DEPTHS, f"At most {MAX_DEPTHS} depths may be given.")

@@ -26,7 +26,7 @@ class Calibrations:
         self._config = config
         own = next((depth for depth in config.depths if _is_own(depth, config)), None)
         self.depths = [own, *(depth for depth in config.depths if depth is not own)]
-        self.have_marks = any(_has_marks(depth) for depth in config.depths)
+        self.have_marks = any(depth.has_marks for depth in config.depths)
         names = config.depths[0].transforms if config.depths else ()
         self.name = next((name for name in names if TransformName.parse(name).start == config.image_frame), None)
         self._transforms = [
@@ -56,7 +56,8 @@ class Calibrations:
         """The one calibration that a first picture's marks point to."""
         confirmed = [index for index, depth in enumerate(self.depths) if _agrees(depth, marks)]
         if not confirmed:
-            return None if _has_marks(self.depths[0]) else 0
+            own = self.depths[0]
+            return None if own and own.has_marks else 0
         (least_error, best), *others = sorted((_error(self.depths[index], marks), index) for index in confirmed)
         is_clear = not others or others[0][0] > least_error + 0.02
         # Where the marks cannot tell, the feed is taken to start at the configuration's own calibration.
@@ -96,10 +97,6 @@ class Calibrations:
 
 def _is_own(depth: Depth, config: Config) -> bool:
     return all(np.allclose(rows, config.transforms[name], equal_nan=True) for name, rows in depth.transforms.items())
-
-
-def _has_marks(depth: Depth | None) -> bool:
-    return depth is not None and bool(depth.face_width_px or depth.tick_px or depth.image_size_px)
 
 
 def _differences(depth: Depth | None, marks: Marks) -> list[tuple[float, float]]:

@@ -27,6 +27,10 @@ class Volume:
     voxels: Array
     voxel_to_reference: Matrix
 
+    def __post_init__(self) -> None:
+        # A registration gives its matrix as lists.
+        object.__setattr__(self, "voxel_to_reference", np.asarray(self.voxel_to_reference, float))
+
     @property
     def spacing_mm(self) -> Array:
         """The voxel size along x, y and z."""

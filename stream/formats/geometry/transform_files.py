@@ -33,7 +33,10 @@ def write_transform(path: str | Path, ct_to_reference: Matrix | Rows) -> None:
     """Write a .tfm or .h5 file. In 3D Slicer, apply the loaded transform to the CT."""
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
-    stored = _other_convention(np.asarray(ct_to_reference, float))
+    matrix = np.asarray(ct_to_reference, float)
+    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 4:
+        raise SonostreamError(f"Cannot write {path}: a transform is a 4 x 4 matrix of numbers that can be inverted.")
+    stored = _other_convention(matrix)
     write_files({path: itk.as_hdf5(stored) if suffix == ".h5" else itk.as_text(stored)})
 
 

@@ -181,9 +181,10 @@ def _path_mm(table: PoseTable, rows: Array) -> float:
 
 
 def _stamps(names: list[str]) -> Array | None:
-    """The number that ends each name, unless the numbers merely count."""
+    """The number that ends each name, unless the numbers merely count, or start again as a time's seconds do."""
     matches = [re.search(r"\d+(\.\d+)?$", name.rpartition(".")[0]) for name in names]
     stamps = np.array([float(match[0]) for match in matches if match])
-    if len(stamps) != len(names) or len(names) < 2 or np.median(np.diff(stamps)) == 1:
+    steps = np.diff(stamps)
+    if len(stamps) != len(names) or len(names) < 2 or np.median(steps) == 1 or steps.min() < 0:
         return None
     return stamps

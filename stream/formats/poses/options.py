@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.poses.units import UNITS, Quantity
@@ -20,7 +21,7 @@ class PoseOptions:
     units: str = ""
     euler: str | None = None
     quaternion: str | None = None
-    columns: str | None = None
+    columns: str | Sequence[str] | None = None
     pair: Pairing | None = None
     fps: float | None = None
     first_frame_time: float | None = None
@@ -41,6 +42,8 @@ class PoseOptions:
             )
         if self.quaternion not in (None, "wxyz", "xyzw"):
             raise SonostreamError(f"--quaternion is {self.quaternion}; give wxyz or xyzw.")
+        if self.pair not in (None, *get_args(Pairing)):
+            raise SonostreamError(f"--pair is {self.pair}; give file, time or order.")
         if self.fps is not None and not 0.1 <= self.fps <= 10_000:
             raise SonostreamError(f"--fps is {self.fps:g}; give 0.1 to 10000.")
         if not math.isfinite(self.first_frame_time or 0):
@@ -49,6 +52,12 @@ class PoseOptions:
     def unit(self, quantity: Quantity) -> str | None:
         """The unit that was given for lengths, angles or times."""
         return next(iter(self._given_units() & UNITS[quantity].keys()), None)
+
+    def column_names(self) -> list[str] | None:
+        """The names that were given for the columns, as a list or with commas between them."""
+        if not self.columns:
+            return None
+        return self.columns.split(",") if isinstance(self.columns, str) else list(self.columns)
 
     def _given_units(self) -> set[str]:
         return set(self.units.lower().replace(",", " ").split())

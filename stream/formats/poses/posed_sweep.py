@@ -19,7 +19,7 @@ from sonostream.stream.formats.poses.table import PoseTable
 from sonostream.stream.formats.sequences.reader import SequenceFile
 from sonostream.stream.formats.sweeps.opening import SEQUENCES, open_sweep
 from sonostream.stream.formats.sweeps.picture_folder import PictureFolder
-from sonostream.stream.formats.sweeps.pixel_size import check_pixel_size
+from sonostream.stream.formats.sweeps.pixel_size import check_pixel_size, is_for_stored_pixels
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
@@ -46,7 +46,13 @@ def with_poses(
     config: gives the reference frame's name and the lag. Its calibration must agree with the sweep's pixel size.
     """
     config = config or Config()
-    check_pixel_size(sweep.config.pixel_mm, config)
+    if is_for_stored_pixels(config, sweep.stored_aspect):
+        sweep.keep_stored_pixels()
+    # A pipeline starts at another depth than the configuration's own only if it can see that depth's marks.
+    possible = msgspec.structs.replace(config, depths=())
+    if any(depth.has_marks for depth in config.depths):
+        possible = config
+    check_pixel_size(sweep.config.pixel_mm, possible)
     return PosedSweep(sweep, Path(poses), config, options or PoseOptions())
 
 

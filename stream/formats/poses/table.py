@@ -56,9 +56,8 @@ class PoseTable:
     def __init__(self, path: Path, options: PoseOptions | None = None) -> None:
         self.path = path
         self._options = options or PoseOptions()
-        names = self._options.columns.split(",") if self._options.columns else None
         try:
-            layout = find_layout(read_text(path, MAX_BYTES), names, path.suffix.lower())
+            layout = find_layout(read_text(path, MAX_BYTES), self._options.column_names(), path.suffix.lower())
             self._read(TableValues(layout, self._options))
         except (SonostreamError, csv.Error) as error:
             raise SonostreamError(f"Cannot read the poses in {path}. {error}") from error
@@ -172,9 +171,8 @@ def _frames(values: TableValues) -> tuple[Array | None, list[str] | None]:
     words = values.words("frame")
     if words is None or (len(words) > 1 and len(set(words)) == 1):
         return None, files
-    digits = [word.removesuffix(".0") for word in words]
-    if all(word.isdecimal() and len(word) < 19 for word in digits):
-        return np.array([int(word) for word in digits]), files
+    if all(word.isdecimal() and len(word) < 19 for word in words):
+        return np.array([int(word) for word in words]), files
     names_pictures = len(set(words)) > tools.MAX_TOOLS or len(set(words)) >= len(words) / 2
     return None, files or (words if names_pictures else None)
 

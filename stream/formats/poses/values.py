@@ -17,8 +17,8 @@ from sonostream.stream.formats.poses.layout import TableLayout
 from sonostream.stream.formats.poses.options import PoseOptions
 from sonostream.stream.formats.poses.units import UNITS, Quantity
 
-_TRUE = {"1", "1.0", "1,0", "TRUE", "YES", "WAHR", "VRAI"}
-_FALSE = {"0", "0.0", "0,0", "FALSE", "NO", "FALSCH", "FAUX"}
+_TRUE = {"1", "TRUE", "YES", "WAHR", "VRAI"}
+_FALSE = {"0", "FALSE", "NO", "FALSCH", "FAUX"}
 _TRACKED = {*_TRUE, "OK", "GOOD", "VALID", "TRACKED", "TRACKING", "VISIBLE", "ENABLED"}
 _LONGEST_STEP_S = 1.0
 _SHORTEST_STEP_S = 1e-4
@@ -54,6 +54,8 @@ class TableValues:
             for index, words in self._words.items():
                 words.append(row.cells[index])
         self.lines = np.array(lines)
+        for index in worded - {self.columns.of_row.get(role) for role in ("file", "tool", "label")}:
+            self._words[index] = [_as_digits(word) for word in self._words[index]]
 
     def words(self, role: str) -> list[str] | None:
         """The texts of the `file`, `frame`, `tool` or `label` column, if there is one."""
@@ -121,7 +123,7 @@ class TableValues:
     def _holds_one_code(self, index: int, words: list[str]) -> bool:
         """Whether a status column holds one number throughout. Several numbers are an error."""
         codes = set(words) - {""}
-        if not all(code.lstrip("-").removesuffix(".0").isdecimal() for code in codes):
+        if not all(code.lstrip("-").isdecimal() for code in codes):
             return False
         if len(codes) > 1:
             raise SonostreamError(
@@ -162,6 +164,15 @@ class TableValues:
         if clock["half"]:
             hours = hours % 12 + (12 if clock["half"].upper() == "PM" else 0)
         return 3600 * hours + 60 * int(clock["minutes"]) + float(clock["seconds"].replace(",", "."))
+
+
+def _as_digits(word: str) -> str:
+    """A whole number without its decimals and exponent, as `numpy.savetxt` writes them. Any other word stays."""
+    if re.fullmatch(r"-?\d+[.,]\d+([eE][-+]?\d\d?)?", word):
+        number = float(word.replace(",", "."))
+        if number.is_integer():
+            return str(int(number))
+    return word
 
 
 def _status(word: str, role: str) -> str:

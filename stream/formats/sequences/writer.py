@@ -55,6 +55,8 @@ class SequenceWriter:
     """
 
     def __init__(self, path: str | Path, compress: bool = True, orientation: str = "MF") -> None:
+        if not re.fullmatch("[MU][FN][AD]?", orientation):
+            raise SonostreamError(f"The orientation is {orientation!r}; it must be MF, UF, MN or UN.")
         self._path = Path(path)
         self._orientation = orientation
         self._suffix = check_output(self._path, SUFFIXES)
@@ -112,6 +114,8 @@ class SequenceWriter:
             status = frame.statuses.get(name, "OK")
             if not (re.fullmatch(r"[^\s=:#]+", name) and re.fullmatch(r"[^\r\n#]+", status)):
                 raise SonostreamError(f"A sequence cannot hold the transform {name!r} with status {status!r}.")
+            if np.size(matrix) != 16:
+                raise SonostreamError(f"{name} has shape {np.shape(matrix)}, not (4, 4).")
             fields[f"{name}Transform"] = " ".join(map(repr, np.asarray(matrix, float).reshape(16).tolist()))
             fields[f"{name}TransformStatus"] = status
         fields["Timestamp"] = repr(float(frame.time_s))

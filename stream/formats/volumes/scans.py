@@ -40,7 +40,10 @@ def read_scans(path: str | Path, voxel_mm: Sequence[float] | None = None) -> Ite
         )
     voxel_to_reference = image.voxel_to_reference
     if voxel_mm is not None:
-        factors = np.asarray(voxel_mm, float) / image.volume().spacing_mm
+        sizes_mm = np.ravel(voxel_mm)
+        if len(sizes_mm) not in (1, 3) or not (sizes_mm > 0).all():
+            raise SonostreamError(f"The voxel size is {voxel_mm}; give one or three sizes above zero.")
+        factors = sizes_mm / image.volume().spacing_mm
         voxel_to_reference = voxel_to_reference @ np.diag([*factors, 1])
     for voxels in image.layers:
         volume = Volume(np.ascontiguousarray(voxels), voxel_to_reference)
