@@ -149,8 +149,8 @@ class Locator:
         if self._screen.state.upside_down:
             self._depth.state = DepthState()  # What it has seen so far was not the calibrated picture.
         if picture.problem is None and (picture.changed or known.index is None):
-            stance = self._stance(poses) if known.index or isinstance(pose, UnusableFrameError) else pose
-            live = LiveFrame(grey, picture.thumbnail, layout.inside, layout.fit, self._may_choose(poses), stance)
+            probe_pose = self._probe_pose(poses) if known.index or isinstance(pose, UnusableFrameError) else pose
+            live = LiveFrame(grey, picture.thumbnail, layout.inside, layout.fit, self._may_choose(poses), probe_pose)
             self._depth.see(live, before)
         now = self._depth.state
         if (now.index or 0) != (known.index or 0) or now.other_marks is not known.other_marks:
@@ -159,7 +159,7 @@ class Locator:
             pose, layout = self._place(grey.shape, poses)
         return picture, pose, layout
 
-    def _stance(self, poses: FramePoses) -> Matrix | None:
+    def _probe_pose(self, poses: FramePoses) -> Matrix | None:
         """The pose under the first calibration, so that it follows the probe and not the depth."""
         try:
             return poses.image_to_reference(self._depth.calibrations.transforms(0))

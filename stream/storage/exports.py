@@ -14,10 +14,10 @@ from sonostream.engine.volume.dense import BRICK, Channel
 from sonostream.engine.volume.sparse import SparseVolume
 from sonostream.stream.formats.files.private import free_path, safe_stem
 from sonostream.stream.formats.volumes.nrrd_files import nrrd_header
+from sonostream.stream.formats.volumes.voxel_data import GZIP
 from sonostream.stream.storage import disk
 
 _CHANNELS: tuple[Channel, ...] = ("bone", "intensity")
-_GZIP = 31  # zlib's code for a gzip stream.
 
 log = logging.getLogger("sonostream")
 
@@ -59,7 +59,7 @@ def _write_nrrd(file: FileIO, volume: SparseVolume, bricks: Array, channel: Chan
     nx, ny, nz = (np.ptp(positions, axis=0) + 1).tolist()
     voxel_to_reference = affine(volume.spacing_mm * np.eye(3), first * BRICK * volume.spacing_mm)
     disk.write(file, nrrd_header((nz * BRICK, ny * BRICK, nx * BRICK), np.dtype("<f4"), voxel_to_reference))
-    packer = zlib_ng.compressobj(2, wbits=_GZIP)
+    packer = zlib_ng.compressobj(2, wbits=GZIP)
     for layer in range(first[2], first[2] + nz):
         own = volume.read(bricks[positions[:, 2] == layer], channel)
         x, y, _ = (own.positions - first).T

@@ -17,12 +17,11 @@ from sonostream.engine.events import Frame, Scan
 from sonostream.engine.picture.pixels import check_layout
 from sonostream.stream.formats.files.outputs import check_output, explained, replacing
 from sonostream.stream.formats.sequences.reader import reorient, reorient_scan
+from sonostream.stream.formats.volumes.voxel_data import GZIP, ZLIB
 
 SUFFIXES = (".mha", ".mhd", ".nrrd")
 _META_TYPES = {"uint8": "MET_UCHAR", "uint16": "MET_USHORT", "int16": "MET_SHORT"}
 _FAST_LEVEL = 2
-_ZLIB = zlib_ng.MAX_WBITS
-_GZIP = 16 + zlib_ng.MAX_WBITS
 
 
 class _Layout(NamedTuple):
@@ -63,7 +62,7 @@ class SequenceWriter:
         self._is_nrrd = self._suffix == ".nrrd"
         self._deflate = None
         if compress:
-            self._deflate = zlib_ng.compressobj(_FAST_LEVEL, wbits=_GZIP if self._is_nrrd else _ZLIB)
+            self._deflate = zlib_ng.compressobj(_FAST_LEVEL, wbits=GZIP if self._is_nrrd else ZLIB)
         self._layout = _Layout(slices=None, plane=(), dtype="")
         self._count = 0
 
