@@ -73,7 +73,8 @@ class Journal:
         if found is None:
             return None
         name, fingerprint, row = found
-        return JournalEntry(name=os.fsdecode(name), fingerprint=fingerprint, row=json.loads(row))
+        with self._explaining_errors():
+            return JournalEntry(name=os.fsdecode(name), fingerprint=fingerprint, row=dict(json.loads(row)))
 
     def is_taken(self, kind: str, name: str) -> bool:
         """Whether some input's outputs have this name, in any letter case."""
@@ -116,7 +117,7 @@ class Journal:
     def _rows(self) -> Iterator[ResultRow]:
         with self._explaining_errors():
             for (row,) in self._database.execute("select row from jobs order by rowid"):
-                yield json.loads(row)
+                yield dict(json.loads(row))
 
     def _execute(self, query: str, *values: object) -> sqlite3.Cursor:
         with self._explaining_errors():
@@ -128,3 +129,5 @@ class Journal:
             yield
         except sqlite3.Error as error:
             raise SonostreamError(f"Cannot use the journal {self.path}: {error}.") from error
+        except (ValueError, TypeError) as error:  # SQLite has no checksums, so it passes damaged values on.
+            raise SonostreamError(f"Cannot use the journal {self.path}: it is damaged.") from error

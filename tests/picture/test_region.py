@@ -100,7 +100,7 @@ def test_a_faint_shadow_under_a_flat_echo_stays_in_the_region(depth_mm):
 
 
 @pytest.mark.parser
-@settings(max_examples=120)
+@settings(max_examples=min(2 * settings.default.max_examples, 5000))
 @given(st.integers(16, 200), st.integers(16, 200), st.integers(0, 2**32 - 1))
 def test_any_drawing_is_located_or_refused_by_name(rows, columns, seed):
     rng = np.random.default_rng(seed)

@@ -1,7 +1,5 @@
 """Bone labels for a sweep: a sequence of masks, or each column's row in a NumPy archive."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,9 +9,6 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.bone.outline import Outline, first_run_middles
 from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.sweeps.opening import open_sweep
-
-# NumPy sets aside the memory that an array declares before it finds that the data is missing.
-_DAMAGE = (KeyError, ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 def read_labels(path: Path, frames: int) -> Iterator[Outline]:
@@ -40,7 +35,9 @@ def read_rows(path: Path) -> tuple[Array, Array]:
             if "facing" in archive:
                 facing &= archive["facing"].astype(bool)
             return rows, facing
-    except _DAMAGE as error:
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # zipfile and NumPy raise whatever they run into.
         raise SonostreamError(f"{path} must hold `row`, and may hold `facing`, as (frames, columns).") from error
 
 
