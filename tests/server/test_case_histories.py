@@ -19,7 +19,6 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -76,7 +75,11 @@ class Patient:
 
 
 class Theatre(RuleBasedStateMachine):
-    """One scanner that follows the protocol page, an operator, and Slicer."""
+    """One scanner that follows the protocol page, an operator, and Slicer.
+
+    No rule has a precondition. The state depends on how far the disk's threads have got, and Hypothesis fails a test
+    in which the same steps lead to another choice of rules.
+    """
 
     model = None
 
@@ -94,6 +97,7 @@ class Theatre(RuleBasedStateMachine):
         self.unreleased = {}  # The scanner's messages, by number.
         self.last_seq = 0
         self.last_pixels = None
+        self.last_is_only_in_memory = False
 
     def teardown(self):
         self.disk.full = False
@@ -158,11 +162,13 @@ class Theatre(RuleBasedStateMachine):
         for _ in range(count):
             pixels = marked(plate_image(seed=next(self.seeds)), self.patient.number)
             self.last_pixels = self.patient, pixels
+            self.last_is_only_in_memory = False
             self.send_image(pixels)
 
-    @precondition(lambda self: self.last_pixels and self.last_pixels[0].saved_compounded)
     @rule()
     def stay_frozen(self):
+        if not (self.last_pixels and self.last_pixels[0].saved_compounded):
+            return
         owner, pixels = self.last_pixels
         if owner.saved_files or owner is self.patient:
             self.send_image(pixels)
@@ -186,9 +192,10 @@ class Theatre(RuleBasedStateMachine):
         self.patient.used = True
         self.patient.saved_ct = surface.tobytes() if self.is_saved(reply) else None
 
-    @precondition(lambda self: self.wire and self.wire.hub.case.registrations.cts)
     @rule()
     def register(self):
+        if not self.wire.hub.case.registrations.cts:
+            return
         self.wire.hub.step(next(self.clock))
         bricks = self.ask("get_bricks", floor=2.0)
         pose = np.eye(4)
@@ -200,9 +207,10 @@ class Theatre(RuleBasedStateMachine):
         )
         self.wire.hub.step(next(self.clock))
 
-    @precondition(lambda self: len(self.patients) > 1)
     @rule(kind=st.sampled_from(["load_ct", "put_volume", "command", "new_case"]))
     def finish_a_request_from_an_earlier_case(self, kind):
+        if len(self.patients) == 1:
+            return
         earlier = next(patient for patient in self.patients.values() if patient is not self.patient)
         fields = {"shape": [8, 8, 64], "dtype": "uint8", "voxel_to_reference": np.eye(4).ravel().tolist()}
         part = marked(np.zeros(4096 if kind == "put_volume" else 2400, np.uint8), earlier.number).tobytes()
@@ -272,6 +280,8 @@ class Theatre(RuleBasedStateMachine):
         self.wire.close(next(self.clock))
         self.disk.revive()
         self.disk.full = False
+        if self.last_is_only_in_memory:  # No server can know that image again.
+            self.last_pixels = None
         expected = self.patient
         if plain_start_first:
             Wire(self.model, self.folder, hello=False).close()
@@ -304,6 +314,8 @@ class Theatre(RuleBasedStateMachine):
         for reply in self.wire.replies:
             assert "Internal" not in reply.get("message", "")
             if reply["type"] == "released" and not self.disk.dead:
+                if self.unreleased and self.wire.hub.case.saver.problem(0):  # A failed save releases frames too.
+                    self.last_is_only_in_memory = True
                 self.unreleased = {seq: message for seq, message in self.unreleased.items() if seq > reply["seq"]}
         self.wire.replies.clear()
         self.wire.outlet.sent.clear()
@@ -390,5 +402,5 @@ def test_no_history_mixes_patients_or_loses_what_was_saved(model, monkeypatch):
     monkeypatch.setattr(Theatre, "model", model)
     examples = settings.default.max_examples // 3
     # The disk's threads race, so a failure may not repeat, and shrinking it would be in vain.
-    limits = settings(max_examples=min(examples, 400), stateful_step_count=40, phases=[Phase.generate])
+    limits = settings(max_examples=min(examples, 400), stateful_step_count=45, phases=[Phase.generate])
     run_state_machine_as_test(Theatre, settings=limits)
