@@ -2,11 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
-PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 LOWEST_TESTS := tests/released tests/sweeps tests/volumes tests/test_docs.py tests/monitor/test_monitor.py
 
 # The benchmarks save their inputs as the tests do.
 bench accuracy: export PYTHONPATH = tests
+
+# Each test process has one core, on which more threads would only spin.
+test test-lowest fuzz: export OPENBLAS_NUM_THREADS = 1
+test test-lowest fuzz: export OMP_NUM_THREADS = 1
+# Otherwise every process that a test starts would compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-lowest lint bench bench-monitor accuracy soak fuzz
 
@@ -25,7 +31,7 @@ test-lowest: export NUMBA_CACHE_DIR = $(abspath $(LOWEST))/numba-cache
 test-lowest: $(VENV)/installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: -r pyproject.toml
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable . hypothesis onnx pyigtl pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable . hypothesis onnx pyigtl pytest "pytest-xdist>=3.8"
 	$(LOWEST)/bin/python $(PYTEST) -m "not parser" $(LOWEST_TESTS)
 
 lint: $(VENV)/installed
