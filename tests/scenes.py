@@ -1,7 +1,12 @@
 """Small scenes with known answers."""
 
+import os
 import socket
 import time
+import traceback
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +20,12 @@ PIXEL_MM = 0.2
 SHAPE = (200, 160)
 SCALE = np.diag([PIXEL_MM, PIXEL_MM, 1, 1])
 GRID = ScanGrid(Region((0, 0, SHAPE[1], SHAPE[0])), SHAPE, (PIXEL_MM, PIXEL_MM))
+PATIENCE_S = 90
+
+_TESTS = Path(__file__).parent
+_PORTS = deque(range(20_000, 32_000))  # Below those that systems hand out for port 0 and for outgoing connections.
+_PORTS.rotate(os.getpid() * 997)
+_claims = deque()
 
 
 def plate_image(depth_mm=20.0, seed=0):
@@ -42,16 +53,48 @@ def turned_about(point_mm, degrees):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A TCP port that stays free while the test is not using it.
+
+    The UDP port of the same number is held as a claim on it, which the tests in other processes respect.
+    """
+    if len(_claims) > 50:
+        _claims.popleft().close()
+    for _ in range(len(_PORTS)):
+        _PORTS.rotate()
+        address = ("127.0.0.1", _PORTS[0])
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        with suppress(OSError):
+            claim.bind(address)
+            socket.create_server(address).close()
+            _claims.append(claim)
+            return _PORTS[0]
+        claim.close()
+    raise AssertionError("No port is free.")
 
 
-def eventually(condition, patience_s=90):
+def eventually(condition, patience_s=PATIENCE_S):
+    """Waits until the condition gives something true, and returns that.
+
+    A condition that reaches into something that has not arrived, as in `probes["live"].received`, does not hold yet.
+    An error from the product is raised at once.
+    """
     deadline = time.monotonic() + patience_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "The condition never held."
+    while True:
+        missing = None
+        try:
+            if result := condition():
+                return result
+        except (LookupError, AttributeError, TypeError) as error:
+            if not _is_raised_by_a_test(error):
+                raise
+            missing = error
+        if time.monotonic() > deadline:
+            raise AssertionError("The condition never held.") from missing
         time.sleep(0.02)
-    return result
+
+
+def _is_raised_by_a_test(error):
+    return all(Path(frame.filename).is_relative_to(_TESTS) for frame in traceback.extract_tb(error.__traceback__))
 
 
 def plates(count, first=0):
@@ -61,7 +104,7 @@ def plates(count, first=0):
 
 def send(address, events, config=None, probe=None, source="replay"):
     """Sends events one at a time, so that even a live probe loses none. Returns their fates."""
-    with Sender(config, address, probe, source, timeout_s=60) as sender:
+    with Sender(config, address, probe, source) as sender:
         for event in events:
             sender.send(event)
             if source == "live":

@@ -10,25 +10,26 @@ from PIL import Image
 from sonostream import SequenceWriter, open_sweep, read_mesh, read_volume
 from sonostream.stream.formats.geometry.transform_files import read_transform
 
-from scenes import plate_frame, plate_image
+from scenes import free_port, plate_frame, plate_image
 
 COUNTS = {"received": 150, "compounded": 150, "waiting": 0, "skipped": {}}
 
 
 @pytest.fixture
 def served(launch):
-    return launch("serve", "--port", 0)
+    return launch("serve", "--port", free_port())
 
 
-def test_replay_serve_save_and_reconstruct_agree(cli, served, recording, tmp_path):
+def test_replay_serve_save_and_reconstruct_agree(cli, program, served, recording, tmp_path):
     sweep, config, _, bone = recording
     server = ("--server", served[1])
     assert "ImageToProbe" in cli("replay", sweep, "--speed", "max", *server, fails=True)
-    cli("replay", sweep, "--config", config, "--speed", "max", *server)
+    program("replay", sweep, "--config", config, "--speed", "max", *server)
     assert "ImageToProbe" in cli("replay", sweep, "--speed", "max", *server, fails=True)
-    assert json.loads(cli("status", "--json", *server))["probes"] == {"replay": COUNTS}
-    cli("save", "live.nrrd", "--surface", "live.ply", *server)
-    offline = cli("reconstruct", sweep, "--config", config, "-o", "out/off.nii.gz", "--points", "cloud.ply", "--json")
+    assert json.loads(program("status", "--json", *server))["probes"] == {"replay": COUNTS}
+    program("save", "live.nrrd", "--surface", "live.ply", *server)
+    outputs = ("-o", "out/off.nii.gz", "--points", "cloud.ply")
+    offline = program("reconstruct", sweep, "--config", config, *outputs, "--json")
     assert json.loads(offline) == COUNTS
     assert np.allclose(*(read_volume(tmp_path / name).voxels for name in ("live.nrrd", "out/off.nii.gz")), atol=1e-5)
     assert np.allclose(
@@ -38,7 +39,7 @@ def test_replay_serve_save_and_reconstruct_agree(cli, served, recording, tmp_pat
         result = json.loads(cli("register", *scan, bone, "--json", "-o", "ct.tfm"))
         assert result["trusted"] and np.allclose(result["ct_to_reference"], np.eye(4), atol=0.4)
         assert np.allclose(read_transform(tmp_path / "ct.tfm"), result["ct_to_reference"])
-    assert "Cannot listen" in cli("serve", "--port", served[1].split(":")[1], fails=True)
+    assert "Cannot listen" in program("serve", "--port", served[1].split(":")[1], fails=True)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
@@ -75,20 +76,20 @@ def test_bone_takes_a_picture_once_it_knows_the_pixel_size(cli, tmp_path):
     assert np.asarray(Image.open(tmp_path / "map.png")).mean(axis=1).argmax() == pytest.approx(100, abs=3)
 
 
-def test_failures_name_their_cause(cli, recording, tmp_path):
+def test_failures_name_their_cause(cli, program, recording, tmp_path):
     (tmp_path / "junk.mha").write_bytes(bytes(range(256)))
-    assert "not a MetaImage" in cli("reconstruct", "junk.mha", "-o", "v.nrrd", fails=True)
+    assert "not a MetaImage" in program("reconstruct", "junk.mha", "-o", "v.nrrd", fails=True)
     assert "no file gone.mha" in cli("replay", "gone.mha", fails=True)
     assert "must end in .nrrd" in cli("reconstruct", recording[0], "-o", "v.txt", fails=True)
     assert "is an input" in cli("reconstruct", recording[0], "-o", recording[0], fails=True)
     assert "ImageToProbe, is missing" in cli("reconstruct", recording[0], "-o", "v.nrrd", fails=True)
     if sys.platform == "linux":
-        assert "no display" in cli("monitor", fails=True)
+        assert "no display" in program("monitor", fails=True)
     assert not (tmp_path / "v.nrrd").exists()
 
 
-def test_the_demo_runs_to_the_end_without_a_display(cli, tmp_path):
-    assert "60 frames compounded" in cli("demo", "--headless", "--frames", 60, "--out", "tour")
+def test_the_demo_runs_to_the_end_without_a_display(program, tmp_path):
+    assert "60 frames compounded" in program("demo", "--headless", "--frames", 60, "--out", "tour")
     assert (read_volume(tmp_path / "tour/bone.nrrd").voxels > 0.5).sum() > 10_000
     assert all(np.asarray(Image.open(tmp_path / "tour" / name)).std() > 20 for name in ("frame.png", "volume.png"))
 

@@ -85,7 +85,7 @@ def write_network(path):
     Path(path).write_bytes(model.SerializeToString())
 
 
-def test_the_examples_of_commands_run(recording, phantom, frames, serving, tmp_path, monkeypatch):
+def test_the_examples_of_commands_run(recording, phantom, frames, serving, batches_here, tmp_path, monkeypatch):
     (tmp_path / "user/ct").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "user")
     names = ("sweep.mha sweep.igs.mha", "probe.toml", "labels.npz", "femur.stl ct/frames.stl")

@@ -2,30 +2,31 @@
 
 import shutil
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 from test_docs import examples
 
-from sonostream import Control
+from sonostream import Control, Subscriber
 from sonostream.stream import connection
+from sonostream.stream.cases import probes
 
-from scenes import eventually
+from scenes import PATIENCE_S
 
 COUNT = 30
 
 
 class Hardware:
-    """A frame grabber and a tracker that show one sweep. The probe's marker is hidden for its last ten frames."""
+    """A clock, a grabber and a tracker that show one sweep. The probe's marker is hidden for its last ten frames."""
 
     def __init__(self, frames):
         self._frames = frames
         self._shown = 0
 
+    def time(self):
+        return 1000 + self._shown / 30
+
     def read(self):
-        time.sleep(1 / 30)
         self._shown += 1
         return self._shown <= COUNT, np.dstack([self._frames[self._shown].pixels] * 3)
 
@@ -51,17 +52,19 @@ def test_the_grabber_feeds_the_dashboard(recording, frames, serving, tmp_path, m
     monkeypatch.chdir(tmp_path)
     shutil.copy(recording[1], "probe.toml")
     lines = []
-    with serving() as server, ThreadPoolExecutor(1) as thread:
+
+    def grab_once_subscribed(subscriber):
+        exec(grabber.replace("import time\n", ""), {"time": hardware})
+        return subscriber
+
+    monkeypatch.setattr(Subscriber, "__enter__", grab_once_subscribed)
+    monkeypatch.setattr(probes, "MAX_WAIT_S", PATIENCE_S)
+    with serving() as server:
         monkeypatch.setattr(connection, "DEFAULT_PORT", server.port)
-        names = {"print": lines.append}
-        watching = thread.submit(exec, dashboard.replace("timeout_s=1", "timeout_s=2"), names)
-        eventually(lambda: "results" in names)
-        exec(grabber, {})
-        watching.result()
+        exec(dashboard, {"print": lines.append})
         with Control() as control:
             counts = control.status().probes["grabber"]
     assert counts.received == COUNT
-    assert counts.compounded + counts.skipped.get("overload", 0) >= COUNT - 11
-    assert counts.compounded <= COUNT - 10
+    assert counts.compounded == COUNT - 10
     assert any("bone on" in line for line in lines)
     assert any("ProbeToTracker" in line for line in lines)

@@ -6,20 +6,25 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from sonostream import Control, Pose, Sender, SonostreamError, read_config
+from sonostream.clients import calibration_live
 from sonostream.clients.cli import terminal
 from sonostream.engine.arrays import transform_points
 from sonostream.engine.calibration.feeds import ToolFeed
 from sonostream.engine.calibration.guides import PivotGuide, TouchGuide
 from sonostream.engine.config import Config
+from sonostream.engine.navigation import tracker
 from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
 from sonostream.simulators.lab.equipment import Equipment
 from sonostream.simulators.lab.patient import SimulatedPatient
+
+from scenes import PATIENCE_S, eventually
 
 
 @pytest.fixture
@@ -45,17 +50,22 @@ def while_held(address, subject, rests_from_s, action):
     with subprocess.Popen([sys.executable, "-m", "sonostream", *words]) as moving, Control(address, 30) as control:
         try:
             earlier_s = control.navigation("simulated").time_s
-            while (time_s := control.navigation("simulated").time_s) == earlier_s or time_s < rests_from_s + 1:
+
+            def rests():
                 assert moving.poll() is None
-                time.sleep(0.05)
+                time_s = control.navigation("simulated").time_s
+                return time_s != earlier_s and time_s >= rests_from_s + 1
+
+            eventually(rests)
             return action()
         finally:
             moving.terminate()
 
 
 def test_a_case_from_nothing_reaches_its_target_and_a_wrong_calibration_is_caught(
-    command, quiet_command, live, address, tmp_path
+    command, quiet_command, live, address, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(tracker, "STALE_S", PATIENCE_S)  # A busy machine can hold up the stylus's process.
     server = ("--server", address)
 
     def simulating(*words):
@@ -100,12 +110,21 @@ def test_a_case_from_nothing_reaches_its_target_and_a_wrong_calibration_is_caugh
     assert "Trust is withdrawn" in while_held(address, "landmark", 2, lambda: command(*check, fails=True))
 
 
-def test_a_refused_live_calibration_leaves_the_server_as_it_was(live, address):
+def test_a_refused_live_calibration_leaves_the_server_as_it_was(live, address, monkeypatch):
+    poses = list(CalibrationBench(Equipment()).pivoting(100, cone_deg=2))
+    heard = []
+    add = PivotGuide.add
+
     def barely_swivel():
         with Sender(None, address, "lab", "replay") as sender:
-            for pose in CalibrationBench(Equipment()).pivoting(100, cone_deg=2):
+            for pose in poses:
                 sender.send(pose)
+                sender.flush()
 
+    # Its two seconds pass as the poses come, however long they take.
+    monkeypatch.setattr(PivotGuide, "add", lambda guide, pose: (heard.append(pose), add(guide, pose)))
+    clock = SimpleNamespace(monotonic=lambda: len(heard) / 45 + time.monotonic() / PATIENCE_S)
+    monkeypatch.setattr(calibration_live, "time", clock)
     with pytest.raises(SonostreamError, match="too little motion"):
         live("calibrate-pivot --seconds 2", barely_swivel)
     with Control(address) as control:

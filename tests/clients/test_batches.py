@@ -1,18 +1,18 @@
 import csv
 import json
-import os
 import sqlite3
 import subprocess
 import sys
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+from crashing import Crashing
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from in_process import InThisProcess
 from PIL import Image
 
 from sonostream import SequenceWriter, SonostreamError, read_mesh, read_volume, write_mesh, write_volume
@@ -27,7 +27,7 @@ from sonostream.simulators.bone.phantom import rigid
 
 import fetus
 from exports import pose_rows, write_pictures, write_table
-from scenes import SCALE, eventually, free_port, plate_frame, plate_image
+from scenes import SCALE, free_port, plate_frame, plate_image
 
 
 def table(path):
@@ -46,7 +46,7 @@ def times_written(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("*.nrrd")}
 
 
-def test_a_batch_goes_past_failures_and_repeats_nothing(cli, model, tmp_path):
+def test_a_batch_goes_past_failures_and_repeats_nothing(cli, program, model, tmp_path):
     names = ["=1+1", "0012", "a/same", "b/same", "Übung, 1", *(f"s{n}" for n in range(45))]
     sweeps = [write_sweep(tmp_path / "in" / f"{name}.igs.mha") for name in names]
     sweeps[10].write_bytes(b"junk")
@@ -56,8 +56,8 @@ def test_a_batch_goes_past_failures_and_repeats_nothing(cli, model, tmp_path):
     (tmp_path / "out/s0.nrrd").write_text("The user's own.")
     command = ("reconstruct", *(path.relative_to(tmp_path) for path in sweeps), "-o", "out", "--spacing", 1)
 
-    for _ in range(2):
-        before, message = times_written(tmp_path / "out"), cli(*command, fails=True)
+    for run in (program, cli):
+        before, message = times_written(tmp_path / "out"), run(*command, fails=True)
         assert [n for n, path in enumerate(sweeps) if path.name in message] == [10, 20, 30]
     assert times_written(tmp_path / "out") == before and "50 were left" in message
     rows = table(tmp_path / "out/results.csv")
@@ -111,17 +111,6 @@ def test_register_and_detect_tabulate_their_results(cli, reconstructed, recordin
     assert "simulation" in row["model_note"] and (tmp_path / "heads/head/report.html").exists()
 
 
-@dataclass(frozen=True)
-class Crashing(Job):
-    def writes(self):
-        return []
-
-    def work(self, bar):
-        if self.input.read_text() == "crash":
-            os._exit(9)
-        return Outcome(None, "", {"text": self.input.read_text()})
-
-
 def test_a_crash_fails_only_its_own_input_and_is_tried_again(tmp_path):
     inputs = [tmp_path / str(n) for n in range(4)]
     for path, text in zip(inputs, ("=cmd", "crash", "b", "c"), strict=True):
@@ -156,15 +145,6 @@ class Copying(Job):
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "copy.txt").write_text(text, encoding="utf-8")
         return Outcome(None, "", {"text": text})
-
-
-class InThisProcess:
-    capacity = 1
-
-    def submit(self, function, *arguments):
-        future = Future()
-        future.set_result(function(*arguments))
-        return future
 
 
 def copy_all(inputs, out):
@@ -271,11 +251,12 @@ def test_a_table_that_no_batch_wrote_is_kept(tmp_path):
         Journal(tmp_path / "results.csv")
 
 
-def test_a_dask_cluster_gives_the_same_results(cli, model, tmp_path):
+def test_a_dask_cluster_gives_the_same_results(cli, program, model, tmp_path):
     port = free_port()
     start = f"""
 from distributed import LocalCluster
-with LocalCluster(None, 2, 1, host="127.0.0.1", scheduler_port={port}, dashboard_address="127.0.0.1:0"):
+places = dict(host="127.0.0.1", scheduler_port={port}, dashboard_address="127.0.0.1:0")
+with LocalCluster(None, 1, 1, processes=False, protocol="tcp://", **places):
     print(flush=True)
     input()
 """
@@ -284,8 +265,9 @@ with LocalCluster(None, 2, 1, host="127.0.0.1", scheduler_port={port}, dashboard
     arguments = ("bone", *pictures, "junk.png", "--pixel-mm", 0.2)
     with subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
         try:
-            eventually(cluster.stdout.readline)
-            assert "junk.png" in cli(*arguments, "-o", "far/{name}.png", "--scheduler", f"127.0.0.1:{port}", fails=True)
+            assert cluster.stdout.readline()
+            there = ("-o", "far/{name}.png", "--scheduler", f"127.0.0.1:{port}")
+            assert "junk.png" in program(*arguments, *there, fails=True)
         finally:
             cluster.communicate(b"\n", 60)
     cli(*arguments, "-o", "here/{name}.png", fails=True)

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import ExitStack, closing
@@ -22,6 +23,7 @@ def qt(monkeypatch):
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda _, error, __: errors.append(error))
     yield widgets.QApplication.instance() or widgets.QApplication([])
+    gc.collect()  # Otherwise a later server's thread would destroy the widgets.
     assert not errors
 
 

@@ -31,7 +31,7 @@ def compounded(window):
 
 
 def same_points(first, second):
-    a, b = (np.unique(window.feed.state.scenery.points_mm, axis=0) for window in (first, second))
+    a, b = (np.unique(state.scenery.points_mm, axis=0) for state in (first, second))
     return len(a) and np.array_equal(a, b)
 
 
@@ -67,7 +67,7 @@ def test_monitors_that_join_late_or_outlive_a_restart_show_the_same_volume(servi
     with serving(server.port, record=True, resume=True):
         send(server.address, frames[40:80], phantom.config)
         late, until = open_window(server.address)
-        until(lambda: same_points(early, late))
+        until(lambda: same_points(early.feed.state, late.state))
         with Control(server.address) as control:
             assert len(late.state.scenery.points_mm) == (control.snapshot().voxels >= 0.5).sum()
 
@@ -164,8 +164,7 @@ def test_after_a_bump_one_button_brings_trust_back(address, open_window, phantom
         for frame in frames
     ]
     send(address, bumped, phantom.config)
-    until(keep.isEnabled)
-    assert window.banner.notice.text == "NOT TRUSTED"
+    until(lambda: keep.isEnabled() and window.banner.notice.text == "NOT TRUSTED")
     assert "The reference marker" in window.banner.notice.detail
     answer(monkeypatch, "QMessageBox", "question", widgets.QMessageBox.StandardButton.Yes)
     keep.trigger()
@@ -186,10 +185,9 @@ def test_a_recording_plays_steps_and_seeks(address, open_window, recording, monk
         until(lambda position=position: compounded(window) == position)
     bar.step.click()
     until(lambda: compounded(window) == 31 and bar.progress.text() == "31 / 150")
-    until(lambda: window.state.idle_s > 1.5)
+    until(lambda: window.state.idle_s > 1.5 and window.state.live)
     assert window.banner.notice[:2] == ("REPLAY PAUSED", "idle")
     assert window.stage.frame_view.caption().notice is None
-    assert window.state.live
     bar.speed.setCurrentText("8×")
     bar.play.click()
     until(lambda: compounded(window) == 150 and not bar.play.isChecked())
@@ -236,7 +234,7 @@ def test_a_replayed_case_keeps_its_ct_and_one_key_checks_a_landmark(
 
             clock = itertools.count()
             until(hold_and_press)
-        assert window.banner.notice.text == "NOT TRUSTED"
+        until(lambda: window.banner.notice.text == "NOT TRUSTED")
         until(lambda: values(window.cards.landmark) == {"FAILED": "3.0"})
 
 
@@ -267,9 +265,9 @@ def test_a_plan_and_landmarks_are_loaded_and_chosen_by_keys(address, open_window
         until(lambda name=name: window.state.navigation.chosen_screw == name)
 
 
-def test_a_screenshot_shows_the_map_and_the_volume(cli, address, phantom, frames, tmp_path):
+def test_a_screenshot_shows_the_map_and_the_volume(program, address, phantom, frames, tmp_path):
     send(address, frames[:50], phantom.config)
-    cli("monitor", "--server", address, "--screenshot", "shot.png")
+    program("monitor", "--server", address, "--screenshot", "shot.png")
     picture = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB")).astype(int)
     frame, volume = np.split(picture[150:420, :1060], 2, axis=1)
     assert (frame[..., 0] - frame[..., 2] > 60).sum() > 200  # The frame may be dimmed by now.

@@ -5,6 +5,7 @@ import socket
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,9 +30,10 @@ LATER = {bone: rigid((0, 0, 0), (1, 0, 0)) @ pose for bone, pose in TRUTH.items(
 def case(model, tmp_path_factory):
     """A case's folder. It is guided at 1.3 s, registered anew at 3 s, and fails a check after 5 s."""
     cases = tmp_path_factory.mktemp("cases")
-    with Theatre(model, cases, record=True) as theatre, pytest.MonkeyPatch.context() as patch:
-        began_s = time.time()
-        patch.setattr(writer, "time", SimpleNamespace(time=lambda: began_s + theatre.now, monotonic=time.monotonic))
+    began_s = time.time()
+    clock = SimpleNamespace(time=lambda: began_s)
+    with mock.patch.object(writer, "time", clock), Theatre(model, cases, record=True) as theatre:
+        clock.time = lambda: began_s + theatre.now
         theatre.prepare()
         theatre.now = 1.0
         theatre.hold("L4", BACKS_MM["L4"] + (0, -10, 0))

@@ -13,6 +13,8 @@ from sonostream.stream.keys import ServerKeys, add_clients, read_keys
 from sonostream.stream.server.access import Access
 from sonostream.stream.status import CaseStatus, NavigationStatus
 
+from golden import assert_holds
+
 ASKED = {"id": 7, "probe": "p", "token": "t", "case": "c"}
 SCREW = Screw("L4 left", (1.0, 2.0, 3.0), (4.0, 5.0, 6.0), "L4")
 LANDMARK = Landmark("tip", (7.0, 8.0, 9.0), "L4")
@@ -50,22 +52,13 @@ MESSAGES = {message.__struct_config__.tag: message for message in (*QUESTIONS, *
 GOLDEN = Path(__file__).with_name("messages.json")
 
 
-def holds(new, old):
-    """Maps may gain keys. Nothing else may change."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], old[key]) for key in old)
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
 @pytest.mark.parametrize("name", MESSAGES)
 def test_a_message_keeps_its_bytes(name):
     message = MESSAGES[name]
     header = bytes.fromhex(json.loads(GOLDEN.read_bytes())[name])
     decode = protocol.decode_reply if message in REPLIES else protocol.decode_request
     assert decode([header]) == message
-    assert holds(msgpack.unpackb(protocol.encode(message)[0]), msgpack.unpackb(header))
+    assert_holds(msgpack.unpackb(protocol.encode(message)[0]), msgpack.unpackb(header))
 
 
 def test_a_viewer_may_only_ask_and_a_sender_not_even_that(tmp_path):

@@ -31,7 +31,7 @@ def unpack(stored, tmp_path):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(batches_here, tmp_path, monkeypatch, capsys):
     """Runs a command in this process, in the test's folder. Returns its output, parsed if it is JSON."""
     from sonostream.clients.cli.main import app
 

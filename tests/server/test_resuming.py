@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import math
 import os
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.recording.playback import RecordedSweep
 from sonostream.stream.server.settings import Settings
 from sonostream.stream.server.sockets import Server
-from sonostream.stream.storage import disk
+from sonostream.stream.storage import disk, saver
 
 from scenes import SCALE, eventually, flip_bit, free_port, plates, send, small_scan
 from wire import Wire, frame_message
@@ -46,7 +48,8 @@ def test_a_killed_server_loses_no_frame_and_its_clients_carry_on(
     launch(*options, "--resume")
     with Control(address) as control:
         assert np.array_equal(control.snapshot().voxels, reconstructed.volume.snapshot().voxels)
-        assert not control.status().case.notes
+        for note in control.status().case.notes:  # A kill can fall in the middle of writing one copy of the state.
+            assert note.endswith("Its other copy was used, and nothing is lost.")
     if folder_option == "--save-dir":
         assert not list(tmp_path.rglob("*.mcap"))
         return
@@ -247,7 +250,7 @@ def test_a_second_server_cannot_record_in_the_same_folder(serving):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-def test_a_closed_terminal_leaves_a_case_that_resume_alone_brings_back(launch, cli, recording, tmp_path):
+def test_a_closed_terminal_leaves_a_case_that_resume_alone_brings_back(launch, cli, program, recording, tmp_path):
     (tmp_path / "mine.json").write_bytes((SHIPPED / "classic.json").read_bytes())
     process, address = launch("serve", "--port", 0, "--config", recording[1], "--model", "mine.json", "--case", "hip")
     cli("replay", recording[0], "--speed", "max", "--server", address)
@@ -268,7 +271,7 @@ def test_a_closed_terminal_leaves_a_case_that_resume_alone_brings_back(launch, c
     assert "mine.json has other weights" in status["case"]["notes"][0]
     process.terminate()
     process.wait(60)
-    assert "made with the model mine.json" in cli("serve", "--port", 0, "--resume", "--model", "paper", fails=True)
+    assert "made with the model mine.json" in program("serve", "--port", 0, "--resume", "--model", "paper", fails=True)
 
 
 def test_resume_alone_finds_the_folder_that_the_last_server_used(launch, cli):
@@ -283,7 +286,12 @@ def test_resume_alone_finds_the_folder_that_the_last_server_used(launch, cli):
 
 
 def scanned_case(serving, phantom, tmp_path, record=False):
-    with serving(record=record) as server, Control(server.address) as control:
+    """It is saved only when that is asked for, so what lies where in its files does not depend on the clock."""
+    with (
+        mock.patch.object(saver, "INTERVAL_S", math.inf),
+        serving(record=record) as server,
+        Control(server.address) as control,
+    ):
         send(server.address, plates(4))
         control.load_ct(from_mesh(phantom.mesh))
         control.send_volume(small_scan())

@@ -61,16 +61,19 @@ def test_each_role_may_do_only_its_own_work_and_strangers_nothing(serving, phant
 
 
 def subscribes(server, **options):
-    """Whether a bare SUB socket with these options hears a heartbeat, which comes four times a second."""
-    with zmq.Context() as context, context.socket(zmq.SUB) as socket, Subscriber(server.endpoint) as admitted:
+    """Whether a bare SUB socket with these options hears a heartbeat, rather than being cut off."""
+    with (
+        zmq.Context() as context,
+        context.socket(zmq.SUB) as socket,
+        socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as cut_off,
+    ):
         socket.linger = 0
         for name, value in options.items():
             setattr(socket, name, value)
         socket.subscribe("")
         socket.connect(f"tcp://127.0.0.1:{server.publish_port}")
-        for _ in range(6):  # The wait is counted in heartbeats, so that a slow machine cannot pass for a refusal.
-            last = admitted.status
-            eventually(lambda last=last: not admitted.receive(0.05) and admitted.status is not last)
+        eventually(lambda: socket.poll(0) or cut_off.poll(0))
+        socket.disable_monitor()
         return bool(socket.poll(0))
 
 
@@ -234,6 +237,7 @@ def test_an_operator_registers_over_the_wire_and_no_patient_field_is_kept(launch
     assert json.loads(result)["trusted"]
     assert np.allclose(np.array(json.loads(result)["ct_to_reference"])[:3, 3], ct.voxel_to_reference[:3, 3], atol=1)
     process.kill()
+    process.wait()
     kept = [path.read_bytes() for path in (tmp_path / "cases").rglob("*") if path.is_file()]
     assert not any(b"Quixote" in content for content in (*kept, (result + status + process.stderr.read()).encode()))
 

@@ -14,12 +14,13 @@ from sonostream.simulators.plus_server import PlusServer
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.framing import Packet, Unpacker, pack
 from sonostream.stream.igtl.translator import Translator
+from sonostream.stream.server import sockets
 from sonostream.stream.server.settings import IgtlOut
 from sonostream.stream.services.messages import RegistrationReport
 from sonostream.stream.services.scanner import Bridge
 from sonostream.stream.services.supervisor import Supervisor
 
-from scenes import eventually, free_port, plates, send, small_scan
+from scenes import PATIENCE_S, eventually, free_port, plates, send, small_scan
 from wire import TOKEN, ScriptedWorker, Wire, frame_message
 
 TRUSTED = Registration(np.eye(4).tolist(), True, [], 0.1, 1.0, Weakest((1, 0, 0), 1, (1, 0, 0), 1), 2.0, 2.0)
@@ -164,7 +165,8 @@ class Slicer:
 
 
 @pytest.mark.parametrize("ending", ["a new case", "a stop", "a new case while its worker is dead"])
-def test_slicer_keeps_nothing_of_a_case_that_has_ended(serving, phantom, frames, ending):
+def test_slicer_keeps_nothing_of_a_case_that_has_ended(serving, phantom, frames, monkeypatch, ending):
+    monkeypatch.setattr(sockets, "_SLICER_GRACE_S", PATIENCE_S)  # Its worker gives way to every other process.
     port = free_port()
     everything = {"BoneVolume", "BoneMap", "Registration", "CtToReference", "Snap"}
     with contextlib.closing(Slicer(port)) as slicer:

@@ -1,12 +1,14 @@
 """OpenIGTLink through real sockets: a server's input and output, `check`, and other people's libraries."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import socket
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyigtl
@@ -14,16 +16,18 @@ import pytest
 from igtl_feeds import CALIBRATED, POSE, image_packet, on_the_wire, scanner, transform_packet, translated
 
 from sonostream import Config, Control, Frame, Sender
+from sonostream.clients.cli import checks
 from sonostream.engine.arrays import transform_points
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.plus_server import PlusServer
+from sonostream.stream.cases import probes
 from sonostream.stream.igtl import contents
 from sonostream.stream.igtl.framing import Packet, Unpacker, pack
 from sonostream.stream.igtl.listener import MAX_WAITING, Listener
 from sonostream.stream.server.settings import IgtlOut
 from sonostream.stream.services.scanner import Bridge
 
-from scenes import SCALE, eventually, free_port, plate_frame, plate_image
+from scenes import PATIENCE_S, SCALE, eventually, free_port, plate_frame, plate_image
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -50,20 +54,33 @@ def test_pyigtl_feeds_the_server_with_no_configuration(serving, version):
 
 
 @pytest.mark.parametrize("embedded", [True, False])
-def test_a_replay_through_openigtlink_gives_the_offline_volume(launch, cli, recording, reconstructed, embedded):
-    sweep, config, *_ = recording
-    scanner_has, server_has = (("--config", config), ())[:: 1 if embedded else -1]
-    _, address = launch("serve", "--port", 0, "--igtl", port := free_port(), *server_has)
-    cli("replay", sweep, "--igtl", port, "--speed", 1.5, *scanner_has)
-    with Control(address) as control:
+def test_a_replay_through_openigtlink_gives_the_offline_volume(
+    serving, cli, phantom, recording, reconstructed, monkeypatch, embedded
+):
+    monkeypatch.setattr(probes, "MAX_WAIT_S", PATIENCE_S)
+    scanner_has = ("--config", recording[1]) if embedded else ()
+    server_has = Config() if embedded else phantom.config
+    bridge = Bridge(("127.0.0.1", port := free_port()), "live", server_has)
+    with serving(config=server_has, scanners=[bridge]) as server, Control(server.address) as control:
+        cli("replay", recording[0], "--igtl", port, "--speed", "max", *scanner_has)
         counts = eventually(lambda: (c := control.status().probes["live"]).received == 150 and not c.waiting and c)
-        assert set(counts.skipped) <= {"overload"}
-        if not counts.skipped:  # A live feed may lose frames on a busy machine.
-            assert np.abs(control.snapshot().voxels - reconstructed.volume.snapshot().voxels).mean() < 1e-5
+        assert counts.compounded == 150
+        assert np.abs(control.snapshot().voxels - reconstructed.volume.snapshot().voxels).mean() < 1e-5
         eventually(lambda: not control.status().scanners[0].connected)
 
 
-def test_a_hidden_marker_changes_nothing_and_a_scanner_that_dies_mid_message_comes_back(serving):
+def test_serve_reads_a_scanner_with_its_own_configuration(launch, tmp_path):
+    (tmp_path / "probe.toml").write_text(f"[transforms]\nImageToProbe = {SCALE.tolist()}")
+    packets = [transform_packet("ProbeToReference", POSE, 5.0), image_packet("Image_Image", np.eye(4), time_s=5.0)]
+    with scanner(on_the_wire(packets, version=1)) as (port, _):
+        _, address = launch("serve", "--port", 0, "--igtl", port, "--config", "probe.toml")
+        with Control(address) as control:
+            eventually(lambda: control.status().probes["live"].compounded)
+            assert np.allclose(control.latest().image_to_reference, POSE @ SCALE, atol=1e-4)
+
+
+def test_a_hidden_marker_changes_nothing_and_a_scanner_that_dies_mid_message_comes_back(serving, monkeypatch):
+    monkeypatch.setattr(probes, "MAX_WAIT_S", PATIENCE_S)
     port = free_port()
     with (
         serving(scanners=[Bridge(("127.0.0.1", port), "live", Config())]) as server,
@@ -74,6 +91,7 @@ def test_a_hidden_marker_changes_nothing_and_a_scanner_that_dies_mid_message_com
         eventually(lambda: (link := control.status().scanners[0]).problem and not link.connected)
         with contextlib.closing(PlusServer(("127.0.0.1", port), CALIBRATED)) as plus:
             plus.wait_for_client()
+            eventually(lambda: plus._listener.clients[0].version == 2)
             for seed, status in enumerate(("OK", "MISSING")):
                 plus.send(
                     Frame(plate_image(seed=seed), {"ProbeToReference": POSE}, 1 + seed, {"ProbeToReference": status})
@@ -84,14 +102,20 @@ def test_a_hidden_marker_changes_nothing_and_a_scanner_that_dies_mid_message_com
         assert "ProbeToReference" in status.details["live"].problems["invalid_pose"]
 
 
-def test_check_says_what_arrives_and_what_is_missing(launch, cli, recording):
+@pytest.fixture
+def arrivals_as_clock(monkeypatch):
+    """Has `check` listen for 100 arrivals a second, however long they take."""
+    monkeypatch.setattr(checks, "time", SimpleNamespace(monotonic=itertools.count(0, 0.01).__next__))
+
+
+def test_check_says_what_arrives_and_what_is_missing(launch, cli, recording, arrivals_as_clock):
     sweep, config, *_ = recording
     launch("replay", sweep, "--igtl", port := free_port(), "--loop")
-    report = json.loads(cli("check", "--igtl", port, "--config", config, "--seconds", 1.5, "--json"))
+    report = json.loads(cli("check", "--igtl", port, "--config", config, "--seconds", 0.6, "--json"))
     assert report["ready"] and report["chain"] == "ImageToProbe then ProbeToReference"
     assert report["pixel_mm"] == [0.2, 0.2] and report["rate_hz"] == pytest.approx(30, abs=1)
     assert report["streams"].keys() - {"STATUS"} == {"TRANSFORM ProbeToReference", "IMAGE Image_Image"}
-    assert "ImageToProbe, is missing" in cli("check", "--igtl", port, "--seconds", 1, fails=True)
+    assert "ImageToProbe, is missing" in cli("check", "--igtl", port, "--seconds", 0.3, fails=True)
     assert "Cannot reach" in cli("check", "--igtl", free_port(), fails=True)
 
 
@@ -140,8 +164,8 @@ TOO_LONG = "UltrasoundProbeMarkerToTracker"
     ],
 )
 def test_check_names_what_cannot_be_compounded(cli, packets, cause):
-    with scanner(on_the_wire(packets, version=1)) as (port, _):
-        said = cli("check", "--igtl", port, "--seconds", 0.5, fails=True)
+    with scanner(on_the_wire(packets, version=1), b"") as (port, _):  # It hangs up, which ends the check.
+        said = cli("check", "--igtl", port, "--seconds", PATIENCE_S, fails=True)
     assert cause in said
     assert "No frame arrived" not in said
 

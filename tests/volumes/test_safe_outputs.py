@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import dicom_files
 import numpy as np
@@ -56,7 +57,9 @@ def room_for(size_bytes):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
     try:
-        yield
+        # Python would keep a module's bytecode cut short, and every later import of it would fail.
+        with mock.patch("sys.dont_write_bytecode", True), mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
@@ -218,7 +221,7 @@ def test_an_earlier_output_is_kept_once_it_is_edited_or_is_the_input(plane, tmp_
 
 def test_a_report_without_digests_is_replaced_whole(plane, tmp_path):
     detect(plane, out := tmp_path / "out")
-    lines = (out / "report.html").read_text().splitlines()
+    lines = (out / "report.html").read_text(encoding="utf-8").splitlines()
     (out / "report.html").write_text("\r\n".join(line for line in lines if "sonostream-files" not in line))
     detect(plane, out, pixel_mm=0.3)
     assert contents(out).keys() == {"head.png", "calipers.mrk.json", "report.html"}
@@ -246,7 +249,7 @@ def test_a_batch_on_a_full_disk_does_not_say_ok(plane, tmp_path):
     with room_for(100_000):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 1
-    assert (tmp_path / "out" / "results.csv").read_text().count('"failed","Cannot write') == 2
+    assert (tmp_path / "out" / "results.csv").read_text(encoding="utf-8").count('"failed","Cannot write') == 2
 
 
 @pytest.mark.parametrize("pixel_mm", [(0.25, 0.25), (0.2, 0.3)])
