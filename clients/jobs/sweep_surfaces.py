@@ -27,7 +27,7 @@ class SweepSurfaces(NamedTuple):
 def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: Bar) -> SweepSurfaces:
     """Map every frame, as `reconstruct` does."""
     source = OpenedSweep(path, reading)
-    pipeline = Pipeline(source.config, warm_model(model or source.model, bar))
+    pipeline = Pipeline(source.config, warm_model(model or source.model, bar, live=False), bone_only=True)
     as_recorded = source.recording is not None and source.config == source.recording.config and not reading.poses
     kept: list[FrameSurface] = []
     with bar("Finding bone", None if source.recording else len(source.sweep)) as advance:

@@ -18,6 +18,7 @@ _MOST_PATCHES = 20
 _HIDDEN_PATCH_ERROR_MM = 0.7
 _ERROR_PER_RESIDUAL = 1.5
 _DRAWS = 2000
+_TAIL = 1.07  # The errors' sizes are themselves uncertain, so their tail is longer than a normal distribution's.
 
 
 class Hold:
@@ -74,4 +75,4 @@ class PoseError(NamedTuple):
         """The expected error and its 95% bound, where the error is the root mean square over (n, 3) points."""
         variances = np.abs(np.linalg.eigvals(self.covariance @ squared_motion(targets - self.centre)))
         squares = np.random.default_rng(0).normal(size=(_DRAWS, 6)) ** 2 @ np.sort(variances)
-        return float(np.sqrt(variances.sum())), float(np.sqrt(np.percentile(squares, 95)))
+        return float(np.sqrt(variances.sum())), _TAIL * float(np.sqrt(np.percentile(squares, 95)))

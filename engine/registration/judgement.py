@@ -19,6 +19,7 @@ from sonostream.engine.registration.refinement import Piece, Refined, refine
 from sonostream.engine.registration.result import Movement, Registration, Weakest
 from sonostream.engine.registration.rivals import Rivals
 from sonostream.engine.registration.steps import after_last_pause
+from sonostream.engine.registration.strain import find_strain
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
@@ -31,8 +32,8 @@ _UNCONFIRMED = (
     "If it may have been touched, scan an end or a prominence again."
 )
 _STRAINED = (
-    "Two parts of the scan fit the CT in slightly different poses, as when joints have moved. "
-    "The stated error allows for that. If the CT holds several bones, segment them and register each."
+    "Parts of the scan fit the CT in slightly different poses, as when joints have moved. "
+    "The stated error allows for that. If the CT holds several bones, register each of them."
 )
 _MIRROR = "The mirror image fits about as well or better. Check the side and the level, and scan more of the bone."
 _RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
@@ -67,7 +68,7 @@ class Judgement:
         pose = poses[cost(distances, scale_mm).mean(axis=1).argmin()]
         piece = Piece(target.picked, pose, own)
         (refined,) = refine(self._study.fit.cloud, [piece])
-        return self._result(piece, refined, self._moved_bones(seen, pose))
+        return self._result(piece, refined, self._doubts_about_joints(self._moved_bones(seen, pose), seen))
 
     def of_each_bone(self) -> dict[str, Registration]:
         """A pose for each picked bone, by its name."""
@@ -127,7 +128,7 @@ class Judgement:
         if self._target_mm is not None:
             places = transform_points(ct_to_reference, self._target_mm[None])
         expected_mm, bound_mm = refined.error.at(places)
-        strain_mm = self._strain_mm(places)
+        strain_mm = self._strain_mm(piece)
         expected_mm = float(np.hypot(expected_mm, strain_mm))
         bound_mm = float(np.hypot(bound_mm, _BOUND_PER_EXPECTED * strain_mm))
         unseen_mm = max((mean_shift_mm(move, np.eye(4), places) for move in self._study.unseen_moves), default=0.0)
@@ -146,7 +147,7 @@ class Judgement:
             rival_ratio=round(min(leads).ratio, 3) if leads else None,
             mirror_ratio=round(self._mirror.ratio, 3),
             expected_error_mm=round(expected_mm, 2),
-            error_bound_mm=round(float(np.hypot(bound_mm, unseen_mm)), 2),
+            error_bound_mm=round(bound_mm + unseen_mm, 2),
             target_mm=None if self._target_mm is None else tuple(self._target_mm.tolist()),
             notes=notes,
             checks=checks,
@@ -159,16 +160,15 @@ class Judgement:
             return bump.size_mm < calibration_shift_mm
         return not self._faults
 
-    def _strain_mm(self, places: Array) -> float:
-        """The error to expect from parts of one piece that have moved slightly.
-
-        places: the target, or else scanned points. A turn tells more, the deeper the target lies under the scan.
-        """
-        strain = self._study.strain
+    def _strain_mm(self, piece: Piece) -> float:
+        """The error to expect from parts of one piece that have moved slightly against each other."""
+        in_ct = transform_points(piece.pose, self._points[piece.own])
+        strain = find_strain(piece.field, in_ct)
         if strain is None:
             return 0.0
-        depth_mm = np.linalg.norm(self._points - places[0], axis=1).min()
-        return float(np.hypot(strain.apart_mm / 2, np.radians(strain.turn_deg) * depth_mm))
+        if self._target_mm is None:
+            return strain.error_mm(depth_mm=0)
+        return strain.error_mm(depth_mm=np.linalg.norm(in_ct - self._target_mm, axis=1).min())
 
     def _notes_on_pause(self, unseen_mm: float, own: Array) -> list[str]:
         """What the latest frames leave open. own: a mask of the bone's points."""
@@ -230,8 +230,8 @@ class Judgement:
         bones = np.flatnonzero(counts >= 0.25 * counts.max())
         return " and ".join(self._study.target.bones[bone].name or "the picked bone" for bone in bones)
 
-    def _moved_bones(self, seen: list[int], pose: Matrix) -> list[str]:
-        """The doubt about one pose for several bones, if any of them fits clearly better in its own."""
+    def _moved_bones(self, seen: list[int], pose: Matrix) -> dict[int, float]:
+        """The bones that fit clearly better in their own pose than in this one, and how far from it they lie."""
         shifts = {}
         for bone in seen:
             own = self._layout.owner == bone
@@ -240,14 +240,19 @@ class Judgement:
                 continue
             rigid_mm = self._study.target.whole.distances(transform_points(pose, points))
             if lead(points, self._layout.distances_mm[own], rigid_mm).exceeds(*limits.PART_LEAD):
-                shifts[self._study.target.bones[bone].name] = mean_shift_mm(self._layout.poses[bone], pose, points)
+                shifts[bone] = mean_shift_mm(self._layout.poses[bone], pose, points)
+        return shifts
+
+    def _doubts_about_joints(self, shifts: dict[int, float], seen: list[int]) -> list[str]:
+        """The doubt about one pose for several bones, if they have moved enough to do harm."""
         if not shifts:
             return []
-        name = max(shifts, key=shifts.__getitem__)
-        if shifts[name] <= limits.HARMLESS_BONE_SHIFT_MM and not any(map(self._has_swung, seen)):
+        bone = max(shifts, key=shifts.__getitem__)
+        name = self._study.target.bones[bone].name
+        if shifts[bone] <= limits.HARMLESS_BONE_SHIFT_MM and not any(map(self._has_swung, seen)):
             return []
         return [
-            f"The bones have moved against each other since the CT: {name} lies {shifts[name]:.1f} mm from where "
+            f"The bones have moved against each other since the CT: {name} lies {shifts[bone]:.1f} mm from where "
             "one pose for all puts it. Register each bone."
         ]
 

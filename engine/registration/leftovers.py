@@ -77,8 +77,9 @@ def _of_either_end(target: Target, frames: FrameSurfaces, best: BoneLayout) -> S
         if found.is_decisive:
             return found._replace(frame=parting)
         if len(shown) >= _FEWEST_UNDECIDED_FRAMES and has_break(frames, parting):
-            stretch = FrameRuns(target, frames, best).stretch(shown)
-            if stretch and (own := stretch.own_pose(anywhere=True)) and own.is_likely_knock(len(shown)):
+            runs = FrameRuns(target, frames, best)
+            stretch = runs.stretch(shown)
+            if stretch and (own := stretch.own_pose(anywhere=True)) and runs.is_moved_bone(shown, own):
                 return SecondFit(own.apart_mm, is_decisive=False, frame=parting)
     return None
 

@@ -52,7 +52,7 @@ _ROUGH_MM = 0.6
 _MOST_SOUND_SPEED = 0.115
 _OFFSET_HANDICAP = 0.02  # Bone at one depth cannot tell an offset from a speed of sound, which is the likelier.
 _OUTDOING_RATIO = 1.02
-_STRAIN_RATIO = 1.05
+_STRAIN_RATIO = 1.09
 _SPLIT_DISCOUNT = 0.85  # Two poses have six more numbers to fit with, and a fault only one.
 
 
@@ -99,10 +99,9 @@ def is_clear(split: Split) -> bool:
     return is_large and split.lead.exceeds(_for_roughness(ratio, split.roughness_mm), significance)
 
 
-def is_strained(split: Split) -> bool:
-    """Whether two sides of a scan disagree by more than its own errors would make them, if only slightly."""
-    least_ratio = _for_roughness(_STRAIN_RATIO, split.roughness_mm)
-    return split.divide is Divide.PLACE and split.overall_ratio > least_ratio
+def is_strained(gain_ratio: float, scan_roughness_mm: float) -> bool:
+    """Whether a scan's slabs gain more from poses of their own than its errors would give them."""
+    return gain_ratio > _for_roughness(_STRAIN_RATIO, scan_roughness_mm)
 
 
 def outdoes_correction(split: Split) -> bool:

@@ -23,6 +23,7 @@ from sonostream.engine.registration.target import Target
 _MOST_BREAKS = 4
 _LATEST_S = (1.5, 0.5)
 _FEW_FRAMES = 15
+_POSSIBLE_KNOCK = 1.25
 _LEAST_LATE_SHARE = 0.4
 _LEAST_MISSING_SHARE = 0.6
 _LEAST_DISPLACED_SHARE = 0.4
@@ -55,10 +56,10 @@ class LateFrames:
         self._layout = layout
         self._cloud_in_ct = layout.in_ct(cloud.points)
         self._cloud_frame = cloud.frame
-        self._breaks = find_breaks(cloud.frames)
-        self._blind = [one for one in self._breaks if one.is_blind]
         self._runs = FrameRuns(target, correction.applied(cloud.frames), layout)
         self._unplaced = correction.unplaced_frames(cloud.frames)
+        self._breaks = [one for one in find_breaks(cloud.frames) if self._runs.is_long_enough(self._run_since(one))]
+        self._blind = [one for one in self._breaks if one.is_blind]
         self._tail = cache(self._fitted_tail)
 
     def bump(self) -> Bump | None:
@@ -80,8 +81,11 @@ class LateFrames:
         be the CT's own after a hard knock.
         """
         moves = []
-        for tail in map(self._tail, self._breaks[-1:]):
-            if tail and tail.own and tail.own.is_unbeaten and tail.own.apart_mm >= limits.NEIGHBOUR_MM:
+        for tail in map(self._tail, {*self._blind[-1:], *self._breaks[-1:]}):
+            if tail is None or tail.own is None or tail.own.apart_mm < limits.NEIGHBOUR_MM:
+                continue
+            is_possible = tail.own.knock_size < _POSSIBLE_KNOCK or self._runs.could_be_moved_bone(tail.run, tail.own)
+            if is_possible and _counts(tail.own, limits.CLEAR_STRENGTH):
                 moves.append(tail.own.move)
         for tail in map(self._tail, reversed(self._blind[-_MOST_BREAKS:])):
             if tail and tail.stretch.shows_the_ct:
@@ -96,9 +100,12 @@ class LateFrames:
         counts = {max(round(span_s / frame_interval_s(self._runs.frames)), _FEW_FRAMES) for span_s in _LATEST_S}
         return [Break(int(showing[-count]), is_blind=False) for count in counts if 3 * count < len(showing)]
 
-    def _fitted_tail(self, start: Break) -> _Tail | None:
+    def _run_since(self, start: Break) -> Array:
         first = start.frame + self._unplaced if start.is_blind else start.frame
-        run = self._runs.showing[self._runs.showing >= first]
+        return np.asarray(self._runs.showing[self._runs.showing >= first])
+
+    def _fitted_tail(self, start: Break) -> _Tail | None:
+        run = self._run_since(start)
         stretch = self._runs.stretch(run)
         return _Tail(run, stretch, stretch.own_pose(anywhere=True)) if stretch else None
 
@@ -131,7 +138,7 @@ class LateFrames:
     def _far_move_frame(self, start: Break, own: OwnPose, run: Array) -> int | None:
         """When the marker moved, if bone that fits the CT far from its place is the CT's own and no neighbour."""
         is_proven = own.is_decisive or self._runs.missing_share(run) > _LEAST_MISSING_SHARE
-        if not (is_proven or own.is_likely_knock(len(run))):
+        if not (is_proven or self._runs.is_moved_bone(run, own)):
             return None
         if start in self._breaks:
             return start.frame

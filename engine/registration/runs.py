@@ -1,12 +1,14 @@
 """Holds any run of a sweep's frames against a registration. A run is the indices of some frames that show bone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.registration.frames import FrameSurfaces
 from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.sightlines import bone_extent_px, sightings
-from sonostream.engine.registration.stretches import FEWEST_POINTS, FrameStretch
+from sonostream.engine.registration.stretches import FEWEST_POINTS, FrameStretch, OwnPose
 from sonostream.engine.registration.target import Target
 
 _MOST_FRAMES = 150  # Of a longer run, so many are spread over it.
@@ -14,6 +16,10 @@ _FEWEST_FRAMES = 4
 _TRACED_FRAMES = 15
 _SEEN_MM = 2.0
 _MUCH_OFF_SHARE = 0.3
+_SHORT_FRAMES = 12
+_GENTLE_KNOCK = 0.7
+_HARDEST_KNOCK = 1.6
+_MOST_UNSEEN_SHARE = 0.12
 _BESIDE_MM = 6.0
 _LEAVING_FRAMES = 4
 _FOLLOWED_FRAMES = 600
@@ -33,11 +39,15 @@ class FrameRuns:
         """The `reference_to_ct` of the bone that the scan holds best."""
         return self._layout.poses[self._layout.main_bone]
 
+    def is_long_enough(self, run: Array) -> bool:
+        """Whether a run shows enough bone to be fitted by itself."""
+        return len(run) >= _FEWEST_FRAMES and int(self.frames.counts[run].sum()) >= FEWEST_POINTS
+
     def stretch(self, run: Array) -> FrameStretch | None:
         """A run's points against the CT, unless they are too few."""
-        points = self.frames.where(run[:: len(run) // _MOST_FRAMES + 1]).points_mm()
-        if len(run) < _FEWEST_FRAMES or len(points) < FEWEST_POINTS:
+        if not self.is_long_enough(run):
             return None
+        points = self.frames.where(run[:: len(run) // _MOST_FRAMES + 1]).points_mm()
         shared = self._layout.on(self._target, points)
         if np.mean(shared.distances_mm > _SEEN_MM) > _MUCH_OFF_SHARE:
             # The nearest bone need not be a displaced point's own, and several bones' poses would tear the run apart.
@@ -48,8 +58,24 @@ class FrameRuns:
 
     def missing_share(self, run: Array) -> float:
         """Of the CT's bone that a run's frames look straight at, the share that they do not show."""
-        frames = self.frames.where(run[:: len(run) // _TRACED_FRAMES + 1])
-        return sightings(self._target, self._layout, frames, bone_extent_px(self.frames), _SEEN_MM).missing_share
+        return self._missing_share(run, self._layout)
+
+    def could_be_moved_bone(self, run: Array, own: OwnPose) -> bool:
+        """Whether a run that fits the CT in several far places could be its bone, moved, and not a neighbour.
+
+        A patch of any shaft fits somewhere on another. So two of three things must hold: the knock is a likely one,
+        no other pose fits better, and the frames show all the bone that the knock would put in their view.
+        """
+        moved = replace(self._layout, poses=dict.fromkeys(self._layout.poses, own.move @ self.pose))
+        shows_all = self._missing_share(run, moved) < _MOST_UNSEEN_SHARE
+        if own.is_unbeaten:
+            return shows_all or own.knock_size < 1
+        return shows_all and own.knock_size < _GENTLE_KNOCK
+
+    def is_moved_bone(self, run: Array, own: OwnPose) -> bool:
+        """Whether that is also the likelier. The harder the knock, the more frames it takes."""
+        hardest = np.clip(np.cbrt(len(run) / _SHORT_FRAMES), 1, _HARDEST_KNOCK)
+        return bool(own.knock_size < hardest) and self.could_be_moved_bone(run, own)
 
     def drift_start(self) -> int | None:
         """The frame from which the bone stays off the CT, if it left it by degrees. A neighbour appears afar."""
@@ -64,6 +90,10 @@ class FrameRuns:
         if first == 0 or not leaving.any() or np.median(distances_mm[leaving]) > _BESIDE_MM:
             return None
         return int(run[first])
+
+    def _missing_share(self, run: Array, layout: BoneLayout) -> float:
+        frames = self.frames.where(run[:: len(run) // _TRACED_FRAMES + 1])
+        return sightings(self._target, layout, frames, bone_extent_px(self.frames), _SEEN_MM).missing_share
 
     def _pose_for(self, shared: BoneLayout) -> Matrix:
         """The pose of the bone that most of some points lie on, or else of the one that the scan holds best."""

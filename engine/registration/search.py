@@ -42,6 +42,13 @@ _ROUNDS = (
     _Round(points=400, scales_mm=(2, 1.5, 1.5, *[1] * 11), survivors=16),
 )
 
+# A shift starts nearer the truth than a random turn does, and a wide scale would let false echoes pull it away.
+_SHIFT_ROUNDS = (
+    _Round(points=64, scales_mm=(2, 1.5, 1, 1, 0.7), survivors=400),
+    _Round(points=120, scales_mm=(1, 1, 1, 0.7, 0.7, 0.5), survivors=80),
+    _Round(points=400, scales_mm=(0.7, *[0.5] * 7), survivors=16),
+)
+
 
 def search(field: DistanceField, points: Array) -> Array:
     """The best distinct (n, 4, 4) poses from the points to the CT, best first. The points are in random order."""
@@ -74,13 +81,14 @@ def search_shifts(field: DistanceField, points: Array, reach_mm: float) -> Array
 
     A small patch fits a CT in many places and turns, so `search` may well drop the pose that is turned least.
     """
-    anchor = points[np.linalg.norm(points - np.median(points, axis=0), axis=1).argmin()]
+    centre = np.median(points, axis=0)
     spots = field.surface.points[::5]
-    spots = np.vstack([anchor, spots[np.linalg.norm(spots - anchor, axis=1) < reach_mm]])
+    spots = np.vstack([centre, spots[np.linalg.norm(spots - centre, axis=1) < reach_mm]])
     spots = spots[one_per_cell(spots, _SHIFT_SPOT_MM)]
-    shifts = np.tile(np.eye(4), (len(spots), 1, 1))
-    shifts[:, :3, 3] = spots - anchor
-    return field.uncentred(_thinned(field, points - anchor, field.centred(shifts, anchor), _ROUNDS[1:]), anchor)
+    anchors = centre + _anchors(points - centre)[0][[0, -1]]  # One may be a false echo.
+    shifts = np.tile(np.eye(4), (2 * len(spots), 1, 1))
+    shifts[:, :3, 3] = (spots - anchors[:, None]).reshape(-1, 3)
+    return field.uncentred(_thinned(field, points - centre, field.centred(shifts, centre), _SHIFT_ROUNDS), centre)
 
 
 def _thinned(field: DistanceField, points: Array, poses: Array, rounds: Sequence[_Round]) -> Array:

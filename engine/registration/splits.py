@@ -13,7 +13,7 @@ from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.registration.candidates import GAP_MM
 from sonostream.engine.registration.evidence import FINE_SCALE_MM, Lead, lead, roughness_mm
 from sonostream.engine.registration.field import DistanceField, cost
-from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, principal_axes, translation
+from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
 from sonostream.engine.registration.scan import Cloud, groups
 
 _POINTS = 1500
@@ -35,7 +35,7 @@ class Split:
 
     lead, shift_mm: of the part that gains more clearly, and how far it moves.
     overall_ratio: the lead over the whole scan, at the scale of an `Explanation`'s.
-    apart_mm, turn_deg: how far the two poses disagree.
+    apart_mm: how far the two poses disagree.
     roughness_mm: of the scan, with both poses.
     frame: for a split in time, the first frame of the later part.
     """
@@ -45,7 +45,6 @@ class Split:
     shift_mm: float
     overall_ratio: float
     apart_mm: float
-    turn_deg: float
     roughness_mm: float
     frame: int | None = None
 
@@ -153,7 +152,6 @@ class _Parts:
             shift_mm=mean_shift_mm(poses[clearer], np.eye(4), parts[clearer]),
             overall_ratio=lead(self.points, distances_mm, self._distances_mm, FINE_SCALE_MM).ratio,
             apart_mm=min(mean_shift_mm(poses[0], poses[1], part) for part in parts),
-            turn_deg=float(angles_deg(*poses)),
             roughness_mm=roughness_mm(distances_mm),
             frame=frame,
         )

@@ -34,11 +34,11 @@ _LARGEST_TURN_DEG = 25.0
 _LARGEST_MM = 100.0
 _LIKELY_TURN_DEG = 18.0
 _LIKELY_MM = 60.0
-_LONG_STRETCH_FRAMES = 40
-_LONG_STRETCH_SIZE = 1.5  # Times the likely knock.
 _TURN_COST = 0.15
 _UNBEATEN_COST = 0.04
-_MOST_STRAYING = 2.5  # Times the roughness.
+_STANDING_OUT_RATIO = 1.07
+_MOST_PERCENT = 75
+_MOST_STRAYING = 1.4  # Times as far as most of the whole scan lies from the CT.
 _PROBING_POINTS = 300
 _PROBED_DIRECTIONS = 2
 _PROBED_MM = (4.5, 7.0, 10.0, 14.0, 20.0, 28.0, 40.0)
@@ -57,7 +57,7 @@ class OwnPose(NamedTuple):
     apart_mm: how far that is from the registration's pose, on average. Along a shaft, it is the least that fits.
     strength: how much it gains there, as a multiple of what chance allows.
     is_decisive: whether it fits there clearly better than anywhere else that was tried.
-    is_unbeaten: whether all of it fits there, and no better in any pose at all.
+    is_unbeaten: whether it fits there as the whole scan does, and no better in any pose at all.
     """
 
     move: Matrix
@@ -66,13 +66,10 @@ class OwnPose(NamedTuple):
     is_decisive: bool
     is_unbeaten: bool
 
-    def is_likely_knock(self, frame_count: int) -> bool:
-        """Whether a stretch that fits in several places is likelier the CT's bone, moved, than a neighbour.
-
-        A patch of any shaft fits somewhere on another. But seldom does it fit best at the bone's own angle, and nearby.
-        """
-        size = np.hypot(self.apart_mm / _LIKELY_MM, angles_deg(self.move, np.eye(4)) / _LIKELY_TURN_DEG)
-        return self.is_unbeaten and bool(size < (_LONG_STRETCH_SIZE if frame_count >= _LONG_STRETCH_FRAMES else 1))
+    @property
+    def knock_size(self) -> float:
+        """How hard a knock the move would take. Most are under 1."""
+        return float(np.hypot(self.apart_mm / _LIKELY_MM, angles_deg(self.move, np.eye(4)) / _LIKELY_TURN_DEG))
 
 
 class FrameStretch:
@@ -85,6 +82,7 @@ class FrameStretch:
         self.points = np.random.default_rng(0).permutation(points)[:_POINTS]
         self._field = field
         self._roughness_mm = roughness_mm(scan_distances_mm, _LEAST_ROUGHNESS_MM)
+        self._most_mm = max(float(np.percentile(scan_distances_mm, _MOST_PERCENT)), self._roughness_mm)
         self._scale_mm = max(self._roughness_mm, FINE_SCALE_MM)
         self._tolerance_mm = max(1.2, 3 * self._roughness_mm)
         self._held_mm = self._nudged_mm(self.points)
@@ -114,10 +112,10 @@ class FrameStretch:
         """
         field = self._field
         moves = [translation(axis * mm) for axis in principal_axes(self.points) for mm in _SLIDES_MM]
+        starts = field.fit(np.array([np.eye(4), *moves]), self.points[:_SEARCHING_POINTS], np.geomspace(4, 1, 8))[0]
         if anywhere and self.off_share > _LEAST_OFF_SHARE:
-            moves += [*search_shifts(field, self.points, _LARGEST_MM), *search(field, self.points)]
-        rough = field.fit(np.array([np.eye(4), *moves]), self.points[:_SEARCHING_POINTS], np.geomspace(4, 1, 8))[0]
-        poses, distances = field.fit(np.array([np.eye(4), *rough]), self.points, np.full(8, 1.5 * self._scale_mm))
+            starts = np.vstack([starts, search_shifts(field, self.points, _LARGEST_MM), search(field, self.points)])
+        poses, distances = field.fit(np.array([np.eye(4), *starts]), self.points, np.full(10, 1.5 * self._scale_mm))
         costs = cost(distances, self._scale_mm).mean(axis=1)
         shifts_mm = np.array([mean_shift_mm(pose, np.eye(4), self.points) for pose in poses])
         turns_deg = angles_deg(poses, np.eye(4))
@@ -134,13 +132,15 @@ class FrameStretch:
         differs = np.array([mean_shift_mm(pose, poses[best], self.points) > _RIVAL_MM for pose in poses])
         rival_mm = distances[np.where(differs, costs, np.inf).argmin()] if differs.any() else self._held_mm
         gain = lead(self.points, own_mm, self._held_mm, FINE_SCALE_MM).ratio - 1
-        all_fits = np.percentile(own_mm, 80) < _MOST_STRAYING * self._roughness_mm
+        all_fits = np.percentile(own_mm, _MOST_PERCENT) < _MOST_STRAYING * self._most_mm
+        # False echoes fit in no pose, so it is also enough to fit much better than in any other.
+        stands_out = all_fits or lead(self.points, own_mm, rival_mm, FINE_SCALE_MM).ratio > _STANDING_OUT_RATIO
         return OwnPose(
             move=poses[best],
             apart_mm=float(shifts_mm[costs < costs[best] + _AS_GOOD_COST].min()),
             strength=gain / (_CHANCE_LEAD_PER_MM * self._roughness_mm),
             is_decisive=lead(self.points, own_mm, rival_mm).exceeds(*limits.CLEAR_LEAD),
-            is_unbeaten=bool(all_fits and costs[best] < costs.min() + _UNBEATEN_COST),
+            is_unbeaten=bool(stands_out and costs[is_knock].min() < costs.min() + _UNBEATEN_COST),
         )
 
     def unseen_moves(self, least_strength: float) -> list[Matrix]:

@@ -50,7 +50,6 @@ class Study:
     mirrored: the best layout of the scan's mirror image.
     correction: the lag and the speed of sound that the fit allows for.
     fault: what explains the scan clearly better and cannot be corrected.
-    strain: two sides of the scan that disagree, if only slightly.
     bump: one that the frames prove. late_bump: one that a fit of the latest frames suggests.
     second_fit: where points that the fit does not explain fit the CT as well, in a pose of their own.
     unseen_moves: the largest bumps that the latest frames could not show, in the reference frame.
@@ -63,7 +62,6 @@ class Study:
     mirrored: BoneLayout
     correction: Correction = field(default_factory=Correction)
     fault: Explanation | Split | None = None
-    strain: Split | None = None
     bump: Bump | None = None
     late_bump: Bump | None = None
     second_fit: SecondFit | None = None
@@ -100,13 +98,13 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
     cloud = sample(scan)
     plain_fit = _fit(target, cloud, start, seeds=[])
     fit, correction = _without_gross_lag(target, cloud, start, plain_fit)
-    fault, strain = _clearest_fault(target, fit, correction)
+    fault = _clearest_fault(target, fit, correction)
     for _ in range(_MOST_CORRECTIONS):
         if not (isinstance(fault, Explanation) and limits.is_correctable(fault)):
             break
         correction = fault.correction
         fit = _fit(target, cloud.corrected(correction), start, seeds=[fault.layout.poses[fault.layout.main_bone]])
-        fault, strain = _clearest_fault(target, fit, correction)
+        fault = _clearest_fault(target, fit, correction)
     if fit is not plain_fit and (split := _bump_instead(target, fit)):
         fit = plain_fit
         correction = Correction()
@@ -118,7 +116,6 @@ def study(scan: AnyScan, target: Target, start: Matrix | None = None) -> Study:
         mirrored=find_mirrored(target, fit.cloud.points, fit.best),
         correction=correction,
         fault=fault,
-        strain=strain,
     )
     if cloud.frames is not None:
         found = replace(found, bump=found.watch().check(cloud.frames))
@@ -159,8 +156,8 @@ def _fit(target: Target, cloud: Cloud, start: Matrix | None, seeds: list[Matrix]
         best, others = _chosen(target, own.points, layouts, start)
     elif left_out.any():
         best, *others = (layout.where(~left_out) for layout in (best, *others))
-    best = best.refitted(target, own.points, np.full(6, 1.5 * roughness_mm(best.distances_mm)))
     best = settled(target, own.points, best)
+    best = best.refitted(target, own.points, np.full(6, 1.5 * roughness_mm(best.distances_mm)))
     return Fit(own, cloud.where(left_out), best, others)
 
 
@@ -210,13 +207,11 @@ def _bump_instead(target: Target, corrected: Fit) -> Split | None:
     return split if split and limits.outdoes_correction(split) else None
 
 
-def _clearest_fault(
-    target: Target, fit: Fit, correction: Correction
-) -> tuple[Explanation | Split | None, Split | None]:
-    """Of the faults that matter, the one that explains most; and any strain. One fault mimics others, but less well."""
+def _clearest_fault(target: Target, fit: Fit, correction: Correction) -> Explanation | Split | None:
+    """Of the faults that matter, the one that explains most. One fault mimics others, but less well."""
     parts = splits(target.whole, fit.cloud, fit.best.in_ct(fit.cloud.points))
     faults: list[Explanation | Split] = [*explain(target, fit.cloud, [fit.best, *fit.others], correction), *parts]
     faults = list(filter(limits.matters, faults))
     if faults:  # A slight bump does little harm, but to correct it as if it were a lag would do more.
         faults += [split for split in parts if limits.is_clear(split)]
-    return max(faults, key=limits.explanatory_power, default=None), next(filter(limits.is_strained, parts), None)
+    return max(faults, key=limits.explanatory_power, default=None)

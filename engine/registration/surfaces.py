@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from sonostream.engine.arrays import Array, cell_numbers, one_per_cell, transform_points
+from sonostream.engine.arrays import Array, cell_numbers, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.plan import BoneRun, CtPlan
@@ -116,8 +116,16 @@ def from_mesh(mesh: Mesh) -> Surface:
     spacing_mm = max(spacing_mm, np.sqrt(1.6 * area_mm2 / MAX_POINTS))
     rng = np.random.default_rng(0)
     surface = Surface(*mesh.sampled(int(3 * area_mm2 / spacing_mm**2), rng))
-    surface = surface.where(rng.permutation(len(surface.points)))
-    return surface.where(one_per_cell(surface.points, spacing_mm)[:MAX_POINTS])
+    return surface.where(_one_at_random_per_cell(surface.points, spacing_mm, rng)[:MAX_POINTS])
+
+
+def _one_at_random_per_cell(points: Array, cell_mm: float, rng: np.random.Generator) -> Array:
+    """The indices of one point in each cube of a lattice."""
+    cells = cell_numbers(points, cell_mm)
+    shuffled = rng.permutation(len(points))
+    chosen = np.empty(cells.max() + 1, int)
+    chosen[cells[shuffled]] = shuffled
+    return chosen
 
 
 def is_label_map(volume: Volume) -> bool:
@@ -227,12 +235,21 @@ def _is_hidden(surface: Surface, ct: Volume, threshold_hu: float) -> Array:
     sideways = np.cross(surface.normals, [0.31, 0.53, 0.79])
     sideways /= np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-9
     upways = np.cross(surface.normals, sideways)
+    to_voxels = np.linalg.inv(ct.voxel_to_reference)
+    starts = transform_points(to_voxels, surface.points)
+    is_bone = ct.voxels > threshold_hu
     is_hidden = np.ones(len(surface.points), bool)
     for lean in (0 * sideways, sideways, -sideways, upways, -upways):
         rays = surface.normals + 0.6 * lean
+        rays_in_voxels = rays @ to_voxels[:3, :3].T
         clear = np.flatnonzero(is_hidden)
         for distance_mm in np.arange(2.0, 45.0, max(1.0, ct.spacing_mm.min() * 0.7)):
-            clear = clear[ct.sample(surface.points[clear] + distance_mm * rays[clear]) <= threshold_hu]
+            if distance_mm < 2 * ct.spacing_mm.max():  # Here the nearest voxel could be the surface's own.
+                is_blocked = ct.sample(surface.points[clear] + distance_mm * rays[clear]) > threshold_hu
+            else:
+                nearest = (starts[clear] + distance_mm * rays_in_voxels[clear] + 0.5).astype(int)
+                is_blocked = is_bone.take(np.ravel_multi_index(tuple(nearest.T[::-1]), is_bone.shape, mode="clip"))
+            clear = clear[~is_blocked]
         is_hidden[clear] = False
     return is_hidden
 

@@ -8,7 +8,9 @@ import pytest
 
 from sonostream import FrameSurfaces, Target, read_ct, register, register_bones, write_mesh
 from sonostream.engine.mesh import Mesh
+from sonostream.engine.registration.layout import BoneLayout
 from sonostream.engine.registration.poses import angles_deg, mean_shift_mm, moves_about, translation
+from sonostream.engine.registration.settling import settled
 from sonostream.engine.registration.study import study
 from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.bone.clouds import rough_cloud
@@ -61,6 +63,14 @@ def test_rough_clouds_of_a_pelvis_and_femurs_turned_at_the_hips():
     for name, result in register_bones(cloud, target).items():
         assert error_mm(result, surfaces[name], moves[name]) < 5
         assert angles_deg(np.array(result.ct_to_reference) @ moves[name], np.eye(4)) < 5
+
+
+def test_a_bone_that_was_put_on_the_wrong_points_settles_on_its_own(lumbar):
+    points = np.random.default_rng(0).permutation(lumbar.frames.points_mm())[:3000]
+    astray = moves_about(lumbar.surfaces["L5"].points.mean(axis=0), np.array([[25.0, 0, 15]]), np.array([6.0, 5, 0]))[0]
+    poses = dict.fromkeys(range(4), np.eye(4)) | {4: astray}
+    layout = settled(lumbar.target, points, BoneLayout.measured(lumbar.target, points, poses, parents={4: 3}))
+    assert mean_shift_mm(layout.poses[4], np.eye(4), lumbar.surfaces["L5"].points) < 0.7
 
 
 def test_a_bone_that_the_scan_does_not_reach_is_not_trusted(lumbar):

@@ -77,13 +77,14 @@ def test_a_neighbour_that_is_seen_beside_the_bone_is_no_bump(lumbar, found):
     assert late_bump(found, faults.after_pause(lumbar.frames, FrameSurfaces.of(beside))) is None
 
 
+@pytest.mark.parametrize("size_mm", [6, 25])
 @pytest.mark.parametrize("lifted", [False, True])
-def test_a_marker_that_slips_slowly_near_the_end_is_noticed(lumbar, found, lifted):
+def test_a_marker_that_slips_slowly_near_the_end_is_noticed(lumbar, found, lifted, size_mm):
     frames = faults.after_pause(lumbar.frames, lumbar.frames.where(slice(100)))
-    frames = faults.slipping(replace(frames, times_s=np.arange(400) / 30), 345, 30, translation(6 * ASKEW))
+    frames = faults.slipping(replace(frames, times_s=np.arange(400) / 30), 345, 30, translation(size_mm * ASKEW))
     if lifted:
         frames = faults.lifted(frames, 345, 30)
-    assert late_bump(found, frames).size_mm == pytest.approx(6, abs=1.5)
+    assert late_bump(found, frames).size_mm == pytest.approx(size_mm, rel=0.25)
 
 
 def test_a_watch_catches_a_slight_bump_in_a_pause(lumbar, found):

@@ -5,14 +5,18 @@ import pytest
 from msgspec.structs import replace
 
 from sonostream import FrameSurfaces, SonostreamError, register
+from sonostream.engine.arrays import transform_points
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.judgement import Judgement
 from sonostream.engine.registration.poses import translation
 from sonostream.engine.registration.result import Checks
+from sonostream.engine.registration.scan import sample
+from sonostream.engine.registration.sharpness import sharpest_lag_s
 from sonostream.engine.registration.study import study, study_since_bump
+from sonostream.engine.registration.surfaces import Surface
 from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.registration import faults
-from sonostream.simulators.registration.anatomy import joined
+from sonostream.simulators.registration.anatomy import joined, moved_surface, random_move
 from sonostream.simulators.registration.sweeps import freehand_path, traced
 
 ASIDE = translation(np.array([3.0, 0, 4]))
@@ -34,12 +38,29 @@ def test_the_error_grows_with_the_targets_distance_from_the_scan(lumbar, one_pie
     assert far.expected_error_mm > 3 * near.expected_error_mm
 
 
-@pytest.mark.parametrize("lag_frames", [-4, 2, 10])
+@pytest.mark.parametrize("lag_frames", [-4, 2, 16])
 def test_a_lag_is_measured_and_corrected(lumbar, one_piece, lag_frames):
     result = register(faults.late_images(lumbar.frames, lag_frames), one_piece)
     assert result.checks.lag_s == pytest.approx(lag_frames / 30, abs=0.01)
     assert result.trusted and lumbar.error_mm(result) < 0.7
     assert "Corrected" in result.notes[0]
+
+
+def test_a_long_lag_shows_in_the_sweep_itself_and_none_is_invented(lumbar):
+    assert sharpest_lag_s(sample(faults.late_images(lumbar.frames, 14))) == pytest.approx(14 / 30, abs=0.04)
+    assert sharpest_lag_s(sample(lumbar.frames)) == 0
+
+
+def test_levels_that_turned_slightly_in_a_ct_of_one_piece_widen_the_error_at_a_target(lumbar):
+    rng = np.random.default_rng(1)
+    moves = {name: random_move(rng, own.points.mean(axis=0), 3, 0) for name, own in lumbar.surfaces.items()}
+    turned = Surface.of_bones({name: moved_surface(lumbar.surfaces[name], move) for name, move in moves.items()})
+    front = lumbar.surfaces["L3"].points[lumbar.surfaces["L3"].points[:, 1].argmax()]
+    target_mm = transform_points(moves["L3"], front)
+    result = register(lumbar.frames, Surface(turned.points, turned.normals), target_mm=target_mm)
+    error_mm = np.linalg.norm(transform_points(np.array(result.ct_to_reference), target_mm) - front)
+    assert result.trusted and "slightly different poses" in result.notes[0]
+    assert 2 < error_mm < result.error_bound_mm < 6
 
 
 def test_a_lag_of_3d_scans_is_measured_and_corrected(lumbar, one_piece):

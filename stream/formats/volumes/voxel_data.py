@@ -16,6 +16,7 @@ from zlib_ng import zlib_ng
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
+from sonostream.engine.volume.memory import reserved
 from sonostream.stream.formats.files.parsing import CUT_OFF
 from sonostream.stream.formats.volumes.stored import check_shape
 
@@ -105,7 +106,7 @@ class VoxelData:
         # A large file that may be cut off is measured first, which takes no memory.
         if needed > _SMALL_BYTES and not self._looks_whole(file) and sum(map(len, self._chunks(file))) < needed:
             raise SonostreamError(CUT_OFF)
-        content = np.empty(self._voxel_bytes, np.uint8)
+        content = reserved((self._voxel_bytes,), np.uint8)  # Large pages, as `np.empty` asks for, are slow to get.
         position = -self.skip
         for chunk in self._chunks(file):
             start = max(position, 0)
