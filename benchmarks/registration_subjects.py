@@ -24,7 +24,7 @@ from sonostream.simulators.registration.sweeps import freehand_path, traced
 
 DATA = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
 PROBES = (SimulatedProbe.linear(), SimulatedProbe.curvilinear())
-FIRST_SEED = int(os.environ.get("FIRST_SEED", 400))
+FIRST_SEED = int(os.environ.get("FIRST_SEED", 900))
 rng = np.random.default_rng(FIRST_SEED)
 
 

@@ -37,6 +37,12 @@ def mean_shift_mm(pose: Matrix, other: Matrix, points: Array) -> float:
     return float(np.linalg.norm(transform_points(pose - other, points), axis=1).mean())
 
 
+def mean_shifts_mm(poses: Array, other: Matrix, points: Array) -> Array:
+    """The same for each of (n, 4, 4) poses."""
+    apart = (poses - other)[:, :3]
+    return np.asarray(np.linalg.norm(apart[:, :, :3] @ points.T + apart[:, :, 3:], axis=1).mean(axis=1))
+
+
 def principal_axes(points: Array) -> Array:
     """Three unit rows, from the direction in which the points spread least to the one in which they spread most."""
     return np.asarray(np.linalg.eigh(np.cov(points.T))[1].T)

@@ -54,7 +54,7 @@ class FrameRuns:
             in_ct = transform_points(self._pose_for(shared), points)
         else:
             in_ct = shared.in_ct(points)
-        return FrameStretch(self._target.whole, in_ct, self._layout.distances_mm)
+        return FrameStretch(self._target.whole, in_ct, self._layout.distances_mm, len(run))
 
     def missing_share(self, run: Array) -> float:
         """Of the CT's bone that a run's frames look straight at, the share that they do not show."""

@@ -16,7 +16,7 @@ from sonostream.engine.registration.evidence import FINE_SCALE_MM, lead, roughne
 from sonostream.engine.registration.field import DistanceField, cost
 from sonostream.engine.registration.poses import (
     angles_deg,
-    mean_shift_mm,
+    mean_shifts_mm,
     principal_axes,
     small_move,
     squared_motion,
@@ -47,6 +47,7 @@ _NUDGE_STIFFNESS = 0.3
 _CHANCE_LEAD_PER_MM = 0.45  # Of roughness. About one sound stretch in a hundred gains more.
 _MOST_LOST_SHARE = 0.12
 _AS_GOOD_COST = 0.03
+_BRIEF_FRAMES = 50
 _AS_WELL_RATIO = 0.98
 
 
@@ -76,9 +77,11 @@ class FrameStretch:
     """The points of some consecutive frames.
 
     scan_distances_mm: those of the whole scan from the CT, which show how tightly its bone should fit.
+    frame_count: the more frames the points come from, the slighter a difference between two fits can be told.
     """
 
-    def __init__(self, field: DistanceField, points: Array, scan_distances_mm: Array) -> None:
+    def __init__(self, field: DistanceField, points: Array, scan_distances_mm: Array, frame_count: int = 1) -> None:
+        self._as_good_cost = _AS_GOOD_COST * float(np.clip(_BRIEF_FRAMES / frame_count, 0.15, 1))
         self.points = np.random.default_rng(0).permutation(points)[:_POINTS]
         self._field = field
         self._roughness_mm = roughness_mm(scan_distances_mm, _LEAST_ROUGHNESS_MM)
@@ -117,7 +120,7 @@ class FrameStretch:
             starts = np.vstack([starts, search_shifts(field, self.points, _LARGEST_MM), search(field, self.points)])
         poses, distances = field.fit(np.array([np.eye(4), *starts]), self.points, np.full(10, 1.5 * self._scale_mm))
         costs = cost(distances, self._scale_mm).mean(axis=1)
-        shifts_mm = np.array([mean_shift_mm(pose, np.eye(4), self.points) for pose in poses])
+        shifts_mm = mean_shifts_mm(poses, np.eye(4), self.points[:_SEARCHING_POINTS])
         turns_deg = angles_deg(poses, np.eye(4))
         is_knock = (shifts_mm < _LARGEST_MM) & (turns_deg < _LARGEST_TURN_DEG)
         if not is_knock.any():
@@ -129,7 +132,7 @@ class FrameStretch:
         lost = (self._held_mm < self._tolerance_mm) & (own_mm > self._tolerance_mm)
         if not is_tight or lost.mean() > _MOST_LOST_SHARE:
             return None
-        differs = np.array([mean_shift_mm(pose, poses[best], self.points) > _RIVAL_MM for pose in poses])
+        differs = mean_shifts_mm(poses, poses[best], self.points[:_SEARCHING_POINTS]) > _RIVAL_MM
         rival_mm = distances[np.where(differs, costs, np.inf).argmin()] if differs.any() else self._held_mm
         gain = lead(self.points, own_mm, self._held_mm, FINE_SCALE_MM).ratio - 1
         all_fits = np.percentile(own_mm, _MOST_PERCENT) < _MOST_STRAYING * self._most_mm
@@ -137,7 +140,7 @@ class FrameStretch:
         stands_out = all_fits or lead(self.points, own_mm, rival_mm, FINE_SCALE_MM).ratio > _STANDING_OUT_RATIO
         return OwnPose(
             move=poses[best],
-            apart_mm=float(shifts_mm[costs < costs[best] + _AS_GOOD_COST].min()),
+            apart_mm=float(shifts_mm[costs < costs[best] + self._as_good_cost].min()),
             strength=gain / (_CHANCE_LEAD_PER_MM * self._roughness_mm),
             is_decisive=lead(self.points, own_mm, rival_mm).exceeds(*limits.CLEAR_LEAD),
             is_unbeaten=bool(stands_out and costs[is_knock].min() < costs.min() + _UNBEATEN_COST),
@@ -154,13 +157,15 @@ class FrameStretch:
         held_mm = self._nudged_mm(points)
         hold = Hold(points, *self._field.offsets(points))
         noticed_ratio = 1 + least_strength * _CHANCE_LEAD_PER_MM * self._roughness_mm
+        loosest = hold.loosest_moves(_PROBED_DIRECTIONS)
         moves = []
-        for direction in (*hold.loosest_moves(_PROBED_DIRECTIONS), *-hold.loosest_moves(_PROBED_DIRECTIONS)):
+        for direction in (*loosest, *-loosest):
             for size_mm in _PROBED_MM:
                 move = small_move(hold.centre, size_mm * direction)
+                if angles_deg(move, np.eye(4)) > _LARGEST_TURN_DEG:
+                    break
                 moved_mm = self._nudged_mm(transform_points(move, points))
-                is_noticed = lead(points, held_mm, moved_mm, FINE_SCALE_MM).ratio > noticed_ratio
-                if is_noticed or angles_deg(move, np.eye(4)) > _LARGEST_TURN_DEG:
+                if lead(points, held_mm, moved_mm, FINE_SCALE_MM).ratio > noticed_ratio:
                     break
             if size_mm > _PROBED_MM[0]:
                 moves.append(move)

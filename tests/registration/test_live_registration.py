@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sonostream import Control, Sender, SonostreamError, Volume, write_volume
+from sonostream.clients.sources import OpenedSweep
 from sonostream.engine.registration.poses import mean_shift_mm, translation
 from sonostream.engine.registration.surfaces import Surface, from_mesh
 from sonostream.simulators.bone.ct import solid
@@ -51,6 +52,12 @@ def labels(phantom, tmp_path_factory):
     voxels[len(voxels) // 2 :] *= 2
     write_volume(path := tmp_path_factory.mktemp("ct") / "labels.nrrd", Volume(voxels, inside.voxel_to_reference))
     return path
+
+
+def test_a_recordings_unanswered_doubt_withholds_trust(cli, recording, labels, monkeypatch):
+    monkeypatch.setattr(OpenedSweep, "doubt", "A landmark was 4.0 mm off.")
+    result = json.loads(cli("register", recording[0], labels, "--config", recording[1], "--json"))
+    assert not result["trusted"] and result["doubts"] == ["A landmark was 4.0 mm off."]
 
 
 def test_a_sweep_registers_bone_by_bone_and_saves_each_transform(cli, recording, labels, phantom, tmp_path):
