@@ -4,6 +4,7 @@ import io
 import locale
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -85,6 +86,12 @@ def short_collections():
     """Hides what earlier files have loaded from the collector. Walking it would stall every thread for a second."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_earlier_corrections(home):
+    """A correction follows its scan anywhere, and many files measure the same fetus."""
+    shutil.rmtree(home / ".sonostream" / "corrections", ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

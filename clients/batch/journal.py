@@ -69,11 +69,11 @@ class Journal:
     def entry(self, kind: str, path: Path) -> JournalEntry | None:
         """What an earlier job on this input left, if there was one."""
         query = "select name, fingerprint, row from jobs where kind = ? and input = ?"
-        found = self._execute(query, kind, os.fsencode(path)).fetchone()
-        if found is None:
-            return None
-        name, fingerprint, row = found
         with self._explaining_errors():
+            found = self._execute(query, kind, os.fsencode(path)).fetchone()
+            if found is None:
+                return None
+            name, fingerprint, row = found
             return JournalEntry(name=os.fsdecode(name), fingerprint=fingerprint, row=dict(json.loads(row)))
 
     def is_taken(self, kind: str, name: str) -> bool:

@@ -159,7 +159,13 @@ def test_a_damaged_journal_is_read_or_refused(journal_file, tmp_path, data):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [(b'"status"', b'"status '), (b'{"input"', b'["input"'), (b"primary key", b"\x80rimary key")]
+    ("right", "wrong"),
+    [
+        (b'"status"', b'"status '),
+        (b'{"input"', b'["input"'),
+        (b"primary key", b"\x80rimary key"),
+        (b"print{", b"\xffrint{"),
+    ],
 )
 def test_a_journal_with_a_damaged_row_or_schema_is_named(journal_file, tmp_path, right, wrong):
     (tmp_path / "r.csv.journal").write_bytes(journal_file.read_bytes().replace(right, wrong))
