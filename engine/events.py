@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.config import Config
 from sonostream.engine.registration.frames import FrameSurfaces
@@ -14,6 +17,8 @@ from sonostream.engine.volume.dense import Volume
 from sonostream.engine.volume.page_batch import PageBatch
 
 Action = Literal["pause", "resume", "reset"]
+
+_NAMED_TRANSFORMS = 'transforms by name, such as {"ProbeToReference": matrix}'
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,11 @@ class Frame:
     statuses: Mapping[str, str] = field(default_factory=dict)
     image_valid: bool = True
     bone_map: Array | None = None
+
+    def __post_init__(self) -> None:
+        check_kind(self.pixels, np.ndarray, "a frame's pixels as a NumPy array")
+        check_kind(self.bone_map, np.ndarray | None, "a frame's bone map as a NumPy array")
+        check_kind(self.transforms, Mapping, _NAMED_TRANSFORMS)
 
     def _repr_png_(self) -> bytes:
         from sonostream.engine.picture.pixels import GreyScale
@@ -55,6 +65,10 @@ class Scan:
     statuses: Mapping[str, str] = field(default_factory=dict)
     image_valid: bool = True
 
+    def __post_init__(self) -> None:
+        check_kind(self.volume, Volume, "a Volume, as read_scan gives")
+        check_kind(self.transforms, Mapping, _NAMED_TRANSFORMS)
+
 
 @dataclass(frozen=True, slots=True)
 class Pose:
@@ -63,6 +77,9 @@ class Pose:
     transforms: Mapping[str, Matrix]
     time_s: float
     statuses: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_kind(self.transforms, Mapping, _NAMED_TRANSFORMS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.bone.maps import BoneMap
 from sonostream.engine.bone.models import BoneModel, load_model
@@ -77,6 +78,7 @@ class Pipeline:
         *,
         bone_only: bool = False,
     ) -> None:
+        check_kind(config, Config | None, "a Config, as read_config gives")
         self._model = model if isinstance(model, BoneModel) else load_model(model)
         self._prior = prior
         self._bone_only = bone_only
@@ -156,6 +158,7 @@ class Pipeline:
         """
         if isinstance(event, Frame):
             return self.process(event, announce)
+        check_kind(event, Event, "a Frame, a Scan or a Pose")
         result = self._handle_other(event)
         if result and announce:
             announce(result)
@@ -163,6 +166,7 @@ class Pipeline:
 
     def process(self, frame: Frame, announce: Announce | None = None) -> Result:
         """Map a frame, and compound it unless a check refuses it."""
+        check_kind(frame, Frame, "a Frame, such as Frame(pixels, transforms, time_s)")
         result = self._mapped(frame)
         is_due = result.fate == "compounded"
         if announce and is_due and result.map and self.volume.surely_has_room(result.map.grid):

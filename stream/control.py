@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, Matrix, as_builtins
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
@@ -151,6 +152,9 @@ class Control:
         each_bone: give each of the CT's bones a pose of its own.
         target_mm: the point of the CT at which to state the error.
         """
+        from sonostream.engine.registration.surfaces import Surface
+
+        check_kind(surface, Surface, "a CT's surface, as read_ct gives")
         request = protocol.LoadCt(
             start=None if start is None else np.ravel(start).tolist(),
             bone=bone,
@@ -244,6 +248,7 @@ class Control:
 
     def send_volume(self, volume: Volume) -> int:
         """Adds a 3-D scan to the case, and returns its number."""
+        check_kind(volume, Volume, "a Volume, as read_scan gives")
         header = replace(results.volume_header(volume), case=self._own_case())
         stored, _ = self.request(header, protocol.Stored, volume.voxels, patience_s=_TRANSFER_PATIENCE_S)
         _warn(stored.problem)

@@ -13,6 +13,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import as_builtins
 from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError
@@ -74,6 +75,7 @@ class Sender:
         timeout_s: float = 10.0,
         doubt: str = "",
     ) -> None:
+        check_kind(config, Config | None, "a Config, as read_config gives")
         self.probe = probe or source
         self.fates: Counter[str] = Counter()
         self.problems: dict[str, str] = {}
@@ -107,6 +109,7 @@ class Sender:
 
     def send(self, event: Frame | Scan | Pose | Drop) -> int:
         """Sends an event, and returns its number. The pixels are copied, so their buffer may be reused."""
+        check_kind(event, Frame | Scan | Pose | Drop, "a Frame, a Scan or a Pose")
         if self._answered_seq == self._outbox.last_seq:
             self._start_listening()
         if self._origin == "replay":

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Scan
 from sonostream.engine.volume.dense import Volume
@@ -14,6 +15,7 @@ def placed_scan(volume: Volume, beam: str) -> Scan:
 
     beam: the axis of its voxel indices along which the sound travels, such as `+y`. Without a sign it is `+`.
     """
+    check_kind(volume, Volume, "a Volume, as read_scan gives")
     signed = beam.lower() if beam.startswith(("+", "-")) else f"+{beam.lower()}"
     if signed not in BEAMS:
         raise SonostreamError(f"The beam's direction is {beam!r}; it must be one of {', '.join(BEAMS)}.")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, Matrix, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.memory import reserved
@@ -28,6 +29,7 @@ class Volume:
     voxel_to_reference: Matrix
 
     def __post_init__(self) -> None:
+        check_kind(self.voxels, np.ndarray, "a volume's voxels as a NumPy array")
         # A registration gives its matrix as lists.
         object.__setattr__(self, "voxel_to_reference", np.asarray(self.voxel_to_reference, float))
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, transform_points
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
@@ -52,6 +53,7 @@ class _Sheets(NamedTuple):
 
 def ridge_surface(bone: Volume | SparseChannel) -> Mesh:
     """The bone surface in a volume of probabilities. Its normals point to the side that the probe saw."""
+    check_kind(bone, Volume | SparseChannel, "a Volume, as read_volume or a pipeline's volume.snapshot gives")
     return ridge_with_probability(bone)[0]
 
 

@@ -3,10 +3,12 @@
 import io
 import logging
 import re
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import LPS_TO_RAS, Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.mesh import Mesh
@@ -59,6 +61,8 @@ def write_mesh(path: str | Path, mesh: Mesh) -> None:
     """Write a mesh as .stl or .ply, or a point cloud as .ply, tagged as RAS."""
     import trimesh
 
+    check_kind(path, str | PathLike, "the file's path first")
+    check_kind(mesh, Mesh, "a mesh, as ridge_surface gives")
     path = Path(path)
     is_cloud = not len(mesh.faces)
     suffix = check_output(path, [".ply"] if is_cloud else OUTPUT_SUFFIXES)

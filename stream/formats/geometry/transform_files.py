@@ -6,10 +6,12 @@ ITK's files, which 3D Slicer reads, are LPS and hold the resampling direction: r
 import json
 import re
 import unicodedata
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import LPS_TO_RAS, Matrix, rigid_only
 from sonostream.engine.config import Rows
 from sonostream.engine.errors import SonostreamError
@@ -31,6 +33,8 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 def write_transform(path: str | Path, ct_to_reference: Matrix | Rows) -> None:
     """Write a .tfm or .h5 file. In 3D Slicer, apply the loaded transform to the CT."""
+    check_kind(path, str | PathLike, "the file's path first")
+    check_kind(ct_to_reference, np.ndarray | list | tuple, "a matrix, such as a registration's ct_to_reference")
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
     matrix = np.asarray(ct_to_reference, float)

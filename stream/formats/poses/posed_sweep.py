@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
@@ -45,6 +46,8 @@ def with_poses(
     poses: a table, a sequence or a recording.
     config: gives the reference frame's name and the lag. Its calibration must agree with the sweep's pixel size.
     """
+    check_kind(sweep, Sweep, "a sweep, as open_sweep gives")
+    check_kind(config, Config | None, "a Config, as read_config gives")
     config = config or Config()
     if is_for_stored_pixels(config, sweep.stored_aspect):
         sweep.keep_stored_pixels()

@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple, Self
 import numpy as np
 from zlib_ng import zlib_ng
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame, Scan
 from sonostream.engine.picture.pixels import check_layout
@@ -82,6 +83,7 @@ class SequenceWriter:
 
     def write(self, image: Frame | Scan) -> None:
         """Add a frame, or a 3-D image whose Image frame is its voxel indices. All must be alike in size and type."""
+        check_kind(image, Frame | Scan, "a Frame or a Scan")
         if isinstance(image, Scan):
             if not image.transforms and not np.allclose(image.volume.voxel_to_reference, np.eye(4)):
                 raise SonostreamError("A sequence holds a 3-D image's voxel size in its transforms, not in the image.")

@@ -3,10 +3,12 @@
 Every file is opened by Python, never by a C library, so any path works on any system and a full disk is noticed.
 """
 
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import LPS_TO_RAS as LPS_TO_RAS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.volume.dense import Volume
@@ -25,6 +27,8 @@ TYPES = "NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr, .seg.nrrd, .seq.nrrd), MetaI
 
 def write_volume(path: str | Path, volume: Volume) -> None:
     """Write a volume as .nrrd, .nii, .nii.gz or .mha, in its own number type."""
+    check_kind(path, str | PathLike, "the file's path first")
+    check_kind(volume, Volume, "a Volume, as a pipeline's volume.snapshot gives")
     path = Path(path)
     suffix = check_output(path, SUFFIXES)
     if volume.voxels.ndim != 3 or volume.voxels.dtype.kind not in "biuf":
