@@ -37,6 +37,8 @@ def write_pixels():
         (lambda: api.write_mesh("bone.stl", VOLUME), "ridge_surface"),
         (lambda: api.write_transform(np.eye(4), "ct.tfm"), "path first"),
         (lambda: api.write_transform("ct.tfm", VOLUME), "ct_to_reference"),
+        (lambda: api.detect("head.nii.gz"), "read_scan"),
+        (lambda: api.measure_plane("plane.png", 0.1), "pixels as a NumPy array"),
         (write_pixels, "a Frame or a Scan"),
     ],
 )

@@ -45,7 +45,7 @@ def detect(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SCAN]... [KEYWORD]...",
+            metavar="SCAN|KEYWORD",
             help="A volume, a 4-D file, a picture, a DICOM file, a video, a folder of these, or a table that lists "
             "them; leave it out for the server's latest volume. Keywords such as head, cerebellum, TCD, LV or all; "
             "none means the standard measurements.",

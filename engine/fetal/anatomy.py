@@ -9,6 +9,7 @@ import msgspec
 from sonostream.engine.errors import SonostreamError
 
 HEAD = "head"
+CEREBELLUM = "cerebellum"
 STANDARD = (HEAD, "cerebellum", "cisterna_magna", "lateral_ventricles")
 """What a query with no keyword asks for."""
 EVERYTHING = "all"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sonostream.engine.arrays import Array
+from sonostream.engine.fetal.anatomy import CEREBELLUM
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.findings import View
@@ -15,28 +16,33 @@ from sonostream.engine.fetal.views import pixel_size_mm, to_pixels, view_through
 
 _SKULL_RADII = np.array([0.5, 0.39])  # Of an average head, in head lengths.
 _BLUR_VOXELS = 0.4
+_SLAB_REACH = 0.012  # Head lengths. Only the cerebellum is thick enough to be read from a slab.
 
 
-def picture_of(pyramid: Pyramid, view: View) -> Array:
-    """A view's picture, as `views.cut` gives it, but quicker."""
+def picture_of(pyramid: Pyramid, view: View, reach_mm: float = 0.0) -> Array:
+    """A view's picture, as `views.cut` gives it, but quicker.
+
+    reach_mm: if it is given, the picture is the mean of the plane and one so far to each side, and has less speckle.
+    """
+    layers = 3 if reach_mm else 1
     matrix = np.eye(4)
     matrix[:3, 1] = view.down_mm
     matrix[:3, 2] = view.right_mm
-    matrix[:3, 0] = np.cross(view.right_mm, view.down_mm) / pixel_size_mm(view)
-    matrix[:3, 3] = view.corner_mm
-    return (pyramid.sample(matrix, (1, *view.shape))[0] + np.float32(0.5)).astype(np.uint8)
+    matrix[:3, 0] = np.cross(view.right_mm, view.down_mm) / pixel_size_mm(view) ** 2 * (reach_mm or pixel_size_mm(view))
+    matrix[:3, 3] = view.corner_mm - layers // 2 * matrix[:3, 0]
+    return (pyramid.sample(matrix, (layers, *view.shape)).mean(axis=0) + np.float32(0.5)).astype(np.uint8)
 
 
 def read_plane(
-    pyramid: Pyramid, view: View, normal: Array, head: Box | None, near: Mapping[str, Sequence[Box]]
+    pyramid: Pyramid, view: View, normal: Array, head: Box | None, near: Mapping[str, Sequence[Array]]
 ) -> ReadPicture:
     """Cut a plane and read it.
 
     head: if it is given, the plane is taken to pass through it.
-    near: the anatomies to look for inside the head, each with any boxes where it is expected.
+    near: the anatomies to look for inside the head, each with any places where it is expected.
     """
-    pixels = picture_of(pyramid, view)
-    places = {STRUCTURES[key]: [to_pixels(view, box.centre) for box in boxes] for key, boxes in near.items()}
+    pixels = picture_of(pyramid, view, _SLAB_REACH * head.size if head and CEREBELLUM in near else 0.0)
+    places = {STRUCTURES[key]: [to_pixels(view, point) for point in points] for key, points in near.items()}
     skull = _rough_skull(view, head) if head else None
     reading = measure_plane(pixels, pixel_size_mm(view), places, head=skull, near=places)
     blur_mm = _BLUR_VOXELS * float(np.sqrt(np.mean(pyramid.original.spacing_mm**2)))

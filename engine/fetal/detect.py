@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import HEAD, keys_for
 from sonostream.engine.fetal.boxes import Box
@@ -48,6 +49,7 @@ def detect(
     start: the answer for an earlier volume of the same fetus. The search starts there, and is far quicker unless the
         head has moved out of reach.
     """
+    check_kind(volume, Volume, "a Volume, as read_scan gives")
     model = model or _shipped_model()
     keys = keys_for(keywords, model.anatomies)
     check_voxel_size(volume)
@@ -75,6 +77,7 @@ def measure_plane(
     pixels: square ones, of any number type.
     keywords: none means all that a plane can give. What this plane does not show is not found.
     """
+    check_kind(pixels, np.ndarray, "a picture's pixels as a NumPy array")
     words = [keywords] if isinstance(keywords, str) else list(keywords)
     keys = keys_for(words) if "".join(words).strip() else list(IN_A_PLANE)
     grey = GreyScale()(pixels)
@@ -107,6 +110,7 @@ def measure_at(
     axes: (3, 3), whose last row is the plane's normal.
     head: where it lies, if an earlier answer found it.
     """
+    check_kind(volume, Volume, "a Volume, as read_scan gives")
     model = model or _shipped_model()
     key = keys_for([key])[0] if key not in model.anatomies else key
     check_voxel_size(volume)

@@ -5,7 +5,7 @@ are millimetres from the first pixel, with x to the right, y down and z zero.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -18,10 +18,13 @@ Side = Literal["left", "right", "near", "far"]
 """In a volume, the left or right of the fetus, unless the file is mirrored. On a picture, near or far from its top."""
 
 
+_PixelCount = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
+
+
 class View(msgspec.Struct, frozen=True):
     """Where a plane's picture lies: pixel (row, column) is at `corner_mm + column * right_mm + row * down_mm`."""
 
-    shape: tuple[int, int]
+    shape: tuple[_PixelCount, _PixelCount]
     corner_mm: Point
     right_mm: Point
     down_mm: Point
@@ -54,7 +57,7 @@ class Measurement(msgspec.Struct, frozen=True):
     name: str
     kind: Literal["distance", "circumference"]
     value_mm: float
-    calipers_mm: tuple[Point, ...]
+    calipers_mm: Annotated[tuple[Point, ...], msgspec.Meta(min_length=2)]
     uncertainty_mm: float | None = None
     centile: float | None = None
     z_score: float | None = None

@@ -6,13 +6,14 @@ What is found for one anatomy depends on its ancestors alone, and never on what 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from sonostream.engine.arrays import Array
-from sonostream.engine.fetal.anatomy import HEAD
+from sonostream.engine.fetal.anatomy import CEREBELLUM, HEAD
 from sonostream.engine.fetal.boxes import Box, as_seen_from
 from sonostream.engine.fetal.context import Expectation
 from sonostream.engine.fetal.cuts import plane_quality
@@ -21,7 +22,7 @@ from sonostream.engine.fetal.heads import distinct, head_places, head_proposals,
 from sonostream.engine.fetal.model import Detector, FetalModel
 from sonostream.engine.fetal.refining import Hypothesis, averaged, best_first, refined
 from sonostream.engine.fetal.sampling import Pyramid
-from sonostream.engine.fetal.search import NARROW, UprightHead, head_scenes, inner_scene
+from sonostream.engine.fetal.search import LEVELS_MM, NARROW, UprightHead, head_scenes, inner_scene
 
 FOUND = 0.5
 
@@ -30,14 +31,18 @@ _QUICK_ORIENTATIONS = 8
 _QUICK_ROUNDS = (3, 1, 2)  # How many heads go on from each round.
 _FULL_ROUNDS = (14, 6, 5, 4, 3)
 _FOLLOWING_ROUNDS = 2
-_SURE = 4.6  # The log-odds at which a head needs no further search, and nothing to vouch for it.
+_SURE = 4.6  # The log-odds at which a head needs no further search.
+_BEYOND_DOUBT = 6.0  # The log-odds at which it needs nothing to vouch for it.
 _RIVAL = -3.5  # The log-odds at which another head is worth a look inside.
 _STRAYED = -2.5  # The log-density of a position under its context.
 _RULED_OUT = -3.0  # The log-odds of an anatomy that has strayed.
 _IN_A_HEAD = 1.5  # Log-odds. An anatomy is in its place, and shows, far more often in a head than in training.
 _MOST_ABSENCE_COSTS = 2.0
 _HOPELESS = -6.0  # The log-odds under which a head's planes are not shown to the 2-D networks.
-_CONVINCING_PLANES = 0.6
+_PLANE_WEIGHTS = {HEAD: 1.0, CEREBELLUM: 0.5}  # A true head's cerebellum may be in shadow, or absent.
+_PLANES_PRIOR = -1.0  # Log-odds. A search finds the most head-like planes that a volume has.
+_LEAST_QUALITY = 0.02
+_WITNESS_WEIGHT = 0.25  # Their networks find a place in many a false head too.
 # Steps to nearby boxes. Averaging over them steadies the last step on unfamiliar images.
 _NUDGES = np.array(
     [
@@ -66,8 +71,7 @@ class LocatedHead:
     """One candidate for the head. Each anatomy in it is located when it is first asked for.
 
     hints: for some anatomies, (n, 3) places in the head's own frame where they were last time, in head lengths.
-    support: the log-odds that its anatomies add to the head's own.
-    planes_probability: that two of its planes are both the standard ones, if the 2-D networks are convinced of it.
+    support: the log-odds that its planes and anatomies add to the head's own.
     """
 
     pyramid: Pyramid
@@ -75,7 +79,6 @@ class LocatedHead:
     hypothesis: Hypothesis
     hints: dict[str, Array] = field(default_factory=dict)
     support: float = 0.0
-    planes_probability: float = 0.0
     _located: dict[str, list[Hypothesis]] = field(default_factory=dict)
 
     @property
@@ -84,7 +87,7 @@ class LocatedHead:
 
     @property
     def probability(self) -> float:
-        return max(Hypothesis(self.hypothesis.log_odds + self.support, self.box).probability, self.planes_probability)
+        return float(expit(self.hypothesis.log_odds + self.support))
 
     def anatomy(self, key: str) -> list[Location]:
         """Its place, or for a pair each hemisphere's, best first. None is likelier than the head."""
@@ -96,31 +99,29 @@ class LocatedHead:
         ]
 
     def weigh_witnesses(self) -> float:
-        """Let the anatomies that vouch for a head, and its planes, add to its probability. Returns equation 5's log.
+        """Let its planes, and the anatomies that vouch for a head, change its probability. Returns equation 5's log.
 
-        They can speak only for it, and their absence costs only so much, since a shadow may hide them all.
+        The anatomies can speak only for it, and their absence costs only so much, since a shadow may hide them all.
         """
         witnesses = [self._hypotheses(key) for key, anatomy in self.model.anatomies.items() if anatomy.vouches]
+        if self.hypothesis.log_odds > _HOPELESS:
+            self.support = self._planes_log_odds()
         if witnesses:
-            self.support = max(float(np.mean([side.log_odds for sides in witnesses for side in sides])), 0)
-        planes = self._judge_planes()
-        if planes > _CONVINCING_PLANES:
-            self.planes_probability = planes
+            self.support += _WITNESS_WEIGHT * max(fmean(side.log_odds for sides in witnesses for side in sides), 0)
         scores = [np.log(sides[0].probability + 1e-6) + 0.1 * sides[0].context for sides in witnesses]
-        scores.append(np.log(planes + 1e-6))
-        own = max(self.hypothesis.probability, self.planes_probability)
-        return float(np.log(own + 1e-6) + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
+        return float(np.log(self.probability + 1e-6) + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
 
-    def _judge_planes(self) -> float:
-        """The probability that the head's plane and the cerebellum's are both standard ones.
+    def _planes_log_odds(self) -> float:
+        """How far the 2-D networks take the head's plane, and the cerebellum's, for the standard ones.
 
-        The 2-D networks learned from real images, so they know heads whose look the simulator never made.
+        They learned from real images, so they know heads whose look the simulator never made.
         """
-        if self.hypothesis.log_odds + self.support < _HOPELESS or "cerebellum" not in self.model.detectors:
-            return 0.0
-        (cerebellum,) = self._hypotheses("cerebellum")
-        axial = plane_quality(self.pyramid, self.box, HEAD, self.box)
-        return axial * plane_quality(self.pyramid, self.box, "cerebellum", cerebellum.box)
+        total = _PLANES_PRIOR
+        for key, weight in _PLANE_WEIGHTS.items():
+            if key in self.model.detectors:
+                quality = plane_quality(self.pyramid, self.box, key, self.anatomy(key)[0].box)
+                total += weight * float(logit(np.clip(quality, _LEAST_QUALITY, 1 - _LEAST_QUALITY)))
+        return total
 
     @cached_property
     def _upright(self) -> UprightHead:
@@ -198,18 +199,31 @@ def locate_head(pyramid: Pyramid, model: FetalModel, start: Findings | None = No
         if head.log_odds >= _SURE:
             return LocatedHead(pyramid, model, head, _hints(start, last))
 
-    scenes = list(head_scenes(pyramid, detector.anatomy.box_factor))
-    if not scenes:
+    heads = _searched(pyramid, detector)
+    if not heads:
         return None
-    best_place = head_places(scenes, detector.trees, NARROW)[0]
-    proposals = oriented(best_place, 0, detector.trees)[:_QUICK_ORIENTATIONS]
-    heads = _contenders(pyramid, detector, proposals, _QUICK_ROUNDS)
-    if not _is_clear(heads):
-        heads = _contenders(pyramid, detector, head_proposals(scenes, detector.trees), _FULL_ROUNDS)
     candidates = [LocatedHead(pyramid, model, head) for head in heads]
-    if _is_clear(heads):
+    if _is_clear(heads) and heads[0].log_odds >= _BEYOND_DOUBT:
         return candidates[0]
     return max(candidates, key=LocatedHead.weigh_witnesses)
+
+
+def _searched(pyramid: Pyramid, detector: Detector) -> list[Hypothesis]:
+    """The best head in the whole volume, and any rivals. The finest level is slow, so it waits until it is needed."""
+    scenes = []
+    for levels_mm in (LEVELS_MM[:-1], LEVELS_MM[-1:]):
+        new_scenes = list(head_scenes(pyramid, detector.anatomy.box_factor, levels_mm=levels_mm))
+        if not new_scenes:
+            continue
+        scenes += new_scenes
+        best_place = head_places(new_scenes, detector.trees, NARROW)[0]
+        proposals = oriented(best_place, 0, detector.trees)[:_QUICK_ORIENTATIONS]
+        heads = _contenders(pyramid, detector, proposals, _QUICK_ROUNDS)
+        if _is_clear(heads):
+            return heads
+    if not scenes:
+        return []
+    return _contenders(pyramid, detector, head_proposals(scenes, detector.trees), _FULL_ROUNDS)
 
 
 def _in_a_head(log_odds: float) -> float:

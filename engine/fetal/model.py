@@ -120,7 +120,7 @@ def _manifest(arrays: Mapping[str, Array], path: Path) -> _Manifest:
         manifest = msgspec.json.decode(arrays["manifest"].tobytes(), type=_Manifest)
     else:
         raise SonostreamError(f"{path} has model format {version}. Upgrade Sonostream to read it.")
-    if manifest.outputs not in (OUTPUTS, OUTPUTS[:-1]) or manifest.step_scales != tuple(STEP_SCALES):
+    if manifest.outputs != OUTPUTS or manifest.step_scales != tuple(STEP_SCALES):
         raise SonostreamError(f"The networks in {path} give other outputs than this version of Sonostream reads.")
     check_graph(manifest.anatomies)
     return manifest

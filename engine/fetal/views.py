@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.findings import HeadPose, View
@@ -104,6 +105,7 @@ def aligned_volume(volume: Volume, head: HeadPose, spacing_mm: float | None = No
     The grey values and their number type are kept.
     spacing_mm: by default the volume's finest, up to 400 voxels a side.
     """
+    check_kind(volume, Volume, "a Volume, as read_scan gives")
     span_mm = _ALIGNED_SPAN * head.length_mm
     finest_mm = span_mm / _MOST_ALIGNED_VOXELS
     if spacing_mm is None:

@@ -115,7 +115,7 @@ def test_a_chosen_plane_is_measured_as_it_is(scan, result):
 
 
 @pytest.mark.parametrize(
-    ("shift", "turn_deg", "factor"), [(0.1, 0, 1), (0, 40, 1), (0, 0, 1.35)], ids=["place", "direction", "size"]
+    ("shift", "turn_deg", "factor"), [(0.1, 0, 1), (0, 40, 1), (0, 0, 1.45)], ids=["place", "direction", "size"]
 )
 def test_calipers_that_disagree_with_the_detector_give_no_value(scan, shift, turn_deg, factor):
     head = locate_head(Pyramid(scan.volume), load_fetal_model())

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from concurrent.futures import Future
 
 import av
 import numpy as np
@@ -11,7 +10,6 @@ import pytest
 from PIL import Image
 
 from sonostream import Control, SonostreamError, Volume, detect, read_scan, write_volume
-from sonostream.clients.cli import batches
 from sonostream.clients.cli.main import app
 from sonostream.clients.fetal.series import VolumeSeries
 from sonostream.engine.fetal.growth import z_score
@@ -25,25 +23,10 @@ CEREBELLUM_MM = pytest.approx(fetus.true_mm("cerebellum"), abs=2)
 ON_PLANE = ("--pixel-mm", fetus.PIXEL_MM)
 
 
-class Here:
-    """Runs a batch's jobs in this process, where the models are loaded already."""
-
-    capacity = 1
-
-    def submit(self, function, *arguments):
-        future = Future()
-        future.set_result(function(*arguments))
-        return future
-
-    def close(self):
-        pass
-
-
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, batches_here):
     """Runs `detect` in the test's folder. Returns its output, parsed if it is JSON."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batches.Batch, "_workers", lambda _: Here())
 
     def run_detect(*arguments):
         capsys.readouterr()

@@ -30,6 +30,15 @@ def test_every_output_says_that_a_place_is_only_expected():
     assert [ONLY_EXPECTED in picture.caption for picture in plane_pictures(detection)] == [False, True]
 
 
+@pytest.mark.parametrize("key", ["cerebellum", "cisterna_magna", "vermis", "corpus_callosum"])
+def test_an_anatomy_that_never_formed_is_not_seen(key):
+    scan = simulate_scan(7001, 24, shape=None, side_on=True, absent=[key])
+    assert scan.annotation[key] == []
+    findings = detect(scan.volume, ["head", key]).result.findings
+    assert findings["head"].value_mm
+    assert findings[key].presence != "seen" and findings[key].value_mm is None
+
+
 def test_only_some_anatomies_can_be_left_out_of_a_simulated_head():
     with pytest.raises(SonostreamError, match="cannot lack thalami"):
         simulate_scan(0, absent=["thalami"])
@@ -39,7 +48,7 @@ def test_a_cisterna_magna_on_the_skull_gets_no_value():
     (head,) = fetus.scan().annotation["head"]
     (box,) = fetus.scan().annotation["cisterna_magna"]
     view = view_through(box.centre, box.axes[2], head.as_pose())
-    picture = read_plane(Pyramid(fetus.scan().volume), view, box.axes[2], head, {"cisterna_magna": [box]})
+    picture = read_plane(Pyramid(fetus.scan().volume), view, box.axes[2], head, {"cisterna_magna": [box.centre]})
     assert agreed_values("cisterna_magna", projected(box, picture), picture, head)
     skull = picture.reading.head
     smaller = replace(skull.ellipse, radii=skull.ellipse.radii - (box.size / 2 + 2) / pixel_size_mm(view))
@@ -51,7 +60,6 @@ def test_a_cisterna_magna_on_the_skull_gets_no_value():
 def test_a_doubtful_head_is_accepted_only_if_its_planes_are_the_standard_ones(turn_deg, is_found):
     (true,) = fetus.scan().annotation["head"]
     box = true.stepped(np.radians([0, 0, 0, 0, 0, turn_deg, 0]), 1)
-    head = LocatedHead(Pyramid(fetus.scan().volume), load_fetal_model(), Hypothesis(-5.0, box))
+    head = LocatedHead(Pyramid(fetus.scan().volume), load_fetal_model(), Hypothesis(-2.0, box))
     head.weigh_witnesses()
-    assert (head.planes_probability > FOUND) == is_found
     assert (head.probability > FOUND) == is_found

@@ -17,7 +17,7 @@ def sizes_mm(line):
     return [float(size) for size in re.findall(r"([\d.]+) ± [\d.]+ mm", line)]
 
 
-def test_the_fetal_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+def test_the_fetal_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys, batches_here):
     monkeypatch.chdir(tmp_path)
     (table,) = examples(PAGE, "csv")
     Path("scans.csv").write_text(table)

@@ -140,6 +140,18 @@ def test_damaged_corrections_are_shown_or_set_aside(corrected, data, is_still_js
         assert msgspec.json.encode(review.corrected().result)
 
 
+@pytest.mark.parametrize(("field", "value"), [("shape", [-1, 9]), ("shape", [9, 2**62]), ("calipers_mm", [[0, 0, 0]])])
+def test_corrections_with_an_impossible_view_or_one_caliper_are_set_aside(corrected, field, value):
+    scan, detection, path, content = corrected
+    draft = json.loads(content)
+    finding = draft["edits"][0]["finding"]
+    part = finding["view"] if field == "shape" else finding["measurements"][0]
+    part[field] = value
+    path.write_text(json.dumps(draft))
+    with pytest.raises(SonostreamError, match="corrections are damaged"):
+        Review(scan, detection)
+
+
 @pytest.fixture(scope="module")
 def journal_file(tmp_path_factory):
     with closing(Journal(tmp_path_factory.mktemp("batch") / "results.csv")) as journal:
