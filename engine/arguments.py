@@ -20,3 +20,9 @@ def check_kind(value: object, kind: type | UnionType, wanted: str) -> None:
     else:
         given = f"a value of type {type(value).__name__}"
     raise SonostreamError(f"Expected {wanted}, but got {given}.")
+
+
+def refuse_path(value: object, wanted: str) -> None:
+    """Raise SonostreamError for a file's name where a collection is wanted, since text passes for one."""
+    if isinstance(value, str | PathLike):
+        raise SonostreamError(f"Expected {wanted}, but got the path {value}.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from sonostream.engine.arguments import check_kind
+from sonostream.engine.arguments import check_kind, refuse_path
 from sonostream.engine.arrays import Array, Matrix, as_builtins
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
@@ -203,6 +203,7 @@ class Control:
 
     def load_plan(self, screws: Iterable[Screw]) -> None:
         """Gives the case its screws, in place of any earlier ones. Each must lie at a bone of a loaded CT."""
+        refuse_path(screws, "screws, as read_plan gives")
         self._order(protocol.LoadPlan(list(screws)), self._own_case())
 
     def choose_screw(self, name: str | None) -> None:
@@ -211,6 +212,7 @@ class Control:
 
     def load_landmarks(self, landmarks: Iterable[Landmark], tolerance_mm: float = TOLERANCE_MM) -> None:
         """Gives the case its landmarks, in place of any earlier ones. A failed check still stands."""
+        refuse_path(landmarks, "landmarks, as read_landmarks gives")
         self._order(protocol.LoadLandmarks(list(landmarks), tolerance_mm), self._own_case())
 
     def check_landmark(

@@ -1,4 +1,4 @@
-"""The Python API says what it wanted when it is given a file's name, or another kind of thing."""
+"""A call or a command says what it wanted when it is given the wrong kind of thing."""
 
 from pathlib import Path
 
@@ -47,3 +47,28 @@ def test_the_wrong_kind_of_argument_is_refused_with_what_to_give(call, reason, t
     with pytest.raises(api.SonostreamError, match=reason):
         call()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_server_is_not_sent_the_name_of_a_file(address):
+    with pytest.raises(api.SonostreamError, match="read_config"):
+        api.Sender("probe.toml", address)
+    with api.Sender(server=address) as sender, pytest.raises(api.SonostreamError, match="a Frame"):
+        sender.send(PIXELS)
+    with api.Control(address) as control:
+        readers = {
+            "read_ct": control.load_ct,
+            "read_scan": control.send_volume,
+            "read_plan": control.load_plan,
+            "read_landmarks": control.load_landmarks,
+        }
+        for reader, call in readers.items():
+            with pytest.raises(api.SonostreamError, match=reader):
+                call("file.json")
+
+
+def test_a_configuration_in_the_place_of_a_sweep_is_named(cli, tmp_path):
+    (tmp_path / "plus.xml").write_text("<PlusConfiguration/>")
+    forgotten = cli("reconstruct", "sweep.mha", "plus.xml", "-o", "bone.nrrd", fails=True)
+    assert "plus.xml is a configuration. Put --config before it." in forgotten
+    swapped = cli("reconstruct", "plus.xml", "--config", "sweep.mha", "-o", "bone.nrrd", fails=True)
+    assert "plus.xml is a configuration, not a sweep." in swapped

@@ -64,6 +64,7 @@ class Batch:
             return
         if output is not None and not writes_folder and not names_many:
             if len(inputs) > 1:
+                refuse_configurations(inputs)
                 raise SonostreamError(
                     f"Each input has its own output, so give -o a folder, or a name such as {{name}}{output.suffix}."
                 )
@@ -99,6 +100,15 @@ class Batch:
         if self.scheduler:
             return ClusterWorkers(self.scheduler, self.jobs, tell=terminal.note)
         return LocalWorkers(self.jobs)
+
+
+def refuse_configurations(arguments: list[Path]) -> None:
+    """Refuse a configuration among a command's files, where its option's name was forgotten."""
+    from sonostream.stream.formats.configurations.config_file import SUFFIXES
+
+    for path in arguments:
+        if path.suffix.lower() in SUFFIXES:
+            raise SonostreamError(f"{path} is a configuration. Put --config before it.")
 
 
 def _tally(finished: "Iterable[FinishedInput]") -> tuple[Counter[str], dict[str, str]]:

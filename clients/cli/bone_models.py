@@ -99,7 +99,7 @@ def train(
 @grouped(poses=pose_options)
 def evaluate(
     sweep: Annotated[
-        Path | None, typer.Argument(metavar="[SWEEP]", help=f"{SWEEP_HELP} Without one, simulated frames.")
+        Path | None, typer.Argument(metavar="SWEEP", help=f"{SWEEP_HELP} Without one, simulated frames.")
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="The sweep's masks, or an .npz of rows.")] = None,
     ct: Annotated[Path | None, typer.Option(help="Its bone, as a mesh or a label map. The sweep needs poses.")] = None,

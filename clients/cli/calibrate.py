@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 PosesArgument = Annotated[
     Path | None,
-    typer.Argument(metavar="[POSES]", help="A pose table, a PLUS sequence or a recording. Without one, it runs live."),
+    typer.Argument(metavar="POSES", help="A pose table, a PLUS sequence or a recording. Without one, it runs live."),
 ]
 StylusOption = Annotated[str, typer.Option("--tool", metavar="NAME", help="The stylus's marker, as in NAMEToTracker.")]
 OutputOption = Annotated[
@@ -187,7 +187,7 @@ def calibrate_phantom(
 @grouped(poses=pose_options, choices=live_options)
 def calibrate_probe(
     sweep: Annotated[
-        Path | None, typer.Argument(metavar="[SWEEP]", help=f"{options.SWEEP_HELP} Without one, it runs live.")
+        Path | None, typer.Argument(metavar="SWEEP", help=f"{options.SWEEP_HELP} Without one, it runs live.")
     ] = None,
     config: Annotated[
         Path | None, typer.Option(help="A PLUS XML with the phantom, or any configuration with the stylus's tip.")
@@ -299,7 +299,7 @@ def _collecting(phantom: "CalibrationPhantom | None", probe: str, stylus: str) -
 
     if phantom:
         return lambda config: WireCollector(probe, phantom.patterns, config)
-    terminal.note(f"With no phantom, it looks for the tip of {stylus} in the image.")
+    terminal.note(f"With no --config that defines a phantom, it looks for the tip of {stylus} in the image.")
     return lambda config: TipCollector(probe, stylus, config)
 
 

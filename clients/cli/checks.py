@@ -28,7 +28,7 @@ _BACKGROUND_FRAMES = 25
 @grouped(poses=pose_options)
 def check(
     sweep: Annotated[
-        Path | None, typer.Argument(metavar="[SWEEP]", help="A recording to check, in place of a scanner.")
+        Path | None, typer.Argument(metavar="SWEEP", help="A recording to check, in place of a scanner.")
     ] = None,
     igtl: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="The scanner's OpenIGTLink server.")

@@ -36,7 +36,7 @@ _MANY = "Several, or @LIST.txt, make a batch."
 
 @grouped(poses=pose_options, batch=Batch)
 def bone(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help=f"A sweep or one picture. {_MANY}")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", help=f"A sweep or one picture. {_MANY}")],
     output: Annotated[
         Path,
         typer.Option("--output", "-o", help="A .mha, .mhd or .nrrd sequence, a .png for one frame, or a folder."),
@@ -73,7 +73,7 @@ def bone(
 
 @grouped(poses=pose_options, batch=Batch)
 def reconstruct(
-    inputs: Annotated[list[Path], typer.Argument(metavar="SWEEP...", help=f"{SWEEP_HELP} {_MANY}")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="SWEEP", help=f"{SWEEP_HELP} {_MANY}")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A .nrrd, .nii, .nii.gz or .mha file, or a folder.")],
     config: ConfigOption = None,
     channel: ChannelOption = "bone",

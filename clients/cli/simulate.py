@@ -42,7 +42,7 @@ _OPTIONS_OF: dict[Subject, set[str]] = {
 
 def simulate(
     context: typer.Context,
-    subject: Annotated[Subject, typer.Argument(metavar="[SUBJECT]", help=_SUBJECT_HELP)] = "bone",
+    subject: Annotated[Subject, typer.Argument(metavar="SUBJECT", help=_SUBJECT_HELP)] = "bone",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write this file or folder, instead of streaming.")
     ] = None,

@@ -89,11 +89,18 @@ def print_json(value: Any) -> None:
 def progress_bar(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Show a progress bar, and yield the function that advances it. In a log file it is one line, at the end."""
     from rich import progress
+    from rich.text import Text
+
+    class Count(progress.MofNCompleteColumn):
+        def render(self, task: progress.Task) -> Text:
+            if task.total is not None:
+                return super().render(task)
+            return Text(f"{task.completed:.0f}" if task.completed else "", style="progress.download")
 
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
+        Count(),
         progress.TimeElapsedColumn(),
         console=console(sys.stderr),
         refresh_per_second=4,

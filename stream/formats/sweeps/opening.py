@@ -6,6 +6,7 @@ from typing import Protocol
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
+from sonostream.stream.formats.configurations import config_file
 from sonostream.stream.formats.files.outputs import check_output
 from sonostream.stream.formats.sequences import writer as sequence_writer
 from sonostream.stream.formats.sequences.header import is_single_picture, is_sweep
@@ -62,6 +63,8 @@ def open_sweep(path: str | Path, as_frames: bool = False) -> Sweep:
 
         return DicomCine(path)
     refuse_private(path)
+    if suffix in config_file.SUFFIXES:
+        raise SonostreamError(f"{path} is a configuration, not a sweep. A sweep is {WHAT_IS_READ}.")
     raise SonostreamError(f"Cannot read {path}: its type is not one that is read. A sweep is {WHAT_IS_READ}.")
 
 
