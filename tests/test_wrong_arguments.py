@@ -72,3 +72,12 @@ def test_a_configuration_in_the_place_of_a_sweep_is_named(cli, tmp_path):
     assert "plus.xml is a configuration. Put --config before it." in forgotten
     swapped = cli("reconstruct", "plus.xml", "--config", "sweep.mha", "-o", "bone.nrrd", fails=True)
     assert "plus.xml is a configuration, not a sweep." in swapped
+
+
+def test_a_saved_volume_in_the_place_of_a_sweep_or_a_plan_is_questioned(tmp_path):
+    api.write_volume(path := tmp_path / "bone.nrrd", VOLUME)
+    with pytest.raises(api.SonostreamError, match="It may be a volume"):
+        api.open_sweep(path)
+    (plan := tmp_path / "plan.mrk.json").write_bytes(b"\x81\x8d\x00")
+    with pytest.raises(api.SonostreamError, match="Is it the right file"):
+        api.read_plan(plan)

@@ -14,7 +14,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     # The first encoding that fits is to win. Judged by the look of a longer sample, "45°" in UTF-8 becomes "45Â°".
     match = from_path(path, steps=1, chunk_size=1, threshold=100, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None:
-        raise SonostreamError("It is not text. Save it as UTF-8.")
+        raise SonostreamError("It is not text. Is it the right file? If so, save it as UTF-8.")
     text = str(match)
     if not text.strip():
         raise SonostreamError("It is empty.")

@@ -167,7 +167,9 @@ def _pixel_type(fields: HeaderFields) -> np.dtype:
     for code, names in _TYPE_NAMES.items():
         if name.lower().removesuffix("_array") in names:
             return np.dtype(code).newbyteorder(">" if big_endian else "<")
-    raise SonostreamError(f"Its pixel type is {name}; B-mode frames have 8-bit or 16-bit pixels.")
+    raise SonostreamError(
+        f"Its pixel type is {name}; B-mode frames have 8-bit or 16-bit pixels. It may be a volume, and not a sweep."
+    )
 
 
 def _orientation(fields: HeaderFields) -> str:
