@@ -114,7 +114,7 @@ def test_any_drawing_is_located_or_refused_by_name(rows, columns, seed):
         try:
             grid = locator.locate(Frame(pixels)).grid
         except UnusableFrameError as problem:
-            assert problem.reason == "upside_down"
+            assert problem.reason in ("upside_down", "implausible_scale")  # A drawing can be a few pixels wide.
         else:
             assert np.isfinite(grid.sample(pixels)).all()
             assert len(grid.outline_px) >= 4

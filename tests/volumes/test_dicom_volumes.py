@@ -1,4 +1,6 @@
 import contextlib
+import io
+import logging
 import shutil
 import tracemalloc
 
@@ -289,15 +291,24 @@ def samples(tmp_path_factory):
     return [save(dataset, folder / "sample").read_bytes() for dataset in datasets]
 
 
+@pytest.fixture
+def logged():
+    """Everything that is logged. `make fuzz` has no caplog."""
+    handler = logging.StreamHandler(io.StringIO())
+    logging.root.addHandler(handler)
+    yield handler.stream
+    logging.root.removeHandler(handler)
+
+
 @given(st.integers(0, 1), DAMAGE)
 @pytest.mark.parser
 @pytest.mark.filterwarnings("ignore::UserWarning")  # As the reader does, where pytest does not undo it.
-def test_a_damaged_dicom_volume_is_read_or_refused_and_names_no_patient(tmp_path, samples, caplog, which, damage):
+def test_a_damaged_dicom_volume_is_read_or_refused_and_names_no_patient(tmp_path, samples, logged, which, damage):
     (path := tmp_path / "ct.dcm").write_bytes(damaged(samples[which], damage))
     try:
         said = str(describe(path))
     except SonostreamError as refusal:
         said = str(refusal)
-    assert PATIENT not in said + caplog.text
+    assert PATIENT not in said + logged.getvalue()
     with contextlib.suppress(SonostreamError):
         assert np.isfinite(read_volume(path).voxel_to_reference).all()
