@@ -3,72 +3,53 @@
 import argparse
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import fetal_plane_changes as changes
 import numpy as np
-from PIL import Image
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
+from sonostream import read_volume
 from sonostream.clients.datasets import data_folder
 from sonostream.clients.plane_datasets import public_planes
-from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.engine.fetal.planes.crops import Pyramid2D, Window, rotation, unit
+from sonostream.engine.fetal.planes.measure import measure_plane
 from sonostream.engine.fetal.planes.model import PlaneModel, load_plane_model
-from sonostream.engine.fetal.planes.results import MEASUREMENTS, STRUCTURES, PlaneReading
+from sonostream.engine.fetal.planes.results import MEASUREMENTS, STRUCTURES, VIEWS, PlaneReading
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane
 from sonostream.engine.fetal.planes.training.scoring import Comparison, compare, read_labelled
-from sonostream.engine.fetal.planes.training.warps import Stretch
+from sonostream.simulators.fetal.planes import planes_of
+from sonostream.simulators.fetal.scan import simulate_scan
 
 # The charts' median cerebellar width is 0.112 to 0.155 of the circumference, from 16 to 40 weeks.
 PLAUSIBLE_CEREBELLUM = (0.10, 0.17)
+SCANNERS = (
+    changes.turned,
+    changes.on_a_screen,
+    changes.already_measured,
+    changes.zoomed,
+    changes.cut_off,
+    changes.bright,
+    changes.dark,
+    changes.filtered,
+    changes.blurred,
+)
+DISEASES = (
+    ("atrium", "stretched x2", changes.widened(2)),
+    ("atrium", "stretched x3", changes.widened(3)),
+    ("atrium", "dilated x2", changes.dilated(2)),
+    ("atrium", "dilated x3", changes.dilated(3)),
+    ("atrium", "picture x2", changes.heightened),
+    ("cerebellum", "stretched x0.75", changes.widened(0.75, "cerebellum")),
+    ("cisterna_magna", "stretched x2.5", changes.widened(2.5, "cisterna_magna")),
+    ("cisterna_magna", "dilated x2.5", changes.dilated(2.5, "cisterna_magna")),
+)
 Readings = list[tuple[LabelledPlane, PlaneReading]]
-rng = np.random.default_rng(0)
 
 
-def turned(plane: LabelledPlane) -> LabelledPlane:
-    """Mirrored, at a random angle, enlarged twice, and with a wide black border."""
-    size = np.array(plane.picture.grey.shape[::-1])
-    side = int(2.6 * size.max())
-    window = Window((size - 1) / 2, np.diag([0.5, -0.5]) @ rotation(rng.uniform(0, 2 * np.pi)), (side, side))
-    skull = plane.skull and Ellipse.fit(window.from_picture(plane.skull.outline(32)[0]))
-    return replace(
-        plane,
-        picture=Pyramid2D(window.cut(plane.picture).astype(np.uint8)),
-        pixel_mm=plane.pixel_mm and plane.pixel_mm / 2,
-        skull=skull,
-        calipers={key: [2 * ends for ends in labelled] for key, labelled in plane.calipers.items()},
-    )
-
-
-def blurred(plane: LabelledPlane) -> LabelledPlane:
-    """With about 0.5 mm of Gaussian blur, as a cut through a volume has."""
-    grey = ndimage.gaussian_filter(plane.picture.grey, 0.5 / (plane.pixel_mm or 0.25))
-    return replace(plane, picture=Pyramid2D(grey))
-
-
-def widened(factor: float, key: str = "atrium") -> Callable[[LabelledPlane], LabelledPlane]:
-    """Stretches a structure, and squeezes the brain about it."""
-
-    def change(plane: LabelledPlane) -> LabelledPlane:
-        ends = plane.calipers[key][0]
-        width = float(np.linalg.norm(ends[1] - ends[0]))
-        stretch = Stretch(ends, factor, band=1, squeeze=3 * width, length=4 * width)
-        points = np.indices(plane.picture.grey.shape)[::-1].transpose(1, 2, 0)
-        grey = plane.picture.sample(stretch.source(points), step=1).astype(np.uint8)
-        return replace(plane, picture=Pyramid2D(grey), calipers={key: [stretch.stretched_calipers]})
-
-    return change
-
-
-def heightened(plane: LabelledPlane) -> LabelledPlane:
-    """The whole picture at twice its height."""
-    rows, columns = plane.picture.grey.shape
-    grey = np.array(Image.fromarray(plane.picture.grey).resize((columns, 2 * rows), Image.Resampling.BILINEAR))
-    ends = plane.calipers["atrium"][0]
-    factor = 1 / np.linalg.norm(unit(ends[1] - ends[0]) * [1, 0.5])  # Of the distance between its walls.
-    return replace(plane, picture=Pyramid2D(grey), calipers={"atrium": [ends * factor]})
+def read_all(planes: Iterable[LabelledPlane], model: PlaneModel) -> Readings:
+    return [(plane, read_labelled(plane, model)) for plane in planes]
 
 
 def print_errors(name: str, comparisons: list[Comparison], guess: float | None = None) -> None:
@@ -100,12 +81,24 @@ def print_verdicts(readings: Readings) -> None:
     print("  called a head:", "; ".join(f"{name} {sum(calls)} of {len(calls)}" for name, calls in called.items()))
 
 
+def has_circumference(reading: PlaneReading) -> bool:
+    return bool(reading.head and reading.head.circumference)
+
+
+def has_width(reading: PlaneReading, key: str) -> bool:
+    return any(found.width for found in reading.structures[key])
+
+
 def print_views(readings: Readings) -> None:
-    for view in ("transthalamic", "transventricular", "transcerebellar"):
+    for view in VIEWS[:-1]:
         ours = [reading for plane, reading in readings if plane.view == view]
         right = sum(max(r.views, key=r.views.__getitem__) == view for r in ours)
-        shown = ", ".join(f"{key} {sum(bool(r.structures[key]) for r in ours)}" for key in STRUCTURES)
-        print(f"  {view}: {right} of {len(ours)} named so; found: {shown}")
+        shown = ", ".join(
+            f"{key} {sum(bool(r.structures[key]) for r in ours)} ({sum(has_width(r, key) for r in ours)})"
+            for key in STRUCTURES
+        )
+        sized = sum(map(has_circumference, ours))
+        print(f"  {view}: {right} of {len(ours)} named so, {sized} with a circumference; found (measured): {shown}")
 
 
 def print_cerebella(readings: Readings) -> None:
@@ -118,6 +111,9 @@ def print_cerebella(readings: Readings) -> None:
     ]
     implausible = sum(not PLAUSIBLE_CEREBELLUM[0] < ratio < PLAUSIBLE_CEREBELLUM[1] for ratio in ratios)
     print(f"  transcerebellar planes: {len(ratios)} of {len(ours)} give a width, {implausible} implausible")
+
+
+def print_constant_shares(readings: Readings) -> None:
     for key in ("cerebellum", "cisterna_magna"):
         shares = np.array(
             [
@@ -139,15 +135,90 @@ def constant_guesses(planes: list[LabelledPlane]) -> dict[str, float]:
     return guesses
 
 
-def report(planes: list[LabelledPlane], model: PlaneModel, guesses: dict[str, float]) -> Readings:
-    readings = [(plane, read_labelled(plane, model)) for plane in planes]
+def report_unchanged(planes: list[LabelledPlane], model: PlaneModel, guesses: dict[str, float]) -> None:
+    print("As they are")
+    readings = read_all(planes, model)
     print_verdicts(readings)
     print_views(readings)
     print_cerebella(readings)
+    print_constant_shares(readings)
     comparisons = compare(readings)
     for key in MEASUREMENTS:
         print_errors(key, comparisons[key], guesses.get(key))
-    return readings
+    print_errors("  of under 100 mm", [c for c in comparisons["circumference"] if c.truth < 100])
+
+
+def report_scanner(change: changes.Change, planes: list[LabelledPlane], model: PlaneModel) -> None:
+    print(change.__doc__)
+    readings = read_all(map(change, planes), model)
+    print_verdicts(readings)
+    print_cerebella(readings)
+    comparisons = compare(readings)
+    for key in ("circumference", "atrium"):
+        print_errors(key, comparisons[key])
+
+
+def report_diseases(planes: list[LabelledPlane], model: PlaneModel) -> None:
+    print("Made abnormal")
+    for key, name, change in DISEASES:
+        labelled = [plane for plane in planes if key in plane.calipers]
+        print_errors(f"{key} {name}", compare(read_all(map(change, labelled), model))[key])
+    for key, with_fluid in (("cerebellum", True), ("cerebellum", False), ("cavum", False)):
+        labelled = [plane for plane in planes if key in plane.calipers]
+        readings = [reading for _, reading in read_all(map(changes.erased(key, with_fluid), labelled), model)]
+        found = sum(bool(reading.structures[key]) for reading in readings)
+        measured = sum(has_width(reading, key) for reading in readings)
+        cover = "fluid" if with_fluid else "tissue"
+        print(f"  {key} covered with {cover}: of {len(readings)}, {found} found and {measured} measured")
+
+
+def averaged_head_cuts(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Named cuts through the real averaged head, with speckle and pixels of half a voxel."""
+    voxels = read_volume(folder / "fetal/average_head_28w.nii.gz").voxels.astype(np.float32)
+    rng = np.random.default_rng(0)
+    down, right = np.mgrid[-100:100:0.5, -110:110:0.5]
+    # Each kind's turn from the axial plane about the (z, y, x) axes, which run to the top, the front and the side.
+    kinds = {
+        "axial": ((0, 0, 0), 84),
+        "tipped 30 degrees to one side": ((0, 30, 0), 84),
+        "tipped 45 degrees to one side": ((0, 45, 0), 84),
+        "high": ((0, 0, 0), 118),
+        "coronal": ((0, 0, 90), 84),
+        "sagittal": ((0, 90, 0), 84),
+    }
+    for name, (turn_deg, height) in kinds.items():
+        for _ in range(10):
+            turn = Rotation.from_rotvec(np.add(turn_deg, rng.normal(0, 2, 3)), degrees=True)
+            centre = np.array([height, 80, 80]) + rng.normal(0, 2, 3)
+            points = centre + down[..., None] * turn.apply([0, 0, 1]) + right[..., None] * turn.apply([0, 1, 0])
+            grey = ndimage.map_coordinates(voxels, np.moveaxis(points, 2, 0), order=1) + 25
+            speckle = np.exp(0.8 * ndimage.gaussian_filter(rng.standard_normal(grey.shape), (1, 2)))
+            yield name, (grey * speckle).clip(0, 255).astype(np.uint8)
+
+
+def simulated_cuts(count: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Named cuts through simulated heads that were not trained on."""
+    for seed in range(7000, 7000 + count):
+        *standard, far, oblique = planes_of(simulate_scan(seed, shape=None), np.random.default_rng(seed))
+        yield from (("standard", plane.pixels) for plane in standard)
+        yield "high, coronal or sagittal", far.pixels
+        yield "tipped 17 to 31 degrees", oblique.pixels
+
+
+def report_cuts(title: str, cuts: Iterable[tuple[str, np.ndarray]], model: PlaneModel) -> None:
+    sized = defaultdict(list)
+    for name, grey in cuts:
+        sized[name].append(has_circumference(measure_plane(grey, 1.0, (), model=model)))
+    print(f"{title} with a circumference:", "; ".join(f"{name} {sum(s)} of {len(s)}" for name, s in sized.items()))
+
+
+def report_time(planes: list[LabelledPlane], model: PlaneModel) -> None:
+    times = []
+    for plane in planes:
+        start = time.perf_counter()
+        read_labelled(plane, model)
+        times.append(1000 * (time.perf_counter() - start))
+    print(f"One plane: median {np.median(times):.1f} ms, 95th percentile {np.percentile(times, 95):.1f} ms")
 
 
 def main() -> None:
@@ -160,28 +231,14 @@ def main() -> None:
     model = load_plane_model(arguments.model)
     everything = public_planes(folder)
     planes = [plane for plane in everything if plane.split == arguments.split]
-    heads = [plane for plane in planes if plane.is_head]
 
-    print("As they are")
-    report(planes, model, constant_guesses(everything))
-    print("Mirrored, turned, enlarged and with a border")
-    report([turned(plane) for plane in planes], model, {})
-    print("Blurred")
-    report([blurred(plane) for plane in heads], model, {})
-    print("Stretched")
-    atria = [plane for plane in heads if "atrium" in plane.calipers and plane.pixel_mm]
-    for name, change in (("atrium x2", widened(2)), ("atrium x3", widened(3)), ("atrium, picture x2", heightened)):
-        print_errors(name, compare((plane, read_labelled(plane, model)) for plane in map(change, atria))["atrium"])
-    for key, factor in (("cerebellum", 0.75), ("cisterna_magna", 2.5)):
-        changed = [widened(factor, key)(plane) for plane in heads if key in plane.calipers]
-        print_errors(f"{key} x{factor}", compare((plane, read_labelled(plane, model)) for plane in changed)[key])
-
-    times = []
-    for plane in heads:
-        start = time.perf_counter()
-        read_labelled(plane, model)
-        times.append(1000 * (time.perf_counter() - start))
-    print(f"One plane: median {np.median(times):.1f} ms, 95th percentile {np.percentile(times, 95):.1f} ms")
+    report_unchanged(planes, model, constant_guesses(everything))
+    for change in SCANNERS:
+        report_scanner(change, planes, model)
+    report_diseases(planes, model)
+    report_cuts("Cuts of the real averaged head", averaged_head_cuts(folder), model)
+    report_cuts("Simulated cuts", simulated_cuts(40), model)
+    report_time([plane for plane in planes if plane.is_head], model)
 
 
 if __name__ == "__main__":

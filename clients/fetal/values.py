@@ -106,7 +106,7 @@ def _without_value(row: ValueRow) -> str:
         return "not found"
     if is_only_expected(row.finding):
         return ONLY_EXPECTED
-    return "seen, but its edges are unclear"
+    return row.finding.refusal or "seen, but its edges are unclear"
 
 
 def _has_probability(row: ValueRow) -> bool:

@@ -78,6 +78,7 @@ class Finding(msgspec.Struct, frozen=True):
     plane: the name of its standard plane.
     view_quality: from 0 to 1, how well the picture shows that standard plane. None where it was not judged.
     sides: of a pair, one finding for each side that was found. The other fields repeat the first of them.
+    refusal: why a head on a picture has no sizes, in a few words that stand in for the value.
     """
 
     found: bool
@@ -98,6 +99,7 @@ class Finding(msgspec.Struct, frozen=True):
     side: Side | None = None
     sides: "tuple[Finding, ...]" = ()
     presence: Presence | None = None
+    refusal: str | None = None
 
 
 class HeadPose(msgspec.Struct, frozen=True):

@@ -72,6 +72,7 @@ def with_measurements(finding: Finding, measurements: Sequence[Measurement], wee
         centile=first.centile,
         uncertainty_mm=first.uncertainty_mm,
         head=_head_sizes(*charted) if first.name == HEAD else None,
+        refusal=None,
     )
 
 

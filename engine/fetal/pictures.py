@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.fetal.anatomy import ANATOMIES, HEAD, Anatomy
@@ -112,7 +113,8 @@ class ReadPicture:
         skull = self._box(*reading.head.ellipse.diameter(0))
         if key == HEAD:
             sizes = self.head_sizes(reading.head)
-            return finding_at(ANATOMIES[key], reading.head_probability, skull, self.view, sizes, quality)
+            finding = finding_at(ANATOMIES[key], reading.head_probability, skull, self.view, sizes, quality)
+            return replace(finding, refusal=reading.head.refusal)
 
         anatomy = ANATOMIES[key]
         findings = []

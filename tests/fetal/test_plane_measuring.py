@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+import sonostream
 from sonostream.clients.plane_datasets import public_planes
+from sonostream.clients.plane_training import without_cerebellum
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.ellipse import Ellipse
 from sonostream.engine.fetal.planes.crops import Pyramid2D, Window, rotation
@@ -103,6 +105,42 @@ def test_a_head_that_is_half_out_of_the_picture_gives_no_circumference(views):
         assert head is None or head.circumference is None
 
 
+def test_a_head_that_the_fan_cuts_is_refused_but_one_that_fills_the_picture_is_measured(views):
+    plane = views["transthalamic"]
+    outline = plane.skull.outline(64)[0]
+    left, top = outline.min(axis=0).astype(int)
+    right, bottom = outline.max(axis=0).astype(int) + 2
+    head = measure_plane(plane.pixels[top:bottom, left:right], plane.pixel_mm).head
+    assert head.circumference.value_mm == pytest.approx(plane.skull.perimeter * plane.pixel_mm, rel=0.03)
+    cut = plane.pixels.copy()
+    cut[:, right - (right - left) // 5 :] = 0
+    head = measure_plane(cut, plane.pixel_mm).head
+    assert head.circumference is None
+    assert "cut off" in head.refusal
+
+
+def test_a_head_whose_midline_is_askew_has_no_circumference_and_says_why(views):
+    plane = views["transthalamic"]
+    sheared = Window(plane.skull.centre, np.array([[1, 0], [0.4, 1]]), (260, 360)).cut(Pyramid2D(plane.pixels))
+    head = sonostream.measure_plane(sheared.astype(np.uint8), plane.pixel_mm, "head").result.findings["head"]
+    assert head.found
+    assert head.value_mm is None
+    assert "not in a standard axial plane" in head.refusal
+
+
+def test_a_cut_that_is_no_standard_plane_gives_no_value(views):
+    reading = measure_plane(views["other"].pixels, views["other"].pixel_mm)
+    assert "not in a standard axial plane" in reading.head.refusal
+    assert not any(found.width for places in reading.structures.values() for found in places)
+
+
+def test_a_missing_cerebellum_is_not_found():
+    (plane,) = without_cerebellum(3)
+    structures = measure_plane(plane.picture.grey, 0.4).structures
+    assert structures["cerebellum"] == ()
+    assert not any(found.width for found in structures["cisterna_magna"])
+
+
 def test_a_hint_limits_where_a_structure_is_sought(views):
     plane = views["transcerebellar"]
     place = plane.calipers["cerebellum"][0].mean(axis=0)
@@ -112,6 +150,13 @@ def test_a_hint_limits_where_a_structure_is_sought(views):
         )
         assert len(reading.structures["cerebellum"]) == count
         assert reading.head.circumference is None
+
+
+@pytest.mark.parametrize("thickness", [3, 12])
+def test_a_drawn_ring_is_no_head(thickness):
+    screen = Image.new("L", (640, 480), 20)
+    ImageDraw.Draw(screen).ellipse((150, 110, 490, 370), outline=230, width=thickness)
+    assert measure_plane(np.array(screen), 0.2).head is None
 
 
 def test_a_screen_of_text_is_no_head():
@@ -150,6 +195,21 @@ def test_a_stretch_takes_the_edges_to_its_new_calipers(factor, band, angle):
     ends = np.array([50, 60]) + np.outer([-10, 10], rotation(angle)[0])
     stretch = Stretch(ends, factor, band, squeeze=40, length=30)
     assert stretch.source(stretch.stretched_calipers) == pytest.approx(ends, abs=0.01)
+
+
+def test_fluid_within_a_real_atrium_does_not_pass_for_the_whole_of_it(held_out):
+    ratios = []
+    for plane in [plane for plane in held_out if "atrium" in plane.calipers][:20]:
+        ends = plane.calipers["atrium"][0]
+        width = np.linalg.norm(ends[1] - ends[0])
+        stretch = Stretch(ends, 2.5, band=1, squeeze=3 * width, length=4 * width)
+        points = np.indices(plane.picture.grey.shape)[::-1].transpose(1, 2, 0)
+        grey = plane.picture.sample(stretch.source(points), step=1)
+        grey[np.linalg.norm(points - ends[0], axis=2) < 0.6 * width] *= 0.2
+        atria = measure_plane(grey.astype(np.uint8), 1.0, ["atrium"]).structures["atrium"]
+        ratios.extend(found.width.value_mm / (2.5 * width) for found in atria[:1] if found.width)
+    assert len(ratios) >= 12
+    assert min(ratios) > 0.7
 
 
 def test_a_filled_ellipse_is_recovered_from_its_moments():

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sonostream.clients.plane_training import simulated_head
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal import planes
+from sonostream.engine.fetal.ellipse import Ellipse
+from sonostream.engine.fetal.planes.crops import Pyramid2D, rotation
 from sonostream.engine.fetal.planes.measure import measure_plane
 from sonostream.engine.fetal.planes.model import load_plane_model
+from sonostream.engine.fetal.planes.training.averages import averaged_planes
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane, model_labels
 
 SHIPPED = Path(planes.__file__).with_name("weights")
@@ -54,7 +57,6 @@ def test_a_manifest_that_does_not_fit_is_refused(folder, change, reason):
 
 
 @pytest.mark.parser
-@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 600), st.binary(max_size=20))
 def test_a_damaged_manifest_is_refused(folder, length, rubbish):
     (folder / "manifest.json").write_bytes((SHIPPED / "manifest.json").read_bytes()[:length] + rubbish)
@@ -70,6 +72,20 @@ def test_each_labelled_cisterna_lies_behind_its_cerebellum_and_across_it():
         (cisterna,) = labels["cisterna_magna"]
         across = cerebellum[1] - cerebellum[0]
         assert abs((cisterna.mean(axis=0) - cerebellum.mean(axis=0)) @ across) < 0.15 * across @ across
+
+
+def test_an_average_of_turned_and_scaled_planes_has_its_calipers_on_their_edges():
+    points = np.indices((300, 300))[::-1].transpose(1, 2, 0)
+    drawn = []
+    for angle, radius in ((0, 90), (1, 120), (2.5, 70), (4, 100), (5, 110), (5.5, 80)):
+        skull = Ellipse(np.array([150.0, 150]), rotation(angle), radius * np.array([1, 0.8]))
+        disc = Ellipse(skull.centre + 0.6 * radius * skull.axes[0], skull.axes, np.full(2, 0.3 * radius))
+        picture = Pyramid2D(np.uint8(200) * (disc.distance(points) < 0))
+        labels = {"cerebellum": [disc.diameter(1)]}
+        drawn.append(LabelledPlane("", "planes", "training", picture, "transcerebellar", skull=skull, calipers=labels))
+    for average in averaged_planes(drawn, "cerebellum", 5):
+        bright = Ellipse.of_region(np.argwhere(average.picture.grey > 115)[:, ::-1].astype(float))
+        assert np.abs(bright.distance(average.calipers["cerebellum"][0])).max() < 1
 
 
 def test_the_recipe_writes_a_model_that_runs(tmp_path):

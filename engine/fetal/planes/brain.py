@@ -1,7 +1,7 @@
 """Judges the view of a head, finds its structures, and places their calipers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -26,6 +26,9 @@ from sonostream.engine.learning.runtime import Runner
 _ASKEW = np.radians(18)  # A midline that is further from the crop's rows gets a second look.
 _PLACE_REACH = 9  # Cells of the brain window that count as the same place.
 _HINT_REACH = 12
+_TELLING_ROWS = 8  # Of the edge window. In an atrium or a cisterna of mid-pregnancy they are about 2 mm.
+# Added to each slot's log-odds. Many atria that show have no label, so the network doubts them all.
+_SHOWN_OFFSETS = np.array([0, 0, 0, 0.6, 0.6])
 _TURNED_SLOTS = [0, 1, 2, 4, 3]  # Half a turn swaps the atria.
 
 
@@ -37,6 +40,7 @@ class BrainMaps:
     angles: (slot, cell, 2) cosine and sine of twice the angle at which a structure's edges run.
     shown: each slot's probability.
     view_logits: for each of `VIEWS`.
+    midline_angle: in radians from the skull's long axis, once the skull is made round.
     """
 
     window: Window
@@ -44,6 +48,7 @@ class BrainMaps:
     angles: Array
     shown: Array
     view_logits: Array
+    midline_angle: float
 
     @property
     def head_log_odds(self) -> float:
@@ -86,36 +91,39 @@ class EdgeReading:
 
     spread: the network's estimate of the width's standard deviation, in pixels.
     seen: the probability that both edges can be seen.
+    wider: the probability that it is far wider than the calipers say: by a quarter, and by enough to matter.
     """
 
     calipers: Array
     spread: float
     seen: float
+    wider: float
 
 
 def read_brain(picture: Pyramid2D, network: Runner, skull: Ellipse) -> BrainMaps:
     """Look at a head along its ellipse's long axis, or along its midline if that is clearly another."""
-    maps, turn = _read_brain(picture, network, brain_window(skull))
+    maps = _read_brain(picture, network, brain_window(skull))
+    turn = maps.midline_angle
     if abs(turn) > _ASKEW:
-        maps, _ = _read_brain(picture, network, brain_window(skull, turn))
+        return replace(_read_brain(picture, network, brain_window(skull, turn)), midline_angle=turn)
     return maps
 
 
-def _read_brain(picture: Pyramid2D, network: Runner, window: Window) -> tuple[BrainMaps, float]:
-    """The mean answer for the crop and for the crop turned half round, and the midline's angle."""
+def _read_brain(picture: Pyramid2D, network: Runner, window: Window) -> BrainMaps:
+    """The mean answer for the crop and for the crop turned half round."""
     crop = normalised(window.cut(picture))
     outputs = network.outputs(np.stack([crop, crop[::-1, ::-1]])[:, None])
     places, angles, shown, views, midlines = (output.astype(float) for output in outputs)
     places = softmax(places, axis=2)
-    maps = BrainMaps(
+    cosine, sine = midlines.mean(axis=0)
+    return BrainMaps(
         window,
         places=(places[0] + places[1, _TURNED_SLOTS, ::-1]) / 2,
         angles=(angles[0] + angles[1, _TURNED_SLOTS, ::-1]) / 2,
-        shown=expit((shown[0] + shown[1, _TURNED_SLOTS]) / 2),
+        shown=expit((shown[0] + shown[1, _TURNED_SLOTS]) / 2 + _SHOWN_OFFSETS),
         view_logits=views.mean(axis=0),
+        midline_angle=float(np.arctan2(sine, cosine) / 2),
     )
-    cosine, sine = midlines.mean(axis=0)
-    return maps, float(np.arctan2(sine, cosine) / 2)
 
 
 def find_edges(
@@ -131,8 +139,12 @@ def find_edges(
     rows = cell_offsets(EDGE_SHAPE)[:, 0, 1]
     medians = np.array([np.interp(0.5, np.cumsum(edge), rows + 0.5) for edge in chances])
     deviations = (chances * np.abs(rows - medians[:, None])).sum(axis=1) * np.sqrt(np.pi / 2)
+    widths = rows - rows[:, None]  # For each place of the upper edge, and of the lower.
+    width = medians[1] - medians[0]
+    far_wider = widths > width + max(width / 4, _TELLING_ROWS)
     return EdgeReading(
         calipers=window.to_picture(np.column_stack([np.zeros(2), medians])),
         spread=float(np.linalg.norm(deviations) * np.linalg.norm(window.steps[1])),
-        seen=float(expit(seen.mean())) if medians[1] > medians[0] + 1 else 0.0,
+        seen=float(expit(seen.mean())) if width > 1 else 0.0,
+        wider=float(chances[0] @ far_wider @ chances[1]),
     )

@@ -129,12 +129,17 @@ def unit(vector: Array) -> Array:
     return np.asarray(vector / np.linalg.norm(vector))
 
 
-def cut_rays(picture: Pyramid2D, ellipse: Ellipse) -> Array:
-    """(ray, sample): the band about an ellipse, unrolled. Each ray runs outwards."""
+def ray_points(ellipse: Ellipse) -> Array:
+    """(ray, sample, 2): the band about an ellipse, unrolled. Each ray runs outwards."""
     points, normals = ellipse.outline(RAYS)
     offsets = np.linspace(-RAY_REACH, RAY_REACH, RAY_SAMPLES) * ellipse.radii.mean()
-    samples = points[:, None] + offsets[:, None] * normals[:, None]
-    return picture.sample(samples, step=1.3 * (offsets[1] - offsets[0]))
+    return np.asarray(points[:, None] + offsets[:, None] * normals[:, None])
+
+
+def cut_rays(picture: Pyramid2D, ellipse: Ellipse) -> Array:
+    """The grey levels at an ellipse's `ray_points`."""
+    spacing = 2 * RAY_REACH * ellipse.radii.mean() / (RAY_SAMPLES - 1)
+    return picture.sample(ray_points(ellipse), step=1.3 * spacing)
 
 
 def normalised(crop: Array) -> Array:

@@ -20,8 +20,10 @@ from sonostream.engine.fetal.planes.crops import (
 from sonostream.engine.learning.runtime import Runner
 
 _CLOSE_SPAN = 1.6  # Of the second look, in head lengths.
+_LEAST_CLOSE_SPAN = 0.15  # Of the picture.
 _SETTLED = 0.04  # A fit that moves the outline less than this, in radii, needs no other.
 _MOST_FITS = 4
+_PLAIN_GREYS = 8
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,22 @@ class SkullFit:
 
 def find_head(picture: Pyramid2D, network: Runner) -> HeadCandidate:
     """Look at the whole picture, and then closely at its likeliest part."""
-    size = np.array(picture.grey.shape[::-1])
-    rough = _look(picture, network, (size - 1) / 2, span=1.05 * size.max()).ellipse
+    first, last = _content(picture.grey)
+    rough = _look(picture, network, (first + last) / 2, span=1.05 * (last - first + 1).max()).ellipse
     return look_closely(picture, network, rough)
+
+
+def _content(grey: Array) -> tuple[Array, Array]:
+    """The first and last (x, y) of what is left of a picture without its plain margins."""
+    columns, rows = (np.flatnonzero(np.ptp(grey, axis=axis) > _PLAIN_GREYS) for axis in (0, 1))
+    if not len(columns) or not len(rows):
+        return np.zeros(2), np.array(grey.shape[::-1]) - 1.0
+    return np.array([columns[0], rows[0]]), np.array([columns[-1], rows[-1]])
 
 
 def look_closely(picture: Pyramid2D, network: Runner, ellipse: Ellipse) -> HeadCandidate:
     """The scene network's opinion of the part of a picture about an ellipse."""
-    span = max(2 * ellipse.radii[0] * _CLOSE_SPAN, 0.2 * max(picture.grey.shape))
+    span = max(2 * ellipse.radii[0] * _CLOSE_SPAN, _LEAST_CLOSE_SPAN * max(picture.grey.shape))
     return _look(picture, network, ellipse.centre, span)
 
 
@@ -63,10 +73,17 @@ def disagreement(one: Ellipse, other: Ellipse) -> float:
     return float(np.abs(one.distance(other.outline(32)[0])).mean() / one.radii.mean())
 
 
-def missing_share(grey: Array, skull: Ellipse) -> float:
-    """The share of an outline that has no bone on it and nothing imaged beyond it.
+def is_hollow(picture: Pyramid2D, outline: Ellipse) -> bool:
+    """Whether the middle of an outline holds no echoes at all, as with a letter or a drawn ring."""
+    middle = Window(outline.centre, outline.axes * outline.radii[:, None] * 0.8 / 32, (32, 32))
+    return bool(np.ptp(picture.sample(middle.to_picture(cell_offsets(middle.shape)), step=1)) <= _PLAIN_GREYS)
+
+
+def longest_gap(grey: Array, skull: Ellipse) -> float:
+    """The longest stretch of an outline that has no bone on it and nothing imaged beyond it, as a share of it.
 
     Where the picture's edge, the fan's or a black shadow cuts a head, the fit shrinks to the part that is left.
+    Short gaps do no harm: a dark picture has one at each pole.
     """
     points, normals = skull.outline(64)
 
@@ -76,7 +93,8 @@ def missing_share(grey: Array, skull: Ellipse) -> float:
 
     on_it = brightest(np.linspace(-0.1, 0.02, 7))
     beyond = brightest(np.linspace(0.05, 0.17, 4))
-    return float(np.mean((beyond <= 1) & (on_it < 0.4 * np.percentile(on_it, 80))))
+    seen = np.flatnonzero((beyond > 1) | (on_it >= 0.6 * np.percentile(on_it, 80)))
+    return float(np.diff(seen, append=seen[0] + len(points)).max() - 1) / len(points)
 
 
 def _look(picture: Pyramid2D, network: Runner, centre: Array, span: float) -> HeadCandidate:

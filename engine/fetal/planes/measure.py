@@ -16,8 +16,9 @@ from sonostream.engine.fetal.planes.head import (
     disagreement,
     find_head,
     fit_skull_edge,
+    is_hollow,
+    longest_gap,
     look_closely,
-    missing_share,
 )
 from sonostream.engine.fetal.planes.model import PlaneModel, load_plane_model
 from sonostream.engine.fetal.planes.results import (
@@ -37,15 +38,23 @@ _LEAST_HEAD_PIXELS = 32
 _LEAST_SHOWN = 0.5
 _LEAST_SEEN = 0.5
 _LEAST_SKULL_IN_PICTURE = 0.7
-_MOST_MISSING = 0.15
-_MOST_MISSING_IF_KNOWN = 0.25  # A head that was found in 3-D has had its size checked there too.
+_LONGEST_GAP = 0.16  # In the skull, as a share of its outline.
+_SD_GROWTH_WITH_GAP = 4.0
+_LONGEST_GAP_IF_KNOWN = 0.22  # A head that was found in 3-D has had its size checked there too.
 _LEAST_TRANSCEREBELLAR = 0.8
+_MOST_OTHER_VIEW = 0.6
+_MOST_SHEAR = 0.14  # Of one half of the skull against the other, along the midline.
+_MOST_MIDLINE_ANGLE = np.radians(55)
 _CLOSE_AGREEMENT = 0.04  # Between two networks' outlines, as a share of the radius.
 _LOOSE_AGREEMENT = 0.08
 _FLATTEST = 0.6  # The skull's width over its length.
 _MOST_SKULL_ERROR = 0.02  # Expected, as a share of the radius.
 # The largest spread of a width that still counts as seeing its edges, as a share of the skull's short radius.
 _MOST_SPREAD = {"cerebellum": 0.06, "cisterna_magna": 0.05, "atrium": 0.06, "cavum": 0.05}
+# A wide atrium or cisterna holds false walls, such as the choroid plexus's. To stop at one would call it normal.
+_MOST_CHANCE_OF_WIDER = {"atrium": 0.05, "cisterna_magna": 0.05}
+_UNCLEAR = "seen, but its edges are unclear"
+_CUT_OFF = "seen, but partly cut off or in shadow"
 
 
 def measure_plane(
@@ -78,7 +87,8 @@ def measure_plane(
 
     if head is None:
         candidate = find_head(picture, model.scene)
-        if candidate.log_odds < _HOPELESS_LOG_ODDS or 2 * candidate.ellipse.radii[1] < _LEAST_HEAD_PIXELS:
+        is_tiny = 2 * candidate.ellipse.radii[1] < _LEAST_HEAD_PIXELS
+        if candidate.log_odds < _HOPELESS_LOG_ODDS or is_tiny or is_hollow(picture, candidate.ellipse):
             return _no_head(float(expit(min(candidate.log_odds, _HOPELESS_LOG_ODDS) - _HEAD_LOG_ODDS)), structures)
         sized, maps, probability = _checked_head(picture, pixel_mm, model, candidate)
         if probability <= 0.5:
@@ -86,7 +96,7 @@ def measure_plane(
     else:
         sized = PlaneHead(head)
         if circumference:
-            sized = _sized_head(picture, pixel_mm, model, head, _MOST_MISSING_IF_KNOWN)
+            sized = _sized_head(picture, pixel_mm, model, head, _LONGEST_GAP_IF_KNOWN)
         maps = read_brain(picture, model.brain, sized.ellipse)
         probability = float(expit(maps.head_log_odds))
 
@@ -94,12 +104,30 @@ def measure_plane(
     found = {
         key: _measured(picture, pixel_mm, model, sized.ellipse, maps, key, near.get(key, ())) for key in structures
     }
-    views = maps.scores().views
-    if head is None and views["transcerebellar"] < _LEAST_TRANSCEREBELLAR:
-        # Nothing else says that the cerebellum is here, and on other planes the cisterns and shadows mimic it.
-        for key in found.keys() & {"cerebellum", "cisterna_magna"}:
-            found[key] = tuple(replace(place, width=None) for place in found[key])
-    return PlaneReading(probability, sized, views, found)
+    reading = PlaneReading(probability, sized, maps.scores().views, found)
+    return reading if head else _true_to_its_view(reading, sized, maps.midline_angle)
+
+
+def _true_to_its_view(reading: PlaneReading, head: PlaneHead, midline_angle: float) -> PlaneReading:
+    """A picture's reading, less what its view cannot give. In a volume, the 3-D search vouches for the view."""
+    views = reading.views
+    structures = dict(reading.structures)
+    for key, places in structures.items():
+        in_fossa = key in ("cerebellum", "cisterna_magna")  # On other planes, cisterns and shadows mimic these.
+        if in_fossa and views["transcerebellar"] < _LEAST_SHOWN:
+            structures[key] = ()
+        elif views["other"] > _MOST_OTHER_VIEW or (in_fossa and views["transcerebellar"] < _LEAST_TRANSCEREBELLAR):
+            structures[key] = tuple(replace(place, width=None) for place in places)
+    if views["other"] > _MOST_OTHER_VIEW or _is_lopsided(head.ellipse, midline_angle):
+        head = PlaneHead(head.ellipse, refusal="seen, but not in a standard axial plane")
+    return replace(reading, head=head, structures=structures)
+
+
+def _is_lopsided(skull: Ellipse, midline_angle: float) -> bool:
+    """Whether the midline fails to run down the skull's length, as on a tipped or a coronal plane."""
+    elongation = skull.radii[0] / skull.radii[1]
+    shear = abs(np.sin(2 * midline_angle)) * (elongation - 1 / elongation) / 2  # A round skull has no length.
+    return bool(shear > _MOST_SHEAR or abs(midline_angle) > _MOST_MIDLINE_ANGLE)
 
 
 def judge_view(grey: Array, head: Ellipse, model: PlaneModel | None = None) -> ViewScores:
@@ -130,31 +158,33 @@ def _checked_head(
     It has sizes only if the scene and skull networks agree on its outline. The less it looks like a head, the more
     closely they must agree: an early fetus's amniotic cavity looks a little like one.
     """
-    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse, _MOST_MISSING)
+    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse, _LONGEST_GAP)
     if disagreement(sized.ellipse, candidate.ellipse) > _CLOSE_AGREEMENT:
         candidate = look_closely(picture, model.scene, sized.ellipse)
     maps = read_brain(picture, model.brain, sized.ellipse)
     log_odds = (candidate.log_odds + maps.head_log_odds) / 2
     tolerance = _LOOSE_AGREEMENT if log_odds > _CLEAR_HEAD_LOG_ODDS else _CLOSE_AGREEMENT
-    if disagreement(sized.ellipse, candidate.ellipse) > tolerance:
-        sized = PlaneHead(sized.ellipse)
+    if sized.circumference and disagreement(sized.ellipse, candidate.ellipse) > tolerance:
+        sized = PlaneHead(sized.ellipse, refusal=_UNCLEAR)
     needed = _HEAD_LOG_ODDS if sized.circumference else _CLEAR_HEAD_LOG_ODDS
     return sized, maps, float(expit(log_odds - needed))
 
 
-def _sized_head(
-    picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse, most_missing: float
-) -> PlaneHead:
+def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse, most_gap: float) -> PlaneHead:
     """The skull's edge and its sizes, or only an ellipse if they cannot be trusted."""
     fit = fit_skull_edge(picture, model.skull, rough)
     ellipse = fit.ellipse
     if not fit.settled or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean():
-        return PlaneHead(rough)
+        return PlaneHead(rough, refusal=_UNCLEAR)
     if _in_picture(ellipse.outline(64)[0], picture.grey.shape).mean() < _LEAST_SKULL_IN_PICTURE:
-        return PlaneHead(rough)
-    if ellipse.radii[1] < _FLATTEST * ellipse.radii[0] or missing_share(picture.grey, ellipse) > most_missing:
-        return PlaneHead(ellipse)
-    mean_mm, long_mm, short_mm = (fit.errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
+        return PlaneHead(rough, refusal=_CUT_OFF)
+    gap = longest_gap(picture.grey, ellipse)
+    if gap > most_gap:
+        return PlaneHead(ellipse, refusal=_CUT_OFF)
+    if ellipse.radii[1] < _FLATTEST * ellipse.radii[0]:
+        return PlaneHead(ellipse, refusal="seen, but too flat: are the pixels square?")
+    errors = fit.errors * (1 + _SD_GROWTH_WITH_GAP * gap)
+    mean_mm, long_mm, short_mm = (errors * pixel_mm * np.sqrt(np.pi / 2)).tolist()  # From mean errors to SDs.
     ofd_mm, bpd_mm = (2 * pixel_mm * ellipse.radii).tolist()
     factors = model.sd_factors
     return PlaneHead(
@@ -183,7 +213,10 @@ def _measured(
             continue
         edges = find_edges(picture, model.edges, skull, structure, place)
         clear = edges.seen > _LEAST_SEEN and edges.spread < _MOST_SPREAD[structure] * skull.radii[1]
-        if clear and _in_picture(edges.calipers, picture.grey.shape).all():
+        whole = edges.wider <= _MOST_CHANCE_OF_WIDER.get(structure, 1)
+        if structure == "cisterna_magna" and maps.scores().structures["cerebellum"] <= _LEAST_SHOWN:
+            clear = False  # It starts at the vermis.
+        if clear and whole and _in_picture(edges.calipers, picture.grey.shape).all():
             width = Distance(
                 value_mm=float(np.linalg.norm(edges.calipers[1] - edges.calipers[0])) * pixel_mm,
                 sd_mm=edges.spread * pixel_mm * model.sd_factors[structure],

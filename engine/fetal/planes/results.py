@@ -26,12 +26,14 @@ class PlaneHead:
     """The skull's outer edge and its sizes, which are None where too little of it can be seen.
 
     Both diameters are outer to outer. The circumference has the calipers of the OFD.
+    refusal: why it has no sizes, in a few words that stand in for the value.
     """
 
     ellipse: Ellipse
     circumference: Distance | None = None
     bpd: Distance | None = None
     ofd: Distance | None = None
+    refusal: str | None = None
 
 
 @dataclass(frozen=True)

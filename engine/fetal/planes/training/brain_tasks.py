@@ -22,28 +22,21 @@ from sonostream.engine.fetal.planes.crops import (
     unit,
 )
 from sonostream.engine.fetal.planes.results import SLOTS, STRUCTURES, VIEWS
-from sonostream.engine.fetal.planes.training.augmentation import augmented, log_uniform, mirrors, shadowed
+from sonostream.engine.fetal.planes.training.abnormal import closing, flooded, place_of, random_stretch, without
+from sonostream.engine.fetal.planes.training.augmentation import (
+    augmented,
+    drawn_on,
+    log_uniform,
+    mirrors,
+    shadowed,
+    zoomed,
+)
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane
 from sonostream.engine.fetal.planes.training.trainer import PlaneMixture
 from sonostream.engine.fetal.planes.training.warps import Fold, Stretch
 
-_FACTORS = {"cerebellum": (0.7, 1.2), "cisterna_magna": (0.5, 3.0), "atrium": (0.7, 3.6), "cavum": (0.7, 2.2)}
-_WIDEST = {"cerebellum": 1.35, "cisterna_magna": 0.7, "atrium": 0.8, "cavum": 0.55}  # In the skull's short radius.
 _STANDARD_VIEWS = VIEWS[:3]
-
-
-def _random_stretch(rng: np.random.Generator, skull: Ellipse, structure: str, calipers: Array) -> Stretch:
-    radius = float(skull.radii[1])
-    width = float(np.linalg.norm(calipers[1] - calipers[0]))
-    factor = min(rng.uniform(*_FACTORS[structure]), max(_WIDEST[structure] * radius / width, 1))
-    band = rng.uniform(0.7, 1.2) if rng.random() < 0.6 else rng.uniform(1.2, 2.2)
-    return Stretch(
-        calipers=calipers,
-        factor=factor,
-        band=band,
-        squeeze=radius * log_uniform(rng, 0.3, 4),
-        length=radius * log_uniform(rng, 0.35, 3),
-    )
+_CAN_BE_MISSING = ("cerebellum", "cavum")
 
 
 def _cut(plane: LabelledPlane, window: Window, *warps: Fold | Stretch | None) -> Array:
@@ -76,15 +69,19 @@ class BrainTask:
     batch = 32
 
     def __init__(self, planes: Sequence[LabelledPlane]) -> None:
-        real = [p for p in planes if p.skull and not p.simulated]
+        real = [p for p in planes if p.skull and not p.simulated and not p.averaged]
         self._mixture = PlaneMixture(
             (0.32, [p for p in real if p.source == "ventricles"]),
             (0.22, [p for p in real if p.view == "transcerebellar"]),
-            (0.13, [p for p in real if p.source == "planes" and p.is_head and p.view != "transcerebellar"]),
-            (0.13, [p for p in real if p.source == "heads"]),
+            (0.16, [p for p in real if p.source == "planes" and p.view in _STANDARD_VIEWS[:2]]),
+            (0.02, [p for p in real if p.view == "other"]),
+            (0.16, [p for p in real if p.source == "heads"]),
             (0.24, [p for p in real if p.source == "planes" and not p.is_head]),
             (0.05, [p for p in real if p.source != "planes" and not p.is_head]),
-            (0.33, [p for p in planes if p.skull and p.simulated]),
+            (0.14, [p for p in planes if p.skull and p.averaged]),
+            (0.22, [p for p in planes if p.skull and p.simulated and p.view != "other"]),
+            (0.18, [p for p in planes if p.skull and p.simulated and p.view == "other"]),
+            (0.06, [p for p in planes if p.skull and p.source == "no cerebellum"]),
         )
 
     def example(self, rng: np.random.Generator) -> Sequence[Array]:
@@ -98,10 +95,19 @@ class BrainTask:
             if fold and "atrium" in calipers:
                 calipers["atrium"] = [calipers["atrium"][0], fold.mirrored(calipers["atrium"][0])]
         stretch = None
+        missing = None
         unplaced: set[str] = set()
-        if calipers and not plane.simulated and rng.random() < 0.45:
+        can_be_missing = [key for key in _CAN_BE_MISSING if key in calipers]
+        if can_be_missing and not fold and rng.random() < 0.16:
+            missing = can_be_missing[0]
+        elif "cisterna_magna" in calipers and rng.random() < 0.07:
+            structure = "cisterna_magna"
+            stretch = closing(rng, skull, calipers.pop(structure)[0])
+            plane = replace(plane, absent=plane.absent | {structure: 1.0})
+            unplaced = set(calipers)
+        elif calipers and not plane.simulated and rng.random() < 0.5:
             structure = "atrium" if "atrium" in calipers and rng.random() < 0.8 else rng.choice(sorted(calipers))
-            stretch = _random_stretch(rng, skull, structure, calipers[structure][0])
+            stretch = random_stretch(rng, skull, structure, calipers[structure][0])
             unplaced = calipers.keys() - {structure}
 
         miss = 0.035 if plane.is_head else log_uniform(rng, 0.02, 0.15)
@@ -113,6 +119,17 @@ class BrainTask:
         askew = rng.random() < 0.14
         window = brain_window(rough, rng.uniform(-np.pi, np.pi) if askew else rng.normal(0, 0.17))
         crop = _cut(plane, window, fold, stretch)
+        if stretch:
+            crop = flooded(crop, rng, window, structure, stretch)
+        if missing:
+            crop = without(crop, rng, plane.picture, window, skull, place_of(rng, missing, calipers[missing][0]))
+            lost = [missing, "cisterna_magna"] if missing == "cerebellum" else [missing]  # It starts at the vermis.
+            calipers = {key: ends for key, ends in calipers.items() if key not in lost}
+            plane = replace(plane, absent=plane.absent | dict.fromkeys(lost, 1.0))
+        if rng.random() < 0.07:
+            crop = drawn_on(crop, rng, window.to_picture(cell_offsets(BRAIN_SHAPE)), skull)
+        if not plane.calipers and rng.random() < 0.08:
+            crop = zoomed(crop, rng, window.to_picture(cell_offsets(BRAIN_SHAPE)), skull)
         if rng.random() < 0.35:
             through = rng.normal(0, 35, 2)
             crop = shadowed(crop, rng, through, rotation(rng.uniform(0, np.pi))[0], rng.uniform(6, 24))
@@ -123,15 +140,22 @@ class BrainTask:
             places[-2:] = 0
             weights[-2:] = 0
         views = np.array([view == plane.view if plane.view else view in _STANDARD_VIEWS for view in VIEWS])
-        midline = np.zeros(2)
-        if plane.is_head and plane.view != "other" and (plane.calipers or skull.radii[1] < 0.88 * skull.radii[0]):
-            along = skull.axes[0]
-            if "cavum" in calipers and skull.radii[1] > 0.88 * skull.radii[0]:
-                along = calipers["cavum"][0].mean(axis=0) - skull.centre
-            if "cerebellum" in calipers:
-                along = perpendicular(calipers["cerebellum"][0][1] - calipers["cerebellum"][0][0])
-            midline = _double_angle(along @ np.linalg.inv(window.steps) / BRAIN_SHAPE[::-1])
-        return augmented(crop, rng, blur=3), places, angles, shown, weights, views, midline
+        crop = augmented(crop, rng, blur=2 if plane.simulated else 3.5, smooth=plane.averaged)
+        return crop, places, angles, shown, weights, views, self._midline(plane, skull, window)
+
+    @staticmethod
+    def _midline(plane: LabelledPlane, skull: Ellipse, window: Window) -> Array:
+        """The cosine and sine of twice the midline's angle in the window, or zeros where it is not known."""
+        is_round = skull.radii[1] > 0.88 * skull.radii[0]
+        if not plane.is_head or plane.view == "other" or (is_round and not plane.calipers):
+            return np.zeros(2)
+        along = skull.axes[0]
+        if "cerebellum" in plane.calipers:
+            ends = plane.calipers["cerebellum"][0]
+            along = perpendicular(ends[1] - ends[0])
+        elif "cavum" in plane.calipers and is_round:
+            along = plane.calipers["cavum"][0].mean(axis=0) - skull.centre
+        return _double_angle(along @ np.linalg.inv(window.steps) / BRAIN_SHAPE[::-1])
 
     @staticmethod
     def _structure_targets(
@@ -179,11 +203,13 @@ class EdgeTask:
         for structure in STRUCTURES:
             labelled = [p for p in planes if p.skull and structure in p.calipers]
             self._mixtures[structure] = PlaneMixture(
-                (0.68, [p for p in labelled if not p.simulated]), (0.32, [p for p in labelled if p.simulated])
+                (0.62, [p for p in labelled if not p.simulated and not p.averaged]),
+                (0.18 if structure in ("cerebellum", "cisterna_magna") else 0.06, [p for p in labelled if p.averaged]),
+                (0.26, [p for p in labelled if p.simulated]),
             )
 
     def example(self, rng: np.random.Generator) -> Sequence[Array]:
-        index = int(rng.choice(len(STRUCTURES), p=[0.28, 0.14, 0.42, 0.16]))
+        index = int(rng.choice(len(STRUCTURES), p=[0.26, 0.16, 0.45, 0.13]))
         structure = STRUCTURES[index]
         plane = self._mixtures[structure].draw(rng)
         skull = plane.skull
@@ -194,16 +220,17 @@ class EdgeTask:
             fold = _midline_fold(rng, plane, skull)
         stretch = None
         if rng.random() < (0.3 if plane.simulated else 0.55):
-            stretch = _random_stretch(rng, skull, structure, ends)
+            stretch = random_stretch(rng, skull, structure, ends)
             ends = stretch.stretched_calipers
         width = np.linalg.norm(ends[1] - ends[0])
         centre = (
             ends.mean(axis=0)
             + rng.normal(0, 0.03 * skull.radii[1], 2)
-            + rng.normal(0, 0.05 * width) * unit(ends[1] - ends[0])
+            + rng.normal(0, (0.05 if rng.random() < 0.75 else 0.18) * min(width, 0.6 * skull.radii[1]))
+            * unit(ends[1] - ends[0])
         )
         direction = unit(ends[1] - ends[0]) @ rotation(rng.normal(0, 0.1))
-        sized = replace(skull, radii=skull.radii * np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.05, 2)))
+        sized = replace(skull, radii=skull.radii * np.exp(rng.normal(0.02, 0.09) + rng.normal(0, 0.06, 2)))
         window = edge_window(sized, structure, centre, direction)
         shear = np.array([[1, 0], [rng.normal(0, 0.05), 1]])
         window = replace(window, steps=shear @ mirrors(rng) @ window.steps)
@@ -211,13 +238,18 @@ class EdgeTask:
         edges = np.sort(points[:, 1])
 
         crop = _cut(plane, window, fold, stretch)
+        if stretch:
+            crop = flooded(crop, rng, window, structure, stretch)
         seen = bool(np.abs(edges).max() < EDGE_SHAPE[0] / 2 - 1)
         chance = rng.random()
-        if chance < 0.07:
+        if chance < 0.05:
             crop = self._elsewhere(rng, skull, window, plane)
             seen = False
-        elif chance < 0.15:
+        elif chance < 0.13:
             crop = self._without_edge(rng, crop, edges)
+            seen = False
+        elif chance < 0.2 and structure in _CAN_BE_MISSING:
+            crop = without(crop, rng, plane.picture, window, skull, place_of(rng, structure, ends))
             seen = False
         elif chance < 0.45:
             through = points[rng.integers(2)] + rng.normal(0, 8, 2)
@@ -228,7 +260,8 @@ class EdgeTask:
         target = nearness / (nearness.sum(axis=1, keepdims=True) + 1e-6)
         if not seen:
             target[:] = 0
-        return augmented(crop, rng, blur=4.5, text=0.05), np.array(index), target, np.array(seen)
+        crop = augmented(crop, rng, blur=2.5 if plane.simulated else 4.5, text=0.05, smooth=plane.averaged)
+        return crop, np.array(index), target, np.array(seen)
 
     @staticmethod
     def _elsewhere(rng: np.random.Generator, skull: Ellipse, window: Window, plane: LabelledPlane) -> Array:

@@ -40,6 +40,10 @@ class LabelledPlane:
     simulated: bool = False
 
     @property
+    def averaged(self) -> bool:
+        return self.source == "averaged"
+
+    @property
     def is_head(self) -> bool:
         return self.view != "not_a_head"
 

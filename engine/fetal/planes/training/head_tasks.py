@@ -10,9 +10,17 @@ from torch.nn import functional
 from sonostream.engine.arrays import Array
 from sonostream.engine.bone.pictures import resized
 from sonostream.engine.fetal.ellipse import Ellipse
-from sonostream.engine.fetal.planes.crops import RAYS, SCENE_SHAPE, Window, cell_offsets, cut_rays, rotation
+from sonostream.engine.fetal.planes.crops import RAYS, SCENE_SHAPE, Window, cell_offsets, cut_rays, ray_points, rotation
 from sonostream.engine.fetal.planes.head import ray_middles
-from sonostream.engine.fetal.planes.training.augmentation import augmented, log_uniform, mirrors, shadowed
+from sonostream.engine.fetal.planes.training.augmentation import (
+    augmented,
+    drawn_on,
+    in_fan,
+    log_uniform,
+    mirrors,
+    shadowed,
+    zoomed,
+)
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane
 from sonostream.engine.fetal.planes.training.trainer import PlaneMixture
 
@@ -29,10 +37,10 @@ class SceneTask:
         outlined = [p for p in real if p.is_head and p.skull]
         others = [p for p in real if not p.is_head and p.source == "planes"]
         self._mixture = PlaneMixture(
-            (0.34, outlined),
+            (0.32, outlined),
             (0.10, [p for p in outlined if p.skull and p.pixel_mm and p.skull.perimeter * p.pixel_mm < _EARLY_MM]),
-            (0.14, [p for p in real if p.is_head and p.source == "planes"]),
-            (0.30, others),
+            (0.12, [p for p in real if p.is_head and p.source == "planes"]),
+            (0.34, others),
             (0.12, [p for p in real if not p.is_head and p.source != "planes"]),
             (0.06, [p for p in planes if p.simulated and p.exact_skull]),
         )
@@ -57,10 +65,29 @@ class SceneTask:
                 crop += (foreign - crop) * (1 - about_head if is_head else about_head)
                 if not is_head:
                     mask[:] = 0
+        if outline := plane.skull if plane.is_head else self._middle(rng, plane):
+            crop = self._on_screen(crop, rng, window, outline)
         if rng.random() < 0.2:
             crop = shadowed(crop, rng, rng.normal(0, 25, 2), rotation(rng.uniform(0, np.pi))[0], rng.uniform(5, 25))
         mask_known = plane.skull is not None or not is_head
-        return augmented(crop, rng, blur=2, text=0.3), mask, np.array(mask_known), np.array(is_head)
+        return augmented(crop, rng, blur=2, text=0.35), mask, np.array(mask_known), np.array(is_head)
+
+    @staticmethod
+    def _middle(rng: np.random.Generator, plane: LabelledPlane) -> Ellipse:
+        """About where a sonographer would outline an abdomen."""
+        size = np.array(plane.picture.grey.shape[::-1])
+        radii = size.min() * rng.uniform(0.25, 0.45) * np.array([1, rng.uniform(0.75, 1)])
+        return Ellipse(size * rng.normal(0.5, 0.05, 2), rotation(rng.uniform(0, np.pi)), radii)
+
+    @staticmethod
+    def _on_screen(crop: Array, rng: np.random.Generator, window: Window, outline: Ellipse) -> Array:
+        points = window.to_picture(cell_offsets(SCENE_SHAPE))
+        field = rng.random()
+        if field < 0.22:
+            crop = in_fan(crop, rng, window.from_picture(outline.centre), outline.radii[0] / window.step)
+        elif field < 0.34:
+            crop = zoomed(crop, rng, points, outline)
+        return drawn_on(crop, rng, points, outline) if rng.random() < 0.1 else crop
 
     @staticmethod
     def _window(rng: np.random.Generator, plane: LabelledPlane) -> Window:
@@ -76,7 +103,7 @@ class SceneTask:
                 centre = size * rng.normal(0.5, 0.1, 2)
         angle = rng.uniform(-np.pi, np.pi) if rng.random() < 0.5 else rng.normal(0, 0.1)
         stretch = np.exp(rng.normal(0, 0.06, 2))
-        if rng.random() < 0.06:
+        if rng.random() < 0.1:
             stretch *= np.array([1.0, 0.5]) ** rng.random() * 1.3
         return Window(centre, mirrors(rng) @ rotation(angle) * stretch * span / SCENE_SHAPE[0], SCENE_SHAPE)
 
@@ -116,6 +143,10 @@ class SkullTask:
         crop = cut_rays(plane.picture, rough)
         if rng.random() < 0.3:
             crop = shadowed(crop, rng, rng.uniform(-RAYS / 2, RAYS / 2, 2), np.array([1, 0]), rng.uniform(5, 25))
+        if rng.random() < 0.16:
+            crop = zoomed(crop, rng, ray_points(rough), skull)
+        if rng.random() < 0.05:
+            crop = drawn_on(crop, rng, ray_points(rough), skull)
         points, normals = ray_middles(rough)
         offsets = np.zeros(len(points))
         for _ in range(3):

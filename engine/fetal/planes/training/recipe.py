@@ -1,4 +1,4 @@
-"""The order and the length of the training that gave the shipped plane model."""
+"""The order and the length of the training of a plane model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from torch import nn
 from sonostream.engine.fetal.planes.model import CROP_SHAPES, load_plane_model, save_plane_model
 from sonostream.engine.fetal.planes.results import MEASUREMENTS
 from sonostream.engine.fetal.planes.training.architecture import BrainNet, EdgeNet, SkullNet, scene_network
+from sonostream.engine.fetal.planes.training.averages import averaged_planes
 from sonostream.engine.fetal.planes.training.brain_tasks import BrainTask, EdgeTask
 from sonostream.engine.fetal.planes.training.examples import LabelledPlane
 from sonostream.engine.fetal.planes.training.head_tasks import SceneTask, SkullTask
@@ -23,6 +24,7 @@ NOTE = (
     "The calipers learned from real 2-D planes (HC18 and FETAL_PLANES_DB) and simulated ones. "
     "The real cerebella and cisternae magnae were model-labelled."
 )
+_AVERAGES = 200
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,10 @@ class NetworkRecipe:
 
 
 RECIPES = {
-    "scene": NetworkRecipe(scene_network, SceneTask, steps=4500),
-    "skull": NetworkRecipe(SkullNet, SkullTask, steps=3200, learning_rate=0.7),
-    "brain": NetworkRecipe(BrainNet, BrainTask, steps=5000),
-    "edges": NetworkRecipe(EdgeNet, EdgeTask, steps=4000),
+    "scene": NetworkRecipe(scene_network, SceneTask, steps=6000),
+    "skull": NetworkRecipe(SkullNet, SkullTask, steps=4000, learning_rate=0.7),
+    "brain": NetworkRecipe(BrainNet, BrainTask, steps=10000),
+    "edges": NetworkRecipe(EdgeNet, EdgeTask, steps=8000),
 }
 
 
@@ -55,6 +57,8 @@ def train_model(planes: Sequence[LabelledPlane], out: Path, advance: Callable[[]
     training = [plane for plane in planes if plane.split == "training"]
     networks = {name: train_network(name, training, advance, scale) for name in ("scene", "skull")}
     training = with_outlines(training, Runner(networks["scene"]), Runner(networks["skull"]))
+    count = max(round(_AVERAGES * scale), 1)
+    training += averaged_planes(training, "cerebellum", 2 * count) + averaged_planes(training, "atrium", count)
     networks |= {name: train_network(name, training, advance, scale) for name in ("brain", "edges")}
     save_plane_model(out, networks, dict.fromkeys(MEASUREMENTS, 1.0), NOTE)
     settings = [plane for plane in planes if plane.split == "settings"]

@@ -1,5 +1,6 @@
 """The training loop that all the plane networks share."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from sonostream.engine.learning.optimising import Optimisers, as_matrix
 _MUON_RATE = 0.012
 _ADAM_RATE = 0.003
 _WARM_UP_STEPS = 40
+_KEPT_BATCHES = 60
 
 
 class Task(Protocol):
@@ -56,8 +58,13 @@ def train(network: nn.Module, task: Task, steps: int, learning_rate: float, adva
     muon = torch.optim.Muon(matrices, lr=_MUON_RATE * learning_rate, weight_decay=0.05, ns_steps=4)
     adam = torch.optim.AdamW(others, lr=_ADAM_RATE * learning_rate, weight_decay=0, fused=True)
     optimisers = Optimisers(network, kernels, muon, adam, warm_up_steps=_WARM_UP_STEPS, steps=steps)
+    # Making an example takes half as long as learning from it, so each is used again some steps later.
+    half = task.batch // 2
+    earlier = deque(task.example(rng) for _ in range(half * min(_KEPT_BATCHES, steps)))
     for _ in range(steps):
-        examples = [task.example(rng) for _ in range(task.batch)]
+        fresh = [task.example(rng) for _ in range(half)]
+        examples = fresh + [earlier.popleft() for _ in range(half)]
+        earlier.extend(fresh)
         crops, *targets = (torch.from_numpy(np.array(part, np.float32)) for part in zip(*examples, strict=True))
         with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
             outputs = network(crops[..., None].permute(0, 3, 1, 2))
