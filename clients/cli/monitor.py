@@ -38,7 +38,7 @@ def monitor(
     if screenshot:
         launch.save_screenshot(server, probe, screenshot, page, layout.size)
     elif problem := launch.display_problem():
-        raise SonostreamError(problem)
+        raise SonostreamError(f"{problem} `--screenshot F.png` and `sonostream status` need no window.")
     else:
         launch.show(server, probe, layout=layout)
 
@@ -65,7 +65,7 @@ def open_case(
     if screenshot:
         check_output(screenshot, [".png"])
     elif problem := launch.display_problem():
-        raise SonostreamError(problem)
+        raise SonostreamError(f"{problem} `--screenshot F.png` and `sonostream report` need no window.")
     with CaseViewer(case, model) as viewer:
         if at is not None and not viewer.duration_s:
             raise SonostreamError(

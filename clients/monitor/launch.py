@@ -44,7 +44,7 @@ def display_problem() -> str:
     if sys.platform != "linux":
         return ""
     if not any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")):
-        return "There is no display. `--screenshot F.png` and `sonostream status` need none."
+        return "There is no display."
     # Qt aborts the whole process when its platform plugin fails, so let it try in another.
     trial = "from PySide6.QtGui import QGuiApplication; QGuiApplication()"
     if subprocess.run([sys.executable, "-c", trial], capture_output=True).returncode:
