@@ -26,6 +26,7 @@ from sonostream.engine.volume.dense import Volume
 
 NOT_FOUND = Finding(found=False, probability=0.0)
 
+_NOT_VISIBLE = replace(NOT_FOUND, refusal="marked as not visible by the user")
 _LEAST_LENGTH_MM = 0.2
 
 
@@ -89,7 +90,7 @@ class Review:
         """A structure as it now stands, charted for the age."""
         finding = self._automatic(structure)
         if edit := self._last_edit(structure):
-            finding = edit.finding or NOT_FOUND
+            finding = edit.finding or _NOT_VISIBLE
         finding = replace(finding, side=structure.side, sides=(), other_side_mm=None)
         return with_measurements(finding, measurements_of(structure.key, finding), self.weeks)
 
@@ -109,7 +110,7 @@ class Review:
             found = [finding for finding in map(self.finding, self.sides_of(key)) if finding.found]
             found.sort(key=lambda finding: (-(finding.value_mm or 0), is_only_expected(finding)))
             if not found:
-                findings[key] = NOT_FOUND
+                findings[key] = _NOT_VISIBLE if all(map(self.is_hidden, self.sides_of(key))) else NOT_FOUND
             else:
                 findings[key] = of_sides(found) if found[0].side else found[0]
         note = automatic.note

@@ -103,7 +103,7 @@ def _without_value(row: ValueRow) -> str:
     if is_only_located and row.is_on_plane:
         return _NOT_LOOKED_FOR
     if not row.finding.found:
-        return "not found"
+        return row.finding.refusal or "not found"
     if is_only_expected(row.finding):
         return ONLY_EXPECTED
     return row.finding.refusal or "seen, but its edges are unclear"
@@ -111,6 +111,8 @@ def _without_value(row: ValueRow) -> str:
 
 def _has_probability(row: ValueRow) -> bool:
     """Beside a place that is only expected, a probability would be taken for that of the anatomy being there."""
+    if row.finding.refusal and not row.finding.found:
+        return False
     if row.value is None:
         return _without_value(row) not in (_NOT_LOOKED_FOR, ONLY_EXPECTED)
     return not (isinstance(row.value, Measurement) and row.value.origin == "corrected")

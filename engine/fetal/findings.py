@@ -78,7 +78,7 @@ class Finding(msgspec.Struct, frozen=True):
     plane: the name of its standard plane.
     view_quality: from 0 to 1, how well the picture shows that standard plane. None where it was not judged.
     sides: of a pair, one finding for each side that was found. The other fields repeat the first of them.
-    refusal: why a head on a picture has no sizes, in a few words that stand in for the value.
+    refusal: why a head on a picture, or a cisterna magna, has no size, in a few words that stand in for the value.
     """
 
     found: bool

@@ -84,7 +84,7 @@ class Measurer:
             values = self._own_values(key, box)
             is_seen = False
         if key == _GAP and not values:
-            return Finding(found=False, probability=0.0)
+            return Finding(found=False, probability=0.0, refusal="not found, since its two walls cannot both be seen")
         anatomy = self.head.model.anatomies[key]
         side = side_of(self.head.box, box) if anatomy.paired else None
         presence: Presence = "seen" if is_seen or values else "expected"
