@@ -1,6 +1,7 @@
 """What a bone model says about itself: the grid and the channels that it was made for, and its pool's weights."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import msgspec
 
@@ -14,6 +15,8 @@ from sonostream.engine.geometry import grid
 VERSION = 2
 MANIFEST_KEY = "sonostream.manifest"  # In an ONNX file's metadata.
 VERSION_1_KEY = "sonostream.pool.1"
+
+_Weight = Annotated[float, msgspec.Meta(ge=-1e4, le=1e4)]  # Far larger ones overflow, and give maps of NaN.
 
 
 class Cells(msgspec.Struct, frozen=True):
@@ -37,10 +40,10 @@ class Continuity(msgspec.Struct, frozen=True):
     local_weight, weight, constant: the map's log-odds are the weighted log-odds of the two, plus the constant.
     """
 
-    bias: float
-    local_weight: float
-    weight: float
-    constant: float
+    bias: _Weight
+    local_weight: _Weight
+    weight: _Weight
+    constant: _Weight
 
 
 class Pool(msgspec.Struct, frozen=True):
@@ -51,9 +54,9 @@ class Pool(msgspec.Struct, frozen=True):
     offsets: for each cue, the evidence at which its own map shows one half.
     """
 
-    prior: float
-    weights: dict[str, dict[str, float]]
-    offsets: dict[str, float]
+    prior: _Weight
+    weights: dict[str, dict[str, _Weight]]
+    offsets: dict[str, _Weight]
     continuity: Continuity
 
     def evidence(self, terms: Terms, cues: Iterable[str], constant: float) -> Array:
@@ -140,11 +143,11 @@ class _Versioned(msgspec.Struct):
 class _Version1(msgspec.Struct):
     """What 0.1.0 stored: weights in the order of the terms, and nothing else about the model."""
 
-    prior: float
-    weights: dict[str, list[float]]
-    offsets: dict[str, float]
-    lean: float
-    final: tuple[float, float, float]
+    prior: _Weight
+    weights: dict[str, list[_Weight]]
+    offsets: dict[str, _Weight]
+    lean: _Weight
+    final: tuple[_Weight, _Weight, _Weight]
 
 
 def _from_version_1(old: _Version1, name: str) -> Manifest:

@@ -44,6 +44,14 @@ def test_a_damaged_bone_manifest_maps_or_is_refused(model, tmp_path, data, is_st
     assert_maps_or_is_refused(tmp_path / "pool.json")
 
 
+def test_a_weight_that_would_overflow_is_refused(tmp_path):
+    manifest = json.loads(POOL)
+    manifest["pool"]["prior"] = -1e300
+    (tmp_path / "pool.json").write_text(json.dumps(manifest))
+    with pytest.raises(SonostreamError, match=r"is damaged.*pool\.prior"):
+        load_model(tmp_path / "pool.json")
+
+
 @given(DAMAGE)
 def test_a_damaged_network_maps_or_is_refused(model, tmp_path, damage):
     image, answer = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1, 32, 32]) for name in "xy")
