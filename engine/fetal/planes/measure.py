@@ -53,6 +53,7 @@ _MOST_SKULL_ERROR = 0.02  # Expected, as a share of the radius.
 _MOST_SPREAD = {"cerebellum": 0.06, "cisterna_magna": 0.05, "atrium": 0.06, "cavum": 0.05}
 # A wide atrium or cisterna holds false walls, such as the choroid plexus's. To stop at one would call it normal.
 _MOST_CHANCE_OF_WIDER = {"atrium": 0.05, "cisterna_magna": 0.05}
+_THINNEST_HALF_VERMIS = 0.07  # As a share of the skull's short radius.
 _UNCLEAR = "seen, but its edges are unclear"
 _CUT_OFF = "seen, but partly cut off or in shadow"
 
@@ -214,8 +215,8 @@ def _measured(
         edges = find_edges(picture, model.edges, skull, structure, place)
         clear = edges.seen > _LEAST_SEEN and edges.spread < _MOST_SPREAD[structure] * skull.radii[1]
         whole = edges.wider <= _MOST_CHANCE_OF_WIDER.get(structure, 1)
-        if structure == "cisterna_magna" and maps.scores().structures["cerebellum"] <= _LEAST_SHOWN:
-            clear = False  # It starts at the vermis.
+        if structure == "cisterna_magna" and not _is_behind_cerebellum(edges.calipers, skull, maps):
+            clear = False
         if clear and whole and _in_picture(edges.calipers, picture.grey.shape).all():
             width = Distance(
                 value_mm=float(np.linalg.norm(edges.calipers[1] - edges.calipers[0])) * pixel_mm,
@@ -225,3 +226,11 @@ def _measured(
             place = replace(place, centre=edges.calipers.mean(axis=0), width=width)
         found.append(place)
     return tuple(found)
+
+
+def _is_behind_cerebellum(cisterna: Array, skull: Ellipse, maps: BrainMaps) -> bool:
+    """Whether a cerebellum shows, and a cisterna's calipers stop short of its middle, as they do at the vermis."""
+    if maps.scores().structures["cerebellum"] <= _LEAST_SHOWN:
+        return False
+    middle = maps.candidates("cerebellum")[0].centre
+    return bool(np.linalg.norm(cisterna - middle, axis=1).min() > _THINNEST_HALF_VERMIS * skull.radii[1])
