@@ -1,11 +1,13 @@
 """What the monitor says of registrations.
 
-The figure is always the expected error. A residual is often a tenth of that, and an untrusted result has no figure.
+The figure is the expected error, or the bound where that allows for a hidden bump. A residual is often a tenth of the
+error, and an untrusted result has no figure.
 """
 
 from sonostream.stream.status import LiveRegistration
 
 _MOST_NAMES = 3
+_MOST_BOUND_PER_ERROR = 2.5  # Without a hidden bump, the bound is at most 2.1 times the expected error.
 _BUMP_DOUBT = "The reference marker"
 
 
@@ -57,8 +59,21 @@ def worst_error_mm(registrations: list[LiveRegistration]) -> float | None:
     return max((error_mm for error_mm in errors_mm if error_mm is not None), default=None)
 
 
+def widened_bound_mm(registrations: list[LiveRegistration]) -> float | None:
+    """The largest bound of some trusted registrations, of those that allow for a bump which the scan could not show."""
+    bounds_mm = []
+    for result in filter(None, (live.result for live in registrations)):
+        if result.expected_error_mm is None or result.error_bound_mm is None:
+            continue
+        if result.error_bound_mm > _MOST_BOUND_PER_ERROR * result.expected_error_mm:
+            bounds_mm.append(result.error_bound_mm)
+    return max(bounds_mm, default=None)
+
+
 def expected_error(registrations: list[LiveRegistration]) -> str:
-    """The same, as a sentence."""
+    """The error of some trusted registrations, as a sentence."""
+    if bound_mm := widened_bound_mm(registrations):
+        return f"Off by up to {bound_mm:.0f} mm if the marker moved. Scan an end of the bone again."
     error_mm = worst_error_mm(registrations)
     return "" if error_mm is None else f"Expect an error of about {error_mm:.1f} mm."
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sonostream import Config, Control, Sender, SonostreamError, write_volume
-from sonostream.clients.monitor import follower, headline, registration_text
+from sonostream.clients.monitor import figures, follower, headline, registration_text
 from sonostream.clients.monitor.mirror import SurfaceMirror
 from sonostream.clients.monitor.player import Player
 from sonostream.clients.monitor.state import MonitorState
@@ -160,6 +160,16 @@ def test_guidance_ages_away_when_the_feed_hangs(address, open_window):
         until("The server has stopped answering.")
     assert window.state.tools["Stylus"].tip_mm is None
     assert not window.state.live
+
+
+def test_a_bound_that_allows_for_a_hidden_bump_takes_the_expected_errors_place(address):
+    weakest = Weakest((1, 0, 0), 1.0, (1, 0, 0), 1.0)
+    result = Registration(np.eye(4).tolist(), True, [], 0.2, 1.0, weakest, None, 2.0, 1.5, error_bound_mm=17.2)
+    live = LiveRegistration("p", result, problem="", current=True, bone="")
+    state = MonitorState(status=msgspec.structs.replace(status_of(address), registrations={"": live}))
+    (figure,) = figures.registration_card(state, tool=None).figures
+    assert (figure.value, figure.caption, figure.severity) == ("17", "if the marker moved", "warning")
+    assert registration_text.expected_error([live]).startswith("Off by up to 17 mm")
 
 
 def test_a_stopped_service_damage_and_any_untrusted_bone_are_warnings(address):
