@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sonostream.clients.cli.batches import Batch
+from sonostream.clients.cli.batches import Batch, refuse_configurations
 from sonostream.clients.cli.groups import Poses, grouped, pose_options
 from sonostream.clients.cli.options import (
     ConfigOption,
@@ -104,7 +104,10 @@ def register(
         return
     if current:
         raise SonostreamError("--current takes no files: it gives the registration that the server already has.")
+    refuse_configurations(files)
     *scans, ct = files
+    if scans and ct.name.lower().endswith((".igs.mha", ".igs.nrrd", ".mcap")):
+        raise SonostreamError(f"{ct} is a sweep. Give the scan first and the CT last.")
     choice = CtChoice(ct, labels=tuple(map(_label, label)) if label else None, region=region, threshold_hu=threshold)
     if not scans:
         if batch.asked or has_sweep_options:

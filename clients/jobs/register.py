@@ -38,7 +38,8 @@ class CtChoice:
         try:
             surface = read_ct(self.ct, labels=self.labels, region=self.region, threshold_hu=self.threshold_hu)
         except NotHounsfieldError as error:
-            raise SonostreamError(f"{error} Give --threshold, or --label for a label map.") from None
+            advice = "Give --threshold, or --label for a label map. If this is the scan, give it first and the CT last."
+            raise SonostreamError(f"{error} {advice}") from None
         if each_bone and not all(surface.by_bone()):
             raise SonostreamError(f"{self.ct} is neither a mesh nor a label map. Segment the bones first.")
         return surface

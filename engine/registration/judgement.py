@@ -23,6 +23,8 @@ from sonostream.engine.registration.strain import find_strain
 from sonostream.engine.registration.study import Study, is_near
 
 _FITTING_MM = 2.0
+_FEW_POINTS_SHARE = 0.15  # Of those on the bone that has most.
+_PULLED_MM = 4.0
 _BOUND_PER_EXPECTED = 1.7
 _FEWEST_MOVED_POINTS = 80  # Fewer, as on a sliver at the CT's edge, fit better somewhere by chance.
 _UNKNOWN = Weakest(direction=(1, 0, 0), uncertainty_mm=999.0, rotation_axis=(1, 0, 0), uncertainty_deg=180.0)
@@ -35,6 +37,7 @@ _STRAINED = (
     "Parts of the scan fit the CT in slightly different poses, as when joints have moved. "
     "The stated error allows for that. If the CT holds several bones, register each of them."
 )
+_PULLED = "Few points place this bone, far from where its neighbour puts it. They may be false echoes. Scan more of it."
 _MIRROR = "The mirror image fits about as well or better. Check the side and the level, and scan more of the bone."
 _RIVAL = "Another pose fits about as well. Scan more of the bone, and check that the CT shows it."
 
@@ -68,7 +71,10 @@ class Judgement:
         pose = poses[cost(distances, scale_mm).mean(axis=1).argmin()]
         piece = Piece(target.picked, pose, own)
         (refined,) = refine(self._study.fit.cloud, [piece])
-        return self._result(piece, refined, self._doubts_about_joints(self._moved_bones(seen, pose), seen))
+        doubts = self._doubts_about_joints(self._moved_bones(seen, pose), seen)
+        if all(map(self._is_pulled_by_few, seen)):
+            doubts.append(_PULLED)
+        return self._result(piece, refined, doubts)
 
     def of_each_bone(self) -> dict[str, Registration]:
         """A pose for each picked bone, by its name."""
@@ -105,7 +111,17 @@ class Judgement:
             return self._result(self._piece(bone), self._refined[bone], [])
         if not self.is_seen(bone):
             return self._unseen(bone)
-        return self._result(self._piece(bone), self._refined[bone], [], self._rivals.other_pose_at_joint(bone))
+        doubts = [_PULLED] if self._is_pulled_by_few(bone) else []
+        return self._result(self._piece(bone), self._refined[bone], doubts, self._rivals.other_pose_at_joint(bone))
+
+    def _is_pulled_by_few(self, bone: int) -> bool:
+        """Whether a bone has left its neighbour's pose for a few points. A joint lets it reach false echoes too."""
+        layout = self._layout
+        counts = np.bincount(layout.owner)
+        if counts[bone] >= _FEW_POINTS_SHARE * counts.max():
+            return False
+        neighbour = layout.poses[layout.parents.get(bone, layout.main_bone)]
+        return mean_shift_mm(layout.poses[bone], neighbour, self._points[layout.owner == bone]) > _PULLED_MM
 
     def _result(
         self, piece: Piece, refined: Refined, doubts: list[str], joint_lead: Lead | None = None

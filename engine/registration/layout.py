@@ -4,6 +4,7 @@ Bones are placed one after another, from the one that the scan fits best. Each s
 and may leave it only as far as a joint allows.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ _JOINT_TURN_DEG = 35.0
 _JOINT_SHIFT_MM = 14.0
 _REACH_MM = 10.0
 _REACH_PER_MM = 0.35  # A bone's far end swings farther than its joint.
+_TOUCHING_MM = 8.0
+_LEAST_GAIN = 0.05
 _MOST_BONES = 16
 _PLACING_POINTS = 1200
 _STARTS = 96
@@ -118,8 +121,26 @@ def articulate(target: Target, points: Array, pose: Matrix) -> BoneLayout:
         parents[bone] = parent
         seeds = np.array([placed[parent], pose])
         joint = target.joint(bone, parent)
-    layout = BoneLayout.measured(target, some, placed, parents)
+    layout = _with_true_joints(target, some, BoneLayout.measured(target, some, placed, parents), scale_mm)
     return layout.refitted(target, some, np.full(6, 1.5 * roughness_mm(layout.distances_mm))).on(target, points)
+
+
+def _with_true_joints(target: Target, points: Array, layout: BoneLayout, scale_mm: float) -> BoneLayout:
+    """Bones may touch without a joint, as knees do. So where three touch in a ring, each tries both others."""
+    for bone, other in itertools.product(layout.parents, layout.poses):
+        parent = layout.parents[bone]
+        if other in (bone, parent):
+            continue
+        joint = target.joint(bone, other)
+        if max(joint.gap_mm, target.joint(parent, other).gap_mm) > _TOUCHING_MM:
+            continue
+        rest = {one: pose for one, pose in layout.poses.items() if one != bone}
+        unclaimed = _distances(target, points, rest).min(axis=0) > 1 + scale_mm
+        pose = _place(target, bone, points[unclaimed], layout.poses[other][None], joint, {}, scale_mm)
+        tried = BoneLayout.measured(target, points, layout.poses | {bone: pose}, layout.parents | {bone: other})
+        if tried.cost(scale_mm) < layout.cost(scale_mm) - _LEAST_GAIN:
+            layout = tried
+    return layout
 
 
 def within_joint(poses: Array, neighbour: Matrix, joint: Joint) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from sonostream.engine.arguments import check_kind
 from sonostream.engine.arrays import Array, one_per_cell
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.registration.field import DistanceField
@@ -58,6 +59,7 @@ class Target:
     """
 
     def __init__(self, surface: Surface) -> None:
+        check_kind(surface, Surface, "a CT's surface, as read_ct gives")
         if len(surface.points) < FEWEST_POINTS:
             raise SonostreamError("The CT holds too little bone to register to.")
         self.bones = [CtBone(name, own, picked=True) for name, own in surface.by_bone().items()]

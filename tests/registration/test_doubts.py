@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from sonostream import Target, register
+from sonostream import SonostreamError, Target, register
 from sonostream.engine.mesh import Mesh
 from sonostream.engine.registration.surfaces import from_mesh
 
@@ -93,3 +93,20 @@ def test_a_scan_that_can_slide_is_a_doubt():
     assert result.weakest.uncertainty_deg < 6
     assert abs(result.weakest.direction[0]) > 0.95
     assert "uncertainty" in doubts
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [(["a.igs.mha", "b.stl", "c.xml"], "Put --config before it"), (["b.stl", "a.igs.mha"], "the scan first")],
+)
+def test_files_in_the_wrong_place_get_the_right_advice(cli, tmp_path, names, advice):
+    for name in names:
+        (tmp_path / name).touch()
+    assert advice in cli("register", *names, fails=True)
+
+
+def test_a_path_is_refused_as_a_scan_or_a_ct(lumbar):
+    with pytest.raises(SonostreamError, match="Expected the scan first"):
+        register("bone.nrrd", lumbar.target)
+    with pytest.raises(SonostreamError, match="Expected a CT's surface"):
+        register(lumbar.frames, "ct.stl")

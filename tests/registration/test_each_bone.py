@@ -65,6 +65,26 @@ def test_rough_clouds_of_a_pelvis_and_femurs_turned_at_the_hips():
         assert angles_deg(np.array(result.ct_to_reference) @ moves[name], np.eye(4)) < 5
 
 
+def test_a_femur_whose_knee_touches_the_other_is_still_placed_from_the_hip():
+    surfaces = {name: from_mesh(bone) for name, bone in hips(seed=3, whole_femurs=True).items()}
+    moves = {"pelvis": np.eye(4)}
+    for name, head in HIP_CENTRES.items():
+        side = np.sign(head[0])
+        moves[name] = moves_about(head, np.array([[0, 11 * side, 0]]), np.zeros(3))[0]
+    target = Target(Surface.of_bones({name: moved_surface(surfaces[name], moves[name]) for name in moves}))
+    assert target.joint(1, 2).gap_mm < target.joint(0, 2).gap_mm
+    for name, result in register_bones(Mesh(Surface.of_bones(surfaces).points[::20]), target).items():
+        assert error_mm(result, surfaces[name], moves[name]) < 1
+
+
+def test_a_bone_that_few_points_pull_far_from_its_neighbour_is_not_trusted(lumbar):
+    glimpse = np.random.default_rng(0).permutation(lumbar.sweep("L5").points_mm())[:110]
+    rest = np.random.default_rng(0).permutation(lumbar.sweep("L3", "L4").points_mm())[:2800]
+    results = register_bones(Mesh(np.vstack([rest, glimpse + np.array([5, 0, 4])])), lumbar.target)
+    assert results["L4"].trusted
+    assert any("may be false echoes" in doubt for doubt in results["L5"].doubts)
+
+
 def test_a_bone_that_was_put_on_the_wrong_points_settles_on_its_own(lumbar):
     points = np.random.default_rng(0).permutation(lumbar.frames.points_mm())[:3000]
     astray = moves_about(lumbar.surfaces["L5"].points.mean(axis=0), np.array([[25.0, 0, 15]]), np.array([6.0, 5, 0]))[0]
