@@ -203,7 +203,7 @@ def report_atria(rng, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", help="by default, the shipped one")
-    parser.add_argument("--seed", type=int, default=2031, help="draws every pose and simulated head")
+    parser.add_argument("--seed", type=int, default=2032, help="draws every pose and simulated head")
     arguments = parser.parse_args()
     folder = data_folder() or sys.exit("Set SONOSTREAM_DATA to the folder of public recordings.")
     model = load_fetal_model(arguments.model)

@@ -99,7 +99,7 @@ class LocatedHead:
         ]
 
     def weigh_witnesses(self) -> float:
-        """Let its planes, and the anatomies that vouch for a head, change its probability. Returns equation 5's log.
+        """Let its planes, and the anatomies that vouch for a head, change its probability. Returns its ranking score.
 
         The anatomies can speak only for it, and their absence costs only so much, since a shadow may hide them all.
         """
@@ -109,7 +109,8 @@ class LocatedHead:
         if witnesses:
             self.support += _WITNESS_WEIGHT * max(fmean(side.log_odds for sides in witnesses for side in sides), 0)
         scores = [np.log(sides[0].probability + 1e-6) + 0.1 * sides[0].context for sides in witnesses]
-        return float(np.log(self.probability + 1e-6) + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
+        # The head counts by its log-odds, since two likely heads have nearly the same probability.
+        return float(self.hypothesis.log_odds + self.support + np.maximum(scores, -_MOST_ABSENCE_COSTS).sum())
 
     def _planes_log_odds(self) -> float:
         """How far the 2-D networks take the head's plane, and the cerebellum's, for the standard ones.

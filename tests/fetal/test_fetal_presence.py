@@ -63,3 +63,11 @@ def test_a_doubtful_head_is_accepted_only_if_its_planes_are_the_standard_ones(tu
     head = LocatedHead(Pyramid(fetus.scan().volume), load_fetal_model(), Hypothesis(-2.0, box))
     head.weigh_witnesses()
     assert (head.probability > FOUND) == is_found
+
+
+def test_of_two_likely_heads_the_far_likelier_ranks_far_higher():
+    (true,) = fetus.scan().annotation["head"]
+    pyramid = Pyramid(fetus.scan().volume)
+    model = load_fetal_model()
+    likely, likelier = (LocatedHead(pyramid, model, Hypothesis(odds, true)).weigh_witnesses() for odds in (0.0, 4.0))
+    assert likelier - likely == pytest.approx(4)
