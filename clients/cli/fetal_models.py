@@ -178,7 +178,7 @@ def train_planes(
         "plane-model"
     ),
 ) -> None:
-    """Reproduce the shipped networks for fetal planes, from the public data that SONOSTREAM_DATA names."""
+    """Train the networks for fetal planes, from the public data that SONOSTREAM_DATA names."""
     options.require_training_packages()
     from sonostream.clients.datasets import data_folder
     from sonostream.clients.plane_training import train_plane_model
