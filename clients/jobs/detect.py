@@ -20,9 +20,9 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.fetal.findings import Detection
 from sonostream.engine.fetal.following import Follower
+from sonostream.engine.fetal.greys import plane_grey
 from sonostream.engine.fetal.views import aligned_volume
 from sonostream.engine.fetal.voxel_size import VoxelSizeError
-from sonostream.engine.picture.pixels import GreyScale
 from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _writing_on_best(planes: "PlaneFile", detection: Detection) -> Array | None:
     """Where there may be text on any of the frames that a report shows."""
     writing = None
     for plane in planes:
-        grey = GreyScale()(plane.pixels)
+        grey = plane_grey(plane.pixels)
         if any(np.array_equal(grey, picture) for picture in detection.pictures.values()):
             own = writing_in(plane.pixels)
             writing = writing | own if writing is not None and writing.shape == own.shape else own

@@ -122,13 +122,13 @@ def followed_scan(control: Control, number: int, exam: Exam, series: VolumeSerie
 def frame_scan(number: int, exam: Exam) -> ShownScan:
     """One of a file's 2-D frames, counted from 1."""
     from sonostream.engine.fetal.detect import measure_plane
-    from sonostream.engine.picture.pixels import GreyScale
+    from sonostream.engine.fetal.greys import plane_grey
 
     assert exam.planes is not None
     plane = next(itertools.islice(exam.planes, number - 1, None), None)
     if plane is None:
         raise SonostreamError(f"{exam.name} is cut off before frame {number}.")
-    grey = GreyScale()(plane.pixels)
+    grey = plane_grey(plane.pixels)
     review = Review(as_flat_volume(grey, plane.pixel_mm), measure_plane(grey, plane.pixel_mm))
     return ShownScan(
         review=review, number=number, exam=exam, writing=writing_in(plane.pixels), message=exam.planes.warning

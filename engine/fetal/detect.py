@@ -12,6 +12,7 @@ from sonostream.engine.fetal.anatomy import HEAD, keys_for
 from sonostream.engine.fetal.boxes import Box
 from sonostream.engine.fetal.cuts import picture_of, read_plane
 from sonostream.engine.fetal.findings import Detection, Finding, Findings, HeadPose, View
+from sonostream.engine.fetal.greys import plane_grey
 from sonostream.engine.fetal.locate import FOUND, locate_head
 from sonostream.engine.fetal.measurements import as_point, with_age
 from sonostream.engine.fetal.measuring import Measurer
@@ -22,7 +23,6 @@ from sonostream.engine.fetal.planes.model import load_plane_model
 from sonostream.engine.fetal.sampling import Pyramid
 from sonostream.engine.fetal.views import view_through
 from sonostream.engine.fetal.voxel_size import check_pixel_size, check_voxel_size
-from sonostream.engine.picture.pixels import GreyScale
 from sonostream.engine.volume.dense import Volume
 
 IN_A_PLANE = (HEAD, *STRUCTURES)
@@ -74,13 +74,13 @@ def measure_plane(
 ) -> Detection:
     """Measure one 2-D picture. Positions are millimetres from its first pixel: x to the right and y down.
 
-    pixels: square ones, of any number type.
+    pixels: square ones, grey or in colour, of any number type.
     keywords: none means all that a plane can give. What this plane does not show is not found.
     """
     check_kind(pixels, np.ndarray, "a picture's pixels as a NumPy array")
     words = [keywords] if isinstance(keywords, str) else list(keywords)
     keys = keys_for(words) if "".join(words).strip() else list(IN_A_PLANE)
-    grey = GreyScale()(pixels)
+    grey = plane_grey(pixels)
     check_pixel_size(grey.shape, pixel_mm)
     view = View((grey.shape[0], grey.shape[1]), (0.0, 0.0, 0.0), (pixel_mm, 0.0, 0.0), (0.0, pixel_mm, 0.0))
     reading = measure.measure_plane(grey, pixel_mm, [STRUCTURES[key] for key in keys if key in STRUCTURES])
