@@ -35,6 +35,12 @@ def head_plane(pixel_mm=(PIXEL_MM, PIXEL_MM)):
     return pixels
 
 
+def gold(grey):
+    """In a scanner's colours, whose blue holds nothing of the darker tissue."""
+    colours = np.array([(0, 0, 0), (190, 120, 0), (255, 245, 160)])
+    return np.stack([np.interp(grey, (0, 150, 255), channel) for channel in colours.T], axis=-1).astype(np.uint8)
+
+
 def moving(count):
     """The voxels of volumes in which the fetus drifts. It is out of sight in the second."""
     voxels = scan().volume.voxels

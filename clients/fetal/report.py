@@ -51,6 +51,7 @@ class ReportSource:
     shows_screen: it is 2-D, so its pictures may show the patient's name.
     writing: where in them there may be text.
     volume, head: the 3-D scan, or the best of a series, and where the head lies in it.
+    caution: what the reader of its values should know.
     """
 
     name: str
@@ -59,6 +60,7 @@ class ReportSource:
     writing: Array | None = None
     volume: Volume | None = None
     head: HeadPose | None = None
+    caution: str = ""
 
     @classmethod
     def of_volume(cls, name: str, volume: Volume, head: HeadPose | None, count: int = 1) -> "ReportSource":
@@ -74,6 +76,10 @@ class ReportSource:
         """A 2-D plane, or a series of `count`."""
         kind = "2-D plane" if count == 1 else f"{count} 2-D frames"
         return cls(name, details=f"{kind} with pixels of {pixel_mm:.4g} mm", shows_screen=True, writing=writing)
+
+    def cautions(self, result: Findings) -> str:
+        """Every reason to doubt an answer for this source, or nothing."""
+        return f"{self.caution} {size_doubt(result)}".strip()
 
 
 def write_report(folder: Path, source: ReportSource, detection: Detection, inputs: Sequence[Path] = ()) -> Path:
@@ -148,8 +154,8 @@ def _about_the_case(source: ReportSource, result: Findings) -> dict[str, str]:
         facts["Gestational age"] = f"{age_text(result.weeks)} ({result.weeks:.1f} weeks), as given"
     if age := head_age_weeks(value_rows(result)):
         facts["Head's size"] = f"The median at {age_text(age)}"
-    if doubt := size_doubt(result):
-        facts["Caution"] = doubt
+    if caution := source.cautions(result):
+        facts["Caution"] = caution
     facts["Date of report"] = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z")
     facts["Software"] = f"Sonostream {version('sonostream')}. It is research software, not a medical device."
     return facts

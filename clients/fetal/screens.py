@@ -7,13 +7,16 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.fetal import views
 from sonostream.engine.fetal.anatomy import HEAD
 from sonostream.engine.fetal.findings import Detection, Finding, View
+from sonostream.engine.fetal.greys import is_tinted
 from sonostream.engine.fetal.measurements import as_point, measurements_of
+from sonostream.engine.picture.pixels import MIN_SIDE_PX
 
 _MARGIN = 1.1  # Of the skull's radii.
 _LIT = 25  # Grey levels, as are the next two.
 _COLOURED = 35
 _LEAST_FINENESS = 14
 _TIMES_SPECKLE = 3
+_TINT_STEP = 8
 _WORD_PX = (5, 15)
 _SPREAD_PX = (7, 13)
 _FILL_PX = 6
@@ -29,6 +32,7 @@ def writing_in(pixels: Array) -> Array:
     from scipy import ndimage
 
     channels = np.atleast_3d(pixels)[..., :3].astype(np.float32)
+    channels -= channels.min()
     channels *= 255 / max(channels.max(), 255)
     strokes = np.abs(ndimage.correlate1d(channels, [-1, 2, -1], axis=1)).max(axis=2)
     fineness = ndimage.uniform_filter(strokes, _WORD_PX)
@@ -37,10 +41,19 @@ def writing_in(pixels: Array) -> Array:
     if not is_lit.any():
         return is_lit
     is_ink = fineness > max(_LEAST_FINENESS, _TIMES_SPECKLE * np.percentile(fineness[is_lit], 75))
-    tint = np.median(channels[is_lit] / level[is_lit, None], axis=0)
-    from_tint = np.abs(channels - tint * level[..., None]).max(axis=2)
+    from_tint = np.abs(channels - _tint(channels, level, is_lit)).max(axis=2)
     is_ink |= np.minimum(from_tint, np.ptp(channels, axis=2)) > _COLOURED
     return np.asarray(ndimage.maximum_filter(is_ink, _SPREAD_PX))
+
+
+def _tint(channels: Array, level: Array, is_echo: Array) -> Array:
+    """The colour that an echo of each pixel's level has. A scanner's map changes its hue from dark to bright."""
+    if not is_tinted(channels):
+        return np.asarray(np.median(channels[is_echo] / level[is_echo, None], axis=0) * level[..., None])
+    steps = level[is_echo] // _TINT_STEP
+    echoes = channels[is_echo]
+    colours = np.array([[0, 0, 0], *(np.median(echoes[steps == step], axis=0) for step in np.unique(steps))])
+    return np.stack([np.interp(level, colours.mean(axis=1), channel) for channel in colours.T], axis=-1)
 
 
 def without_screen(detection: Detection, writing: Array | None = None) -> Detection:
@@ -62,24 +75,26 @@ def without_screen(detection: Detection, writing: Array | None = None) -> Detect
 
 
 def second_head_warning(detection: Detection) -> str:
-    """What to say if another head lies beside the measured one, as on a split screen. Otherwise it is empty."""
+    """What to say if another head lies outside the measured one, as on a split screen. Otherwise it is empty."""
     from sonostream.engine.fetal.detect import measure_head
 
     key = next(iter(detection.pictures), None)
     view = detection.result.findings[key].view if key else None
     if key is None or view is None:
         return ""
-    columns = views.to_pixels(view, _outline_mm(detection, key))[:, 0]
-    left = max(round(columns.min()), 0)
-    right = max(round(columns.max()), 0)
+    ends = views.to_pixels(view, _outline_mm(detection, key))
+    reach = np.linalg.norm(ends[1::2] - ends[::2], axis=0) / 2
+    left, top = np.rint(ends.mean(axis=0) - reach).clip(0).astype(int)
+    right, bottom = np.rint(ends.mean(axis=0) + reach).clip(0).astype(int)
     pixels = detection.pictures[key]
-    beside = max(pixels[:, :left], pixels[:, right:], key=lambda part: part.shape[1])
-    if beside.shape[1] < max(0.6 * (right - left), _LEAST_RADIUS_MM / views.pixel_size_mm(view)):
-        return ""
-    if not measure_head(beside, views.pixel_size_mm(view)).result.findings[HEAD].found:
-        return ""
-    side = "left" if left < pixels.shape[1] - right else "right"
-    return f"The picture seems to show two heads, and only the {side} one was measured. Save each by itself."
+    pixel_mm = views.pixel_size_mm(view)
+    # Each part is named by where the measured head would be, if the part held another.
+    parts = {"left": pixels[:, right:], "right": pixels[:, :left], "upper": pixels[bottom:], "lower": pixels[:top]}
+    for side, part in parts.items():
+        has_room = min(part.shape) >= max(reach.min(), _LEAST_RADIUS_MM / pixel_mm, MIN_SIDE_PX)
+        if has_room and measure_head(part, pixel_mm).result.findings[HEAD].found:
+            return f"The picture seems to show two heads, and only the {side} one was measured. Save each by itself."
+    return ""
 
 
 def _without_text(pixels: Array, writing: Array | None) -> Array:

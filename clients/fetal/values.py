@@ -1,6 +1,8 @@
 """An answer's values as rows, and as words for the terminal, the monitor and the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import quantiles
 from typing import Any
 
 from sonostream.clients.fetal.ages import age_text
@@ -14,7 +16,10 @@ _NOT_LOOKED_FOR = "looked for only in volumes"
 ONLY_EXPECTED = "expected place only, not shown to be present"
 _DOUBTFUL_Z = 5
 _DOUBTFUL_HEAD_MM = 400
+_SMALLEST_HEAD_MM = 35  # That of about 10 weeks. Centimetres that are taken for millimetres give less.
 _LARGEST_HEAD_MM = 550  # Severe hydrocephalus can pass 450.
+_GOOD_VIEW = 0.8
+_MOST_CHANGE = 1.12
 _TITLES = {"bpd": "Biparietal diameter", "ofd": "Occipitofrontal diameter"}
 
 
@@ -179,10 +184,24 @@ def size_doubt(result: Findings) -> str:
     return ""
 
 
+def change_doubt(heads: Sequence[Finding]) -> str:
+    """A caution if the good views of a series cannot all be of one head at one scale. Otherwise it is empty."""
+    sizes_mm = [head.value_mm for head in heads if head.value_mm and (head.view_quality or 0) >= _GOOD_VIEW]
+    if len(sizes_mm) < 2:
+        return ""
+    low_mm, *_, high_mm = quantiles(sizes_mm, n=10, method="inclusive")
+    if high_mm <= _MOST_CHANGE * low_mm:
+        return ""
+    return (
+        f"The head measures from {low_mm:.0f} to {high_mm:.0f} mm round in good views. If the zoom changes, or they "
+        "are not all of one fetus, the values are wrong."
+    )
+
+
 def check_head_size(result: Findings) -> None:
     """Refuse an answer that only a wrong scale can give."""
     head = _circumference(result)
-    if head and head.value_mm > _LARGEST_HEAD_MM:
+    if head and not _SMALLEST_HEAD_MM <= head.value_mm <= _LARGEST_HEAD_MM:
         raise VoxelSizeError(f"The pixel size makes the head {head.value_mm:.0f} mm round, which is not believable.")
 
 

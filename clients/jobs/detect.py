@@ -13,12 +13,13 @@ import numpy as np
 from sonostream.clients.fetal.report import ReportSource, write_report
 from sonostream.clients.fetal.screens import second_head_warning, writing_in
 from sonostream.clients.fetal.series import VolumeSeries
-from sonostream.clients.fetal.values import answer_text, batch_columns, check_head_size, size_doubt
+from sonostream.clients.fetal.values import answer_text, batch_columns, change_doubt, check_head_size, size_doubt
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
 from sonostream.engine import fetal
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.fetal.findings import Detection
+from sonostream.engine.fetal.anatomy import HEAD
+from sonostream.engine.fetal.findings import Detection, Finding
 from sonostream.engine.fetal.following import Follower
 from sonostream.engine.fetal.greys import plane_grey
 from sonostream.engine.fetal.views import aligned_volume
@@ -27,7 +28,7 @@ from sonostream.stream.formats.files.outputs import check_output, keep_inputs
 
 if TYPE_CHECKING:
     from sonostream.engine.fetal.model import FetalModel
-    from sonostream.stream.formats.volumes.planes import PlaneFile
+    from sonostream.stream.formats.volumes.planes import Plane, PlaneFile
 
 _MODEL_SUFFIXES = (".npz", ".onnx")
 
@@ -56,7 +57,7 @@ class FetalOutputs:
         from sonostream.stream.formats.volumes.images import write_volume
 
         lines = [answer_text(detection.result)]
-        note = size_doubt(detection.result)
+        note = source.cautions(detection.result)
         if self.out:
             lines.append(f"Saved the report in {write_report(self.out, source, detection, inputs)}")
         if self.aligned and source.volume is not None and source.head is not None:
@@ -103,6 +104,15 @@ def _writing_on_best(planes: "PlaneFile", detection: Detection) -> Array | None:
             own = writing_in(plane.pixels)
             writing = writing | own if writing is not None and writing.shape == own.shape else own
     return writing
+
+
+def _head_behind(findings: dict[str, Finding], plane: "Plane") -> Finding:
+    """The head on a plane that was asked only for other anatomies. It is measured only if one of them was."""
+    from sonostream.engine.fetal.detect import measure_head
+
+    if not any(finding.value_mm for finding in findings.values()):
+        return Finding(found=False, probability=0.0)
+    return measure_head(plane.pixels, plane.pixel_mm).result.findings[HEAD]
 
 
 @dataclass(frozen=True)
@@ -154,6 +164,7 @@ class DetectJob(Job):
         from sonostream.stream.formats.volumes.planes import PlaneFile
 
         planes = PlaneFile(self.input, self.pixel_mm)
+        heads = []
         if len(planes) == 1:
             from sonostream.engine.fetal.detect import measure_plane
 
@@ -163,19 +174,23 @@ class DetectJob(Job):
             follower = Follower(self.keywords, self.weeks)
             with bar("Measuring", len(planes)) as advance:
                 for plane in planes:
-                    follower.add_picture(plane.pixels, plane.pixel_mm)
+                    findings = follower.add_picture(plane.pixels, plane.pixel_mm).result.findings
+                    heads.append(findings.get(HEAD) or _head_behind(findings, plane))
                     advance()
             detection = follower.best()
+        cautions = [planes.warning, second_head_warning(detection), change_doubt(heads)]
         check_head_size(detection.result)
+        if HEAD not in detection.result.findings and detection.pictures:  # Only the head shows a wrong scale.
+            from sonostream.engine.fetal.detect import measure_head
+
+            head = measure_head(next(iter(detection.pictures.values())), planes.pixel_mm, self.weeks).result
+            check_head_size(head)
+            cautions.append(size_doubt(head))
         writing = _writing_on_best(planes, detection) if self.out else None
         source = ReportSource.of_planes(self._name(), planes.pixel_mm, writing, len(planes))
+        source = replace(source, caution=" ".join(filter(None, cautions)))
         outcome = outputs.write(detection, source, inputs=self._input_files())
-        return replace(
-            outcome,
-            columns=outcome.columns | {"pixel_mm": planes.pixel_mm},
-            note=" ".join(filter(None, [planes.warning, second_head_warning(detection), outcome.note])),
-            whole=planes.is_whole,
-        )
+        return replace(outcome, columns=outcome.columns | {"pixel_mm": planes.pixel_mm}, whole=planes.is_whole)
 
     def _in_volumes(self, outputs: FetalOutputs, bar: Bar) -> Outcome:
         from sonostream.stream.formats.volumes.scans import read_scans
@@ -199,6 +214,8 @@ class DetectJob(Job):
                     advance()
                 detection = series.best()
                 source = series.source(self._name())
+        if self.pixel_mm and not self.voxel_mm:
+            source = replace(source, caution="This is a volume, so its own voxel size was used, not the pixel size.")
         outcome = outputs.write(detection, source, inputs=self._input_files())
         about = {
             "model": self.model.name if self.model else "default",

@@ -30,13 +30,8 @@ def plane_grey(pixels: Array) -> Array:
     if pixels.dtype != np.uint8:
         pixels = _from_black(pixels)
     if pixels.ndim == 3 and is_tinted(pixels):
-        pixels = np.rint(luminance(pixels)).astype(pixels.dtype)
+        pixels = np.rint(pixels @ _LUMINANCE).astype(pixels.dtype)
     return GreyScale()(pixels)
-
-
-def luminance(colours: Array) -> Array:
-    """How bright (rows, columns, 3) red, green and blue look."""
-    return np.asarray(colours @ _LUMINANCE)
 
 
 def is_tinted(colours: Array) -> bool:

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from sonostream import SonostreamError, write_volume
 from sonostream.clients.fetal.charts import charts_svg
+from sonostream.clients.fetal.screens import writing_in
 from sonostream.clients.fetal.values import table_rows, value_rows
 from sonostream.clients.jobs.detect import DetectJob
 from sonostream.clients.jobs.job import no_bar
@@ -72,6 +73,14 @@ def test_small_and_coloured_writing_on_the_head_leaves_no_trace_of_its_letters(t
         return np.abs(np.diff(middle, 2, axis=1)).mean()
 
     assert reported("DOE, JANE 1990") < 1.15 * reported("")
+
+
+def test_a_tinted_screen_keeps_its_skull_and_loses_its_writing():
+    screen = Image.fromarray(fetus.gold(fetus.head_plane()))
+    assert writing_in(np.asarray(screen)).mean() < 1.6 * writing_in(fetus.head_plane()).mean()
+    ImageDraw.Draw(screen).text((170, 190), "DOE, JANE", fill=(60, 90, 255), font_size=24)
+    is_letter = (np.asarray(screen) == (60, 90, 255)).all(axis=2)
+    assert writing_in(np.asarray(screen))[is_letter].all()
 
 
 def atrium(width_mm, weeks):

@@ -56,6 +56,7 @@ class DicomCine(Sweep):
             self.config = dicom_fields.stated_config(header)
             self.pixel_aspect = dicom_fields.pixel_aspect(header)
             self.images_per_frame = dicom_fields.count_images(header)
+            self.panels = dicom_fields.panels(header)
             self._times_s = dicom_fields.frame_times_s(header)
         if self._count == 1:
             refuse_private(path)

@@ -10,9 +10,12 @@ from pydicom import Dataset, uid
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
+from sonostream.stream.formats.sweeps.sweep import Panel
 
 _TWO_DIMENSIONAL = 1
 _TISSUE = 1
+_COLOUR_FLOW = 2
+_MOST_OVERREACH = 1.05  # Scanners misplace a region's edge by a few pixels.
 _CENTIMETRES = 3
 _RATE_FIELDS = ("FrameTime", "FrameTimeVector", "CineRate")
 _SLICE_FIELDS = ("SpacingBetweenSlices", "SliceThickness")
@@ -99,6 +102,23 @@ def count_images(header: Dataset) -> int:
     return 1 + sum(not largest.holds_centre_of(_rectangle(region)) for region in regions)
 
 
+def panels(header: Dataset) -> tuple[Panel, ...]:
+    """The B-mode regions, the largest first, and then those of colour flow that have a scale."""
+    regions = sorted(_tissue_regions(header), key=_area, reverse=True)
+    regions += [
+        region
+        for region in _flat_regions(header)
+        if region.get("RegionDataType") == _COLOUR_FLOW and _region_pixel_mm(region) and region not in regions
+    ]
+    found = []
+    for region in regions:
+        left, top, width, height = _rectangle(region)
+        fits = left + width <= _MOST_OVERREACH * header.Columns and top + height <= _MOST_OVERREACH * header.Rows
+        if min(width, height) > 1:
+            found.append(Panel((left, top, width, height), _region_pixel_mm(region), fits))
+    return tuple(found)
+
+
 def frame_times_s(header: Dataset) -> Array | None:
     """Each frame's time after the first, or None if the header gives none."""
     count = count_frames(header)
@@ -146,14 +166,22 @@ def _pixel_spacing_mm(header: Dataset) -> tuple[float, float] | None:
     return float(between_columns), float(between_rows)
 
 
-def _tissue_regions(header: Dataset) -> list[Any]:
+def _flat_regions(header: Dataset) -> list[Any]:
     regions = header.get("SequenceOfUltrasoundRegions") or []
-    flat = [region for region in regions if region.get("RegionSpatialFormat", _TWO_DIMENSIONAL) == _TWO_DIMENSIONAL]
+    return [region for region in regions if region.get("RegionSpatialFormat", _TWO_DIMENSIONAL) == _TWO_DIMENSIONAL]
+
+
+def _tissue_regions(header: Dataset) -> list[Any]:
+    flat = _flat_regions(header)
     return [region for region in flat if region.get("RegionDataType") == _TISSUE] or flat
 
 
 def _largest(regions: list[Any]) -> Any:
-    return max(regions, key=lambda region: _rectangle(region).width * _rectangle(region).height)
+    return max(regions, key=_area)
+
+
+def _area(region: Any) -> int:
+    return _rectangle(region).width * _rectangle(region).height
 
 
 def _rectangle(region: Any) -> _Rectangle:

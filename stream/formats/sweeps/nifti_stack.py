@@ -8,8 +8,10 @@ import numpy as np
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
+from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
-from sonostream.stream.formats.volumes.images import read_volume
+from sonostream.stream.formats.volumes.images import only_volume
+from sonostream.stream.formats.volumes.nifti import read_nifti
 
 
 class NiftiStack(Sweep):
@@ -18,7 +20,11 @@ class NiftiStack(Sweep):
     kind = "stack of pictures"
 
     def __init__(self, path: Path) -> None:
-        volume = read_volume(path)
+        with parsing("volume", path):
+            image = read_nifti(path, may_be_flat=True)
+        if image.ambiguity:
+            raise SonostreamError(f"Cannot tell the pixel size of {path}. {image.ambiguity}")
+        volume = only_volume(image, path)
         voxels = volume.voxels
         across_mm, down_mm, _ = volume.spacing_mm.round(6).tolist()
         if max(across_mm, down_mm) < 0.999:  # Programs write 1 mm when they know no size.

@@ -41,6 +41,7 @@ class PictureFolder(Sweep):
         self.config = first.config
         self.pixel_aspect = first.pixel_aspect
         self.images_per_frame = first.images_per_frame
+        self.panels = first.panels
 
     def __len__(self) -> int:
         return len(self.names)

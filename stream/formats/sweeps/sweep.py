@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import SupportsIndex, overload
+from typing import NamedTuple, SupportsIndex, overload
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
@@ -17,6 +17,19 @@ USUAL_FPS = 30.0
 """For frames that have no times."""
 MAX_FRAMES = 10_000_000
 _MOST_DECLARED_PER_HELD = 100
+
+
+class Panel(NamedTuple):
+    """A part of a scanner's screen that shows a 2-D image, as its file states it.
+
+    area_px: left, top, width and height.
+    pixel_mm: a pixel's width and height there.
+    fits: false if it reaches well beyond the frame, which must then have been shrunk or cropped since.
+    """
+
+    area_px: tuple[int, int, int, int]
+    pixel_mm: tuple[float, float] | None
+    fits: bool
 
 
 class Sweep(ABC):
@@ -37,6 +50,8 @@ class Sweep(ABC):
     """The same for the stored pixels of a video, whose frames come stretched until their pixels are square."""
     images_per_frame = 1
     """More than one where a scanner's screen was split."""
+    panels: tuple[Panel, ...] = ()
+    """Those that the file states. The first is the one that `config` describes."""
     holds_scans = False
     """Whether its images are 3-D. They then come from `scans`, and not by iterating."""
     warning = ""

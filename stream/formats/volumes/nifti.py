@@ -25,8 +25,8 @@ _NO_EXTENSIONS = bytes(4)
 _LABEL_ENTRY = re.compile(rb'<Label\s[^>]*?Key="(\d+)"[^>]*>\s*(?:<!\[CDATA\[)?([^<\]]+)')
 
 
-def read_nifti(path: Path) -> StoredImage:
-    """Read a .nii or .nii.gz file, or the .hdr of a pair."""
+def read_nifti(path: Path, may_be_flat: bool = False) -> StoredImage:
+    """Read a .nii or .nii.gz file, or the .hdr of a pair. may_be_flat: take a 2-D image for one slice."""
     with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
         try:
             header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
@@ -34,12 +34,22 @@ def read_nifti(path: Path) -> StoredImage:
             before_voxels = file.read(min(max(int(header["vox_offset"]), 0), _MAX_HEADER_BYTES))
         except EOFError:
             raise SonostreamError(CUT_OFF) from None
-    voxels = _scaled(_voxel_data(path, header).read(), header)
+    voxels = _scaled(_voxel_data(path, header, may_be_flat).read(), header)
     matrix, ambiguity = _position(header, voxels.shape[:0:-1])
     entries = _LABEL_ENTRY.findall(before_voxels)  # A label table in an extension, as TotalSegmentator writes.
     segments = [Segment(name.decode(errors="replace").strip(), int(label)) for label, name in entries if int(label)]
     is_sized = bool((header["pixdim"][1:4] != 0).all())
     return StoredImage(list(voxels), matrix, segments, is_sized=is_sized, ambiguity=ambiguity)
+
+
+def count_slices(path: Path) -> int:
+    """How many 2-D pictures a file holds, by its header alone."""
+    with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+        try:
+            header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
+        except EOFError:
+            raise SonostreamError(CUT_OFF) from None
+    return math.prod(int(size) for size in header.get_data_shape()[2:])
 
 
 def write_nifti(file: BinaryIO, volume: Volume, compress: bool) -> None:
@@ -65,8 +75,10 @@ def _header(start: bytes) -> Any:
     raise SonostreamError("It has no NIfTI header.")
 
 
-def _voxel_data(path: Path, header: Any) -> VoxelData:
+def _voxel_data(path: Path, header: Any, may_be_flat: bool) -> VoxelData:
     sizes = [int(size) for size in header.get_data_shape()]
+    if len(sizes) == 2 and may_be_flat:
+        sizes.append(1)
     dtype = header.get_data_dtype()
     if len(sizes) < 3 or math.prod(sizes[4:]) != 1 or dtype.kind not in "iuf":
         raise SonostreamError(NOT_A_VOLUME)
