@@ -125,3 +125,13 @@ def test_the_key_index_numbers_keys_as_a_dictionary_would(keys):
     index, numbers = KeyIndex(60), {}
     assert index.add(np.array(keys, np.int64)).tolist() == [numbers.setdefault(key, len(numbers)) for key in keys]
     assert index.find(np.array([*keys, -5], np.int64)).tolist() == [*map(numbers.get, keys), -1]
+
+
+def test_the_key_index_keeps_its_numbers_as_it_grows():
+    keys = np.random.default_rng(0).permutation(100_000) << 20
+    index = KeyIndex(len(keys))
+    for some in np.array_split(keys, 37):
+        index.add(some)
+    assert np.array_equal(index.find(keys), np.arange(len(keys)))
+    assert np.array_equal(index.keys, keys)
+    assert (index.find(keys + 1) == -1).all()

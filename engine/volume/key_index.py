@@ -7,6 +7,8 @@ from sonostream.engine.jit import kernel
 from sonostream.engine.simd import prefetch
 from sonostream.engine.volume.memory import reserved
 
+_FEWEST_SLOTS = 1 << 14
+
 
 class KeyIndex:
     """A hash table from keys to numbers. The caller keeps the count within `capacity`.
@@ -17,8 +19,7 @@ class KeyIndex:
     def __init__(self, capacity: int) -> None:
         self.count = 0
         self.keys = reserved((capacity,), np.int64)
-        # Each holds a number plus one, or zero.
-        self._slots = reserved((1 << (capacity + capacity // 8).bit_length(),), np.int32, dense=True)
+        self._slots = np.zeros(_FEWEST_SLOTS, np.int32)  # Each holds a number plus one, or zero.
 
     def find(self, keys: Array) -> Array:
         """Each key's number, or -1."""
@@ -26,8 +27,16 @@ class KeyIndex:
 
     def add(self, keys: Array) -> Array:
         """Each key's number, new ones included."""
+        self._make_room(self.count + len(keys))
         numbers, self.count = _look_up(self._slots, self.keys, self.count, keys, True)
         return numbers
+
+    def _make_room(self, count: int) -> None:
+        """Keeps half of the slots free. A table made at its full size would hold up the first frame."""
+        if 2 * count <= len(self._slots):
+            return
+        self._slots = np.zeros(4 << count.bit_length(), np.int32)
+        _look_up(self._slots, self.keys, 0, self.keys[: self.count], True)
 
 
 @kernel
