@@ -1,6 +1,6 @@
 """Registration's error, its stated error and its trust, with and without faults. It needs SONOSTREAM_DATA.
 
-    python benchmarks/registration_accuracy.py [faults pauses bound bones levels clouds bump speed] [--plot FILE.png]
+    python benchmarks/registration_accuracy.py [faults pauses knocks bound bones levels clouds bump speed] [--plot PNG]
 
 The limits were set on the real fibula and on simulated bones with seeds under 600, and the stated error on the real
 tibia too. The simulated bones here are new to them. The other real shapes served in trials during development.
@@ -33,7 +33,7 @@ from sonostream.simulators.registration import faults
 from sonostream.simulators.registration.anatomy import HIP_CENTRES, hips, joined, moved_surface, random_move
 from sonostream.simulators.registration.sweeps import RATE_HZ, freehand_path, traced, with_errors
 
-from registration_pauses import pause_table
+from registration_pauses import knock_table, pause_table
 from registration_plot import COLOURS, draw
 from registration_subjects import (
     FIRST_SEED,
@@ -299,6 +299,7 @@ def main():
     tables = {
         "faults": fault_table,
         "pauses": pause_table,
+        "knocks": knock_table,
         "bound": lambda: bound_table(options.plot, options.trials),
         "bones": bones_table,
         "levels": levels_table,

@@ -122,6 +122,26 @@ def trials(one):
         yield "A neighbour follows, then the bone", faults.after_pause(early, late), move
 
 
+def knock_table():
+    """After a pause, the frames show either the bone after a hard knock, or a neighbour. The two can look alike."""
+    rows = defaultdict(list)
+    for one in (*[fibula()] * 2, spines()[0], *simulated_hips(), *real_subjects()):
+        frames = one.frames if one.kind == "real fibula" else with_errors(one.frames, rng, rng.uniform(0.5, 1.5))
+        truth = np.array(register(frames, one.target).ct_to_reference)
+        for count in (15, 25, 40, 80, 150) * 2:
+            size_mm = rng.choice([15, 20, 30, 40, 60])
+            knock = random_move(rng, one.seen.mean(axis=0), size_mm / 5, size_mm)
+            knocked = register(put_back_elsewhere(frames, count, knock), one.target)
+            beside = register(faults.after_pause(frames, neighbour_of(one, count)), one.target)
+            is_beyond = knocked.trusted and error_mm(knocked, knock @ truth, one.seen) > knocked.error_bound_mm
+            for key in (one.kind, "all"):
+                rows[key].append((knocked.trusted, is_beyond, beside.trusted))
+    heading("Bones", "Trials of each", "Trusted after a knock", "And beyond the bound", "Trusted after a neighbour")
+    for key, own in rows.items():
+        knocked, beyond, beside = np.sum(own, axis=0)
+        print(f"| {key} | {len(own)} | {knocked} | {beyond} | {beside} |", flush=True)
+
+
 def pause_table():
     """A trusted result is wrong if it is over 3 mm from the one that the marker's last place gives."""
     rows = defaultdict(list)

@@ -16,10 +16,10 @@ _FEWEST_FRAMES = 4
 _TRACED_FRAMES = 15
 _SEEN_MM = 2.0
 _MUCH_OFF_SHARE = 0.3
-_SHORT_FRAMES = 12
-_GENTLE_KNOCK = 0.7
+_GENTLE_KNOCK = 0.85
 _HARDEST_KNOCK = 1.6
-_MOST_UNSEEN_SHARE = 0.12
+_SLIGHT_UNSEEN_SHARE = 0.12
+_MOST_UNSEEN_SHARE = 0.3
 _BESIDE_MM = 6.0
 _LEAVING_FRAMES = 4
 _FOLLOWED_FRAMES = 600
@@ -61,21 +61,20 @@ class FrameRuns:
         return self._missing_share(run, self._layout)
 
     def could_be_moved_bone(self, run: Array, own: OwnPose) -> bool:
-        """Whether a run that fits the CT in several far places could be its bone, moved, and not a neighbour.
-
-        A patch of any shaft fits somewhere on another. So two of three things must hold: the knock is a likely one,
-        no other pose fits better, and the frames show all the bone that the knock would put in their view.
-        """
-        moved = replace(self._layout, poses=dict.fromkeys(self._layout.poses, own.move @ self.pose))
-        shows_all = self._missing_share(run, moved) < _MOST_UNSEEN_SHARE
-        if own.is_unbeaten:
-            return shows_all or own.knock_size < 1
-        return shows_all and own.knock_size < _GENTLE_KNOCK
+        """Whether a run shows most of the bone that a knock to its own pose would put in its view."""
+        return self._unseen_share(run, own) < _MOST_UNSEEN_SHARE
 
     def is_moved_bone(self, run: Array, own: OwnPose) -> bool:
-        """Whether that is also the likelier. The harder the knock, the more frames it takes."""
-        hardest = np.clip(np.cbrt(len(run) / _SHORT_FRAMES), 1, _HARDEST_KNOCK)
-        return bool(own.knock_size < hardest) and self.could_be_moved_bone(run, own)
+        """Whether a run that fits the CT in several far places is likelier its bone, moved, than a neighbour.
+
+        A patch of any shaft fits somewhere on another. So two of three things must hold: the knock is a likely one,
+        no other pose fits better, and the frames show the bone that the knock would put in their view.
+        """
+        if not own.is_unbeaten:
+            return own.knock_size < _GENTLE_KNOCK and self._unseen_share(run, own) < _SLIGHT_UNSEEN_SHARE
+        if own.knock_size < 1:
+            return True
+        return own.knock_size < _HARDEST_KNOCK and self.could_be_moved_bone(run, own)
 
     def drift_start(self) -> int | None:
         """The frame from which the bone stays off the CT, if it left it by degrees. A neighbour appears afar."""
@@ -90,6 +89,11 @@ class FrameRuns:
         if first == 0 or not leaving.any() or np.median(distances_mm[leaving]) > _BESIDE_MM:
             return None
         return int(run[first])
+
+    def _unseen_share(self, run: Array, own: OwnPose) -> float:
+        """As `missing_share`, had the marker moved to the run's own pose."""
+        moved = replace(self._layout, poses=dict.fromkeys(self._layout.poses, own.move @ self.pose))
+        return self._missing_share(run, moved)
 
     def _missing_share(self, run: Array, layout: BoneLayout) -> float:
         frames = self.frames.where(run[:: len(run) // _TRACED_FRAMES + 1])

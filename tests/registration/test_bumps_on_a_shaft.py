@@ -40,6 +40,13 @@ def test_bone_that_moved_while_the_probe_was_lifted_does_not_pass_for_a_neighbou
     assert not result.trusted and result.checks.moved_at_frame == first + 30
 
 
+def test_a_hard_knock_is_suspected_from_half_a_second_of_frames(sweep, fibula):
+    late = sweep.where(slice(300, 315)).moved_from(0, along(sweep, 1, 70))
+    result = register(faults.after_pause(sweep, late), fibula)
+    assert not result.trusted and result.doubts[0].startswith("The reference marker may have been bumped")
+    assert result.checks.moved_at_frame == len(sweep)
+
+
 def test_a_thicker_bone_after_a_pause_is_a_neighbour(sweep, fibula):
     late = sweep.where(slice(400, 460))
     middle_px = np.median(late.points_px, axis=0)
