@@ -7,7 +7,6 @@ so every labelling is fitted, and one must win clearly.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ LARGEST_ERROR_MM = 2.0
 _LEAST_TRAVEL_MM = 2.0
 _CLEAR_LEAD = 1.5
 _CLEAR_LEAD_IF_AS_LISTED = 1.15
+_LEAD_OVER_MIRROR = 1.1
 _OUTLIER_IN_MEDIANS = (3.0, 3.0, 3.0, 3.0, 5.0)
 _MISREAD_MM = 5.0
 _LEAST_READ_SHARE = 0.7
@@ -139,14 +139,12 @@ def _clear_winner(
     errors_mm = np.array([labelling.error_mm(sweep.track, lag_s) for labelling in labellings])
     best = labellings[errors_mm.argmin()]
     best_mm, next_mm = np.sort([*errors_mm, np.inf])[:2]
-    if best_mm > LARGEST_ERROR_MM / 2:
-        mirrored = (labelling for other in _mirrored(patterns) for labelling in _labellings(sweep, other))
-        mirrored_mm = min(labelling.error_mm(sweep.track, lag_s) for labelling in mirrored)
-        if mirrored_mm < min(best_mm / _CLEAR_LEAD, LARGEST_ERROR_MM):
-            raise SonostreamError(
-                "The wires fit the mirror image of their definition. Is the phantom wired the other way round, or "
-                "are EndPointFront and EndPointBack swapped?"
-            )
+    mirrored_mm = _mirrored_error_mm(labellings, best, sweep.track, lag_s)
+    if mirrored_mm < min(best_mm / _CLEAR_LEAD, LARGEST_ERROR_MM):
+        raise SonostreamError(
+            "The wires fit the mirror image of their definition. Is the phantom wired the other way round, or "
+            "are EndPointFront and EndPointBack swapped?"
+        )
     _require_wiring(best, sweep.track, patterns, lag_s)
     if best_mm > LARGEST_ERROR_MM:
         raise SonostreamError(
@@ -158,7 +156,31 @@ def _clear_winner(
         raise SonostreamError(
             "There is too little motion to tell the wires apart. Slide the probe across them, and raise and tilt it."
         )
+    if mirrored_mm < _LEAD_OVER_MIRROR * best_mm:
+        raise SonostreamError(
+            "There is too little motion to tell the wires from their mirror image, which fits as well. Slide the "
+            "probe along them and across them, and raise and lower it."
+        )
     return best
+
+
+def _mirrored_error_mm(labellings: list[_Labelling], best: _Labelling, track: PoseTrack, lag_s: float) -> float:
+    """The least error that a mirror image of the phantom leaves, of those that give another calibration.
+
+    Only motion square to the mirror tells the two apart. Without it the wrong one fits just as well, with the image
+    turned over.
+    """
+    crossings = best.crossings(track, lag_s)
+    best_axes = _fit(crossings)
+    errors_mm = [np.inf]
+    for labelling in labellings:
+        for mirrored in _mirrored(labelling):
+            other = mirrored.crossings(track, lag_s)
+            axes = _fit(other)
+            apart_mm = np.linalg.norm(crossings.pixels @ (axes - best_axes), axis=2)
+            if apart_mm.max() > LARGEST_ERROR_MM:
+                errors_mm.append(float(np.median(_misses_mm(other, axes))))
+    return min(errors_mm)
 
 
 def _require_wiring(labelling: _Labelling, track: PoseTrack, patterns: Sequence[NWire], lag_s: float) -> None:
@@ -198,17 +220,16 @@ def _orders(patterns: Sequence[NWire]) -> Iterator[tuple[NWire, ...]]:
     yield from itertools.permutations([NWire(pattern.ends[::-1]) for pattern in alike])
 
 
-def _mirrored(patterns: Sequence[NWire]) -> Iterator[list[NWire]]:
-    """The wires mirrored within their own box, each of three ways."""
-    along = patterns[0].along
-    across = patterns[0].across / np.linalg.norm(patterns[0].across)
-    for normal in (along, across, np.cross(along, across)):
-        heights = np.array([pattern.ends for pattern in patterns]) @ normal
+def _mirrored(labelling: _Labelling) -> Iterator[_Labelling]:
+    """The same reading, if the wires were mirrored within their own box, each of three ways."""
+    first = labelling.patterns[0]
+    across = first.across / np.linalg.norm(first.across)
+    ends = np.array([pattern.ends for pattern in labelling.patterns])
+    for normal in (first.along, across, np.cross(first.along, across)):
+        heights = ends @ normal
         middle = (heights.min() + heights.max()) / 2
-        yield [
-            replace(pattern, ends=pattern.ends - 2 * (height - middle)[..., None] * normal)
-            for pattern, height in zip(patterns, heights, strict=True)
-        ]
+        beyond_mm = labelling.in_phantom @ normal - middle
+        yield labelling._replace(in_phantom=labelling.in_phantom - 2 * beyond_mm[..., None] * normal)
 
 
 def _labelled(views: Sequence[WireView], patterns: tuple[NWire, ...]) -> _Labelling:

@@ -239,6 +239,14 @@ def test_poses_may_come_apart_from_the_frames_and_after_them(scanned):
     assert wires(bench, events).result().matrix == pytest.approx(wires(bench, frames).result().matrix, abs=0.05)
 
 
+def test_a_mirrored_definition_is_not_believed_for_want_of_sideways_motion():
+    bench = small_bench(seed=1)
+    frames = list(bench.scanning(40, motion=np.array([0, 0, 0, 0, 1, 1])))
+    mirrored = [NWire(pattern.ends * (-1, 1, 1) + (35, 0, 0)) for pattern in PHANTOM.patterns]
+    with pytest.raises(SonostreamError, match="too little motion to tell the wires from their mirror image"):
+        wires(bench, frames, mirrored).result()
+
+
 def test_a_sweep_of_the_wires_is_refused_with_its_cause(scanned):
     bench, frames = scanned
     swapped = [NWire(pattern.ends * (1, -1, 1) + (0, 40, 0)) for pattern in PHANTOM.patterns]
