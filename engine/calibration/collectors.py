@@ -12,7 +12,9 @@ from sonostream.engine.calibration.chains import Chain
 from sonostream.engine.calibration.feeds import FrameFeed
 from sonostream.engine.calibration.image_fit import PoseTrack
 from sonostream.engine.calibration.phantom import MAX_PATTERNS, NWire
+from sonostream.engine.calibration.pivot import tip_frame
 from sonostream.engine.calibration.result import Calibration
+from sonostream.engine.calibration.shaft import shaft_axis
 from sonostream.engine.calibration.spots import ShrunkFrame, best_pattern, candidate_patterns, find_spots, shrunk
 from sonostream.engine.calibration.tip import TipSweep, TipView, calibrate_on_tip, require_wandering
 from sonostream.engine.calibration.tip_echoes import find_echoes
@@ -72,6 +74,9 @@ class ImageCollector(ABC, Generic[_View]):
     @abstractmethod
     def _view_of(self, index: int, frame: ShrunkFrame) -> _View: ...
 
+    def _pose_at(self, frame: Frame) -> Matrix | None:
+        return self._chain.at(frame)
+
     def _take(self, frame: Frame) -> None:
         if not frame.image_valid:
             return
@@ -79,7 +84,7 @@ class ImageCollector(ABC, Generic[_View]):
         if self.grey is not None and grey.shape != self.grey.shape:
             raise SonostreamError("The frames change in size. A calibration is for one depth and one size.")
         self.grey = grey
-        pose = self._chain.at(frame)
+        pose = self._pose_at(frame)
         self.problem = self._chain.problem if pose is None else ""
         if pose is None:
             return
@@ -109,7 +114,8 @@ class WireCollector(ImageCollector[WireView]):
             raise SonostreamError(
                 f"The phantom has {len(patterns)} patterns of the type NWire; it needs 2 to {MAX_PATTERNS}."
             )
-        super().__init__(TransformName("Phantom", probe), config, hint="Has the phantom been calibrated?")
+        hint = f"Has the phantom been calibrated, and is the probe's marker called {probe}?"
+        super().__init__(TransformName("Phantom", probe), config, hint)
         self.patterns = patterns
         self._picture_tests = picture_tests(patterns)
         self._stated_pixel_mm = config.pixel_mm
@@ -144,6 +150,7 @@ class TipCollector(ImageCollector[TipView]):
 
     def __init__(self, probe: str, stylus: str, config: Config) -> None:
         super().__init__(TransformName(f"{stylus}Tip", probe), config, hint="Has the stylus been calibrated?")
+        self._tip_to_marker = Chain(TransformName(f"{stylus}Tip", stylus), config)
 
     def sweep(self) -> TipSweep:
         """What has been gathered so far."""
@@ -153,6 +160,16 @@ class TipCollector(ImageCollector[TipView]):
         """The calibration so far, or an error that says what it lacks."""
         require_wandering(self.track.poses[:, :3, 3])
         return calibrate_on_tip(self.sweep(), validation.sweep() if validation else None)
+
+    def _pose_at(self, frame: Frame) -> Matrix | None:
+        """The tip's pose, turned so that its x axis is the shaft whichever program calibrated it."""
+        pose = super()._pose_at(frame)
+        tip_to_marker = self._tip_to_marker.at(frame)
+        if pose is None or tip_to_marker is None:
+            return pose
+        turn = tip_frame(shaft_axis(tip_to_marker[:3, 3] @ tip_to_marker[:3, :3]))
+        turn[:3, 3] = 0
+        return pose @ turn
 
     def _view_of(self, index: int, frame: ShrunkFrame) -> TipView:
         return TipView(index, find_echoes(frame, self._darkest))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
+from sonostream.engine.calibration.shaft import shaft_axis
 from sonostream.engine.config import MAX_TRANSFORMS, Config
 from sonostream.engine.errors import SonostreamError, UnusableFrameError
 from sonostream.engine.events import Frame, Pose, Scan
@@ -29,8 +30,6 @@ _SILENT_S = 1.0
 _MOST_MOMENTS = 2048
 _NOT_TOOLS = PROBE_FRAMES | {"Tracker", "Phantom", "Reference"}
 _RIGID_TOLERANCE = 0.03
-_SHORTEST_SHAFT_MM = 5.0
-_X_AXIS_COSINE = math.cos(math.radians(55))  # A drill's marker can sit far to one side.
 _FEWEST_HELD_POSES = 3
 _HELD_SPREAD_MM = 1.0
 _HELD_DRIFT_MM = 0.5
@@ -255,20 +254,15 @@ class ToolTracker:
         return matrix
 
     def _shaft(self, tool: str) -> Array:
-        """The axis of the tip's frame that points most nearly away from the marker. PLUS's is x, and SlicerIGT's z."""
+        """The axis of the tip's frame that runs along the shaft."""
         first = self._route(tool).links[0]
         name = f"{tool}{TIP}To{tool}" if first.tracked else first.name
         matrix = self._latest[name].matrix if name in self._latest else self._graph.configured.get(name)
-        shaft = np.array([1.0, 0, 0])
         if matrix is None:
-            return shaft
+            return np.array([1.0, 0, 0])
         is_marker_to_tip = first.inverted and not first.tracked
         from_marker = -matrix[:3, 3] if is_marker_to_tip else matrix[:3, 3] @ matrix[:3, :3]
-        is_along_x = from_marker[0] > _X_AXIS_COSINE * math.hypot(*from_marker)
-        axis = 0 if is_along_x else np.abs(from_marker).argmax()
-        if abs(from_marker[axis]) > _SHORTEST_SHAFT_MM:
-            shaft = np.eye(3)[axis] * np.sign(from_marker[axis])
-        return shaft
+        return shaft_axis(from_marker)
 
     def _edges(self) -> Edges:
         moving = (name for name, readings in self._readings.items() if readings.moving)

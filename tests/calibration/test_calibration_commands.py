@@ -21,7 +21,7 @@ from sonostream.simulators.bone.probes import SimulatedProbe
 from sonostream.simulators.lab.bench import PHANTOM, CalibrationBench
 from sonostream.simulators.lab.equipment import Equipment
 from sonostream.simulators.lab.files import write_recording
-from sonostream.stream.formats.configurations.plus_phantom import phantom_content, read_phantom
+from sonostream.stream.formats.configurations.plus_phantom import has_phantom, phantom_content, read_phantom
 
 CORNERS = np.array([(0, 0, 0), (419, 0, 0), (0, 359, 0), (419, 359, 0)], float)
 
@@ -228,3 +228,9 @@ def test_a_real_probe_has_the_calibration_that_plus_found(command, data):
     difference = np.subtract(result["image_to_probe"], np.array(known.split(), float).reshape(4, 4))
     assert np.linalg.norm(transform_points(difference, CORNERS * 1.7), axis=1).max() < 0.4
     assert result["error_mm"] < 0.58 and result["used"] == 190
+
+
+def test_a_phantom_that_is_commented_out_is_none(tmp_path):
+    path = tmp_path / "bench.xml"
+    path.write_text("<PlusConfiguration><!-- <PhantomDefinition/> --></PlusConfiguration>")
+    assert not has_phantom(path)

@@ -281,9 +281,12 @@ def test_a_stylus_in_the_image_calibrates_the_probe_despite_text_and_lag(shown):
     assert 0.3 < result.error_mm < 1
 
 
-def test_a_tip_that_is_always_pushed_through_the_image_does_not_shift_it():
+@pytest.mark.parametrize("turn_deg", [(0, 0, 0), (0, -90, 0)], ids=["shaft along x", "shaft along z"])
+def test_a_tip_that_is_always_pushed_through_the_image_does_not_shift_it(turn_deg):
     bench = small_bench(seed=8)
-    result = tips(bench, bench.showing_the_tip(160, overshoot_mm=3)).result()
+    tip_to_stylus = tip_frame(bench.equipment.tip_mm) @ rigid(turn_deg, (0, 0, 0))
+    config = parse_config({"transforms": {"StylusTipToStylus": tip_to_stylus.tolist()}})
+    result = fed(TipCollector("Probe", "Stylus", config), bench.showing_the_tip(160, overshoot_mm=3)).result()
     assert worst_mm(result.matrix, bench.equipment.image_to_probe, CORNERS) < 0.7
 
 

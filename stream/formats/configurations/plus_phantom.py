@@ -21,7 +21,10 @@ _MAX_LANDMARKS = 64
 
 def has_phantom(path: Path) -> bool:
     """Whether a configuration's file defines a phantom."""
-    return path.suffix.lower() == ".xml" and "<PhantomDefinition" in read_text(path, MAX_BYTES)
+    if path.suffix.lower() != ".xml":
+        return False
+    with parsing("phantom in", path):
+        return parse_root(read_text(path, MAX_BYTES)).find(".//PhantomDefinition") is not None
 
 
 def read_phantom(path: Path) -> CalibrationPhantom:
