@@ -43,15 +43,17 @@ class CheckLog:
         return sorted((check for last in found for check in last), key=lambda check: check.number)
 
     def next_landmark(self, landmarks: Sequence[Landmark]) -> str | None:
-        """One that has failed, or else the one that was checked longest ago."""
-        failed = [failure.landmark for failure in self.failures()]
-
-        def urgency(landmark: Landmark) -> tuple[bool, int]:
-            has_failed = any(_is_same(landmark, other) for other in failed)
-            return not has_failed, max((check.number for check in self._touches(landmark)), default=0)
-
+        """The one that failed last, which is the one that `doubt` asks for. Or else the one checked longest ago."""
         placed = [landmark for landmark in landmarks if landmark.bone is not None]
-        return min(placed, key=urgency).name if placed else None
+        for failure in reversed(self.failures()):
+            for landmark in placed:
+                if _is_same(landmark, failure.landmark):
+                    return landmark.name
+
+        def last_check(landmark: Landmark) -> int:
+            return max((check.number for check in self._touches(landmark)), default=0)
+
+        return min(placed, key=last_check).name if placed else None
 
     def judged(self, check: LandmarkCheck, landmarks: Sequence[Landmark], bones: Collection[str]) -> LandmarkCheck:
         """A new check, with the failures that it answers. bones: those that the case now registers."""

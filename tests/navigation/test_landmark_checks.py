@@ -60,6 +60,17 @@ def test_a_failure_holds_through_everything_but_a_pass_at_the_same_landmark(mode
             assert theatre.trusted() == BOTH
 
 
+def test_of_two_failures_the_landmark_to_touch_is_the_one_that_the_doubt_names(theatre):
+    theatre.touch("L3", off_mm=3)
+    theatre.touch("L4", off_mm=3)
+    for bone in ("L4", "L3"):
+        status = theatre.status().navigation
+        assert status.next_landmark == f"{bone} back"
+        assert f"check {bone} back again" in status.doubt
+        theatre.touch(bone)
+    assert theatre.trusted() == BOTH
+
+
 def test_a_pass_does_not_vouch_for_the_next_sweep(theatre):
     theatre.touch("L4")
     theatre.reset()
