@@ -89,7 +89,7 @@ def registration_card(state: MonitorState, tool: str | None) -> Card:
     in_ct = state.tools[tool].in_ct if tool else None
     in_use = [live for live in trusted if in_ct and live.bone == in_ct.bone] or trusted
     if bound_mm := registration_text.widened_bound_mm(in_use):
-        figure = Figure("Trusted", f"{bound_mm:.0f}", "mm", "if the marker moved", "warning")
+        figure = Figure("Off by up to", f"{bound_mm:.0f}", "mm", "if marker moved", "warning")
     elif in_use:
         error_mm = registration_text.worst_error_mm(in_use)
         caption = in_use[0].bone if len(in_use) == 1 else f"{len(in_use)} bones"

@@ -114,10 +114,12 @@ def _of_tools(state: MonitorState, trust: Notice, at_work: str | None) -> Notice
     if at_work and (in_ct := tools[at_work].in_ct):
         if caution := _caution(at_work, tools[at_work], in_ct.bone):
             return Notice("CAUTION", "warning", caution)
+        in_use = [live for live in state.registrations if live.bone == in_ct.bone]
+        if registration_text.widened_bound_mm(in_use):
+            return Notice("CAUTION", "warning", _what_to_expect(state, in_use))
         if tools[at_work].guidance is None:
             return Notice("NAVIGATING", trust.severity, trust.detail)
         # Other levels may never have been scanned. The strip names them.
-        in_use = [live for live in state.registrations if live.bone == in_ct.bone]
         return Notice("NAVIGATING", "good", _what_to_expect(state, in_use))
     is_scanning = state.flowing and not state.skip_reason
     if state.navigation.screws and state.trusted_bones and tools and not (is_scanning or state.held):

@@ -168,7 +168,7 @@ def test_a_bound_that_allows_for_a_hidden_bump_takes_the_expected_errors_place(a
     live = LiveRegistration("p", result, problem="", current=True, bone="")
     state = MonitorState(status=msgspec.structs.replace(status_of(address), registrations={"": live}))
     (figure,) = figures.registration_card(state, tool=None).figures
-    assert (figure.value, figure.caption, figure.severity) == ("17", "if the marker moved", "warning")
+    assert (figure.value, figure.caption, figure.severity) == ("17", "if marker moved", "warning")
     assert registration_text.expected_error([live]).startswith("Off by up to 17 mm")
 
 

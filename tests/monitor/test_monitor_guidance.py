@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
-from theatre import BACKS_MM, BALLS, CENTRES_MM, FORWARDS, RADIUS_MM, TRUTH, markers
+from theatre import BACKS_MM, BALLS, CENTRES_MM, FORWARDS, RADIUS_MM, TRUTH, markers, registration
 
 from sonostream import Frame, Pose, Volume
 from sonostream.clients.monitor import colours
@@ -56,6 +56,19 @@ def test_a_guided_tool_has_its_three_figures_and_a_signed_distance(theatre, look
     window = look()
     assert values(window.cards.guidance)["Past"] == "4.0"
     assert f"Stylus {MINUS}11.0 mm inside L4" in said(window)
+
+
+def test_a_tool_at_a_bone_that_could_hide_a_bump_gets_a_caution(theatre, look, monkeypatch):
+    def widened(*given):
+        return msgspec.structs.replace(registration(*given), error_bound_mm=12.0)
+
+    monkeypatch.setattr("theatre.registration", widened)
+    theatre.prepare()
+    theatre.show("L4", BACKS_MM["L4"])
+    window = look()
+    assert window.banner.notice[:2] == ("CAUTION", "warning")
+    assert window.banner.notice.detail.startswith("Off by up to 12 mm if the marker moved.")
+    assert values(window.cards.registration) == {"Off by up to": "12"}
 
 
 def test_a_needle_is_drawn_with_its_shaft_beside_the_stylus(theatre, look):
