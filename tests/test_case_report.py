@@ -68,6 +68,7 @@ def test_a_case_that_was_cut_short_is_reported_as_far_as_it_was_recorded(serving
     before = contents(tmp_path / "cut")
     cli("report", "cut", "-o", "out")
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "<td>Recording began</td>" in page and "not from a live scanner" in page
     assert "not ended cleanly" in page and "<td>compounded</td><td>12</td>" in page
     assert contents(tmp_path / "cut") == before
 

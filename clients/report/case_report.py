@@ -64,6 +64,7 @@ class CaseReport:
         self._model = model
         self._folder = folder
         self._registrations = case.navigator.registrations()
+        self._timeline = Timeline(stored)
         self._page = Page(f"Case {case.info.name}")
         self._scanned_mm: dict[str, Array] = {}
         self._written: list[Path] = []
@@ -89,8 +90,10 @@ class CaseReport:
     def _add_summary(self) -> None:
         page = self._page
         page.paragraph("Sonostream is research software, not a medical device. Do not base a treatment on this page.")
-        saved = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self._stored.saved_at))
-        page.table([("Read from", self._stored.path.name), ("File last written", saved)])
+        rows = [("Read from", self._stored.path.name), ("File last written", _date(self._stored.saved_at))]
+        if self._timeline.spans:
+            rows.append(("Recording began", _date(self._timeline.start_s)))
+        page.table(rows)
         for name, live in self._registrations.items():
             if live.result and not live.result.trusted:
                 page.warning(f"The registration of {name or 'the CT'} is NOT TRUSTED.")
@@ -118,6 +121,8 @@ class CaseReport:
             self._add_tools(probe)
             return
         page.heading(f"Probe {name}")
+        if probe.origin == "replay":
+            page.paragraph("Its frames came from a recording or a simulator, not from a live scanner.")
         page.warning(pipeline.verdict() or pipeline.warning)
         try:
             mesh = ridge_surface(pipeline.volume.channel())
@@ -206,7 +211,7 @@ class CaseReport:
             page.paragraph(f"In 3D Slicer, apply {path.name} to the CT.")
 
     def _add_events(self) -> None:
-        timeline = Timeline(self._stored)
+        timeline = self._timeline
         if timeline.moments:
             self._page.heading("What happened")
             self._page.table(
@@ -232,6 +237,10 @@ class CaseReport:
         stem = next(stem for stem in numbered(safe_stem(name)) if f"{stem}{ending}".casefold() not in taken)
         self._written.append(self._folder / f"{stem}{ending}")
         return self._written[-1]
+
+
+def _date(at_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(at_s))
 
 
 def _tips(probe: ProbeQueue) -> dict[str, Rows | Matrix]:
