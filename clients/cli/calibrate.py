@@ -258,6 +258,7 @@ def calibrate_probe(
     results.save(new, known, source, output)
     if live and choices.apply:
         results.send(new, live)
+        terminal.note("The tank's frames now go into the volume. Run `sonostream reset` before you scan a patient.")
     width_mm, height_mm = pixel_size(result.matrix)
     fields = {"image_to_probe": result.matrix.tolist(), "pixel_mm": (width_mm, height_mm), "lag_s": result.lag_s}
     size = f"A pixel is {width_mm:.4f} mm wide and {height_mm:.4f} mm high."

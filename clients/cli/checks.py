@@ -18,6 +18,7 @@ from sonostream.engine.tracking.names import parsed
 if TYPE_CHECKING:
     from sonostream.clients.sources import OpenedSweep
     from sonostream.engine.config import Config
+    from sonostream.stream.formats.poses.posed_sweep import PosedSweep
     from sonostream.stream.formats.sweeps.sweep import Sweep
 
 Report = dict[str, Any]
@@ -140,10 +141,8 @@ def calibrate_lag(
 ) -> None:
     """Measure how late the images are, against the poses."""
     from sonostream.engine.tracking.lag import measure_lag
-    from sonostream.stream.formats.poses.posed_sweep import with_poses
-    from sonostream.stream.formats.sweeps.opening import open_sweep
 
-    frames = with_poses(open_sweep(video), tracker or poses.path or video, options=poses.options)
+    frames = _posed_frames(video, tracker or poses.path or video, poses)
     track = list(frames.poses())
     name = _probe_pose_name((name for pose in track for name in pose.transforms), tool)
     valid = [pose for pose in track if name in pose.transforms and pose.statuses.get(name, "OK") == "OK"]
@@ -154,6 +153,21 @@ def calibrate_lag(
         return
     print(f"The images lag the poses by {lag_ms:.1f} ms (correlation {lag.correlation:.3f}).")
     print(f"PLUS calls this a tracker lag of {-lag_ms:.1f} ms. Use --lag {lag.lag_s}.")
+
+
+def _posed_frames(video: Path, tracker: Path, poses: Poses) -> "PosedSweep":
+    """The images with their poses. If the files open only the other way round, the error says so."""
+    from sonostream.stream.formats.poses.posed_sweep import with_poses
+    from sonostream.stream.formats.sweeps.opening import open_sweep
+
+    try:
+        return with_poses(open_sweep(video), tracker, options=poses.options)
+    except SonostreamError as error:
+        try:
+            next(iter(with_poses(open_sweep(tracker), video, options=poses.options)))
+        except (SonostreamError, StopIteration):
+            raise error from None
+        raise SonostreamError(f"The files are swapped. Give the images, {tracker}, and then the poses.") from error
 
 
 def _probe_pose_name(seen: Iterable[str], wanted: str | None) -> str:

@@ -9,6 +9,7 @@ from sonostream.clients.descriptions import error_text
 from sonostream.clients.monitor.tasks import require_case
 from sonostream.clients.monitor.transport import Transport
 from sonostream.clients.sources import OpenedSweep, Reading
+from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
 from sonostream.stream.control import Control
 from sonostream.stream.recording.ct_playback import send_recorded_ct
@@ -27,7 +28,7 @@ class Player(Transport):
     """
 
     def __init__(self, path: Path, reading: Reading, server: str | None, case_id: str) -> None:
-        self._source = OpenedSweep(path, reading)
+        self._source = _opened(path, reading)
         super().__init__(length=len(self._source.sweep))
         self.playing = True
         self.case_id = case_id
@@ -92,6 +93,16 @@ class Player(Transport):
                     self.playing = False
                 sender.poll()
                 time.sleep(0.004 if self.playing else 0.02)
+
+
+def _opened(path: Path, reading: Reading) -> OpenedSweep:
+    """The recording. A reader's advice may name an option, which the window has no place for."""
+    try:
+        return OpenedSweep(path, reading)
+    except SonostreamError as error:
+        if " --" not in str(error):
+            raise
+        raise SonostreamError(f"Play this one with `sonostream replay`, which takes options. {error}") from error
 
 
 def _interval_s(frame: Frame, following: Frame | None) -> float:

@@ -16,7 +16,9 @@ from theatre import BACKS_MM, TRUTH, Theatre
 from sonostream import SonostreamError
 from sonostream.clients.cli.main import app
 from sonostream.clients.monitor import colours
+from sonostream.clients.monitor.player import Player
 from sonostream.clients.monitor.review import CaseReview
+from sonostream.clients.sources import Reading
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.stream.cases.viewer import CaseViewer
 from sonostream.stream.recording import writer
@@ -114,3 +116,13 @@ def test_a_recording_of_the_first_release_opens_with_its_ct(name, show, tmp_path
     assert len(state.scenery.points_mm) > 100
     assert state.update is not None
     assert [live.ct for live in state.registrations]
+
+
+def test_a_recording_that_needs_an_option_is_referred_to_the_command(tmp_path):
+    (tmp_path / "frames").mkdir()
+    for number in range(2):
+        Image.new("L", (32, 32)).save(tmp_path / f"frames/{number}.png")
+    table = tmp_path / "poses.csv"
+    table.write_text("x,y,z,q0,q1,q2,q3\n10,20,30,1,0,0,0\n40,20,30,1,0,0,0\n")
+    with pytest.raises(SonostreamError, match=r"`sonostream replay`, which takes options.*--quaternion"):
+        Player(tmp_path / "frames", Reading(poses=table), server=None, case_id="")

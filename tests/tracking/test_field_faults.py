@@ -86,6 +86,7 @@ def test_the_lag_of_a_simulated_water_tank_is_measured(cli, tmp_path):
             tracker.write(Frame(np.zeros((16, 16), np.uint8), {"ProbeToReference": pose}, time_s, image_valid=False))
     lag_s = json.loads(cli("calibrate-lag", "video.mha", "tracker.mha", "--json"))["lag_s"]
     assert lag_s == pytest.approx(0.083, abs=0.004)
+    assert "swapped. Give the images, video.mha," in cli("calibrate-lag", "tracker.mha", "video.mha", fails=True)
     (tmp_path / "c.toml").write_text(f"[transforms]\nImageToProbe = {SCALE.tolist()}")
     cli(
         "reconstruct",
