@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from sonostream.stream.formats.volumes.planes import Plane, PlaneFile
 
 _MODEL_SUFFIXES = (".npz", ".onnx")
+_OTHER_INPUTS = "A plane must be PNG, JPEG, TIFF, BMP, DICOM or a video, and a table of scans .csv or .tsv."
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class DetectJob(Job):
 
     def work(self, bar: Bar) -> Outcome:
         from sonostream.stream.formats.volumes.planes import NoPixelSizeError, holds_planes
+        from sonostream.stream.formats.volumes.stored import UnknownTypeError
 
         outputs = FetalOutputs(out=self.out, aligned=self.aligned)
         outputs.check([self.input])
@@ -156,7 +158,10 @@ class DetectJob(Job):
                 advice = "Check it." if self.pixel_mm else "Use --pixel-mm, or a table with a column pixel_mm."
                 raise SonostreamError(f"{error} {advice}") from error
         else:
-            outcome = self._in_volumes(outputs, bar)
+            try:
+                outcome = self._in_volumes(outputs, bar)
+            except UnknownTypeError as error:
+                raise SonostreamError(f"{error} {_OTHER_INPUTS}") from error
         digests = {f"{job}_sha256": digest for job, digest in outcome.result.models.items()}
         return replace(outcome, columns=outcome.columns | digests)
 

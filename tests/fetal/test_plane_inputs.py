@@ -55,6 +55,15 @@ def test_doppler_colour_on_a_grey_picture_is_no_echo():
     assert np.array_equal(plane_grey(screen), screen.min(axis=2))
 
 
+@pytest.mark.parametrize(("black", "margin"), [(16, 16), (0, 90), (0, 255)])
+def test_a_head_that_a_plain_margin_of_any_grey_cuts_off_gets_no_size(black, margin):
+    screen = (black + fetus.head_plane() * (1 - black / 255)).astype(np.uint8)
+    screen[:, 335:] = margin
+    head = measure_plane(screen, fetus.PIXEL_MM, "head").result.findings["head"]
+    assert head.refusal == "seen, but partly cut off or in shadow"
+    assert head.value_mm is None
+
+
 def test_either_of_two_panels_at_one_scale_is_measured(tmp_path):
     screen = np.hstack([np.zeros_like(fetus.head_plane()), fetus.head_plane()])
     left = exports.region(LEFT, fetus.PIXEL_MM)
@@ -105,6 +114,12 @@ def test_an_impossible_head_is_refused_whatever_was_asked_for(tmp_path, pixel_mm
     Image.fromarray(fetus.head_plane()).save(tmp_path / "plane.png")
     with pytest.raises(SonostreamError, match=r"makes the head \d+ mm round"):
         measured(tmp_path / "plane.png", ("cavum",), pixel_mm=pixel_mm)
+
+
+def test_a_picture_of_another_type_is_told_which_are_read(tmp_path):
+    Image.fromarray(fetus.head_plane()).save(tmp_path / "plane.gif")
+    with pytest.raises(SonostreamError, match="A plane must be PNG"):
+        measured(tmp_path / "plane.gif", pixel_mm=fetus.PIXEL_MM)
 
 
 def test_a_head_below_another_is_named_in_the_report(tmp_path):

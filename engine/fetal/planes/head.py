@@ -79,22 +79,40 @@ def is_hollow(picture: Pyramid2D, outline: Ellipse) -> bool:
     return bool(np.ptp(picture.sample(middle.to_picture(cell_offsets(middle.shape)), step=1)) <= _PLAIN_GREYS)
 
 
-def longest_gap(grey: Array, skull: Ellipse) -> float:
+def longest_gap(grey: Array, skull: Ellipse, is_screen: bool) -> float:
     """The longest stretch of an outline that has no bone on it and nothing imaged beyond it, as a share of it.
 
     Where the picture's edge, the fan's or a black shadow cuts a head, the fit shrinks to the part that is left.
     Short gaps do no harm: a dark picture has one at each pole.
+
+    is_screen: what is not imaged may then have any plain grey, as a video's black and a menu have.
     """
     points, normals = skull.outline(64)
 
-    def brightest(offsets: Array) -> Array:
-        samples = points[:, None] + skull.radii.mean() * offsets[:, None] * normals[:, None]
-        return np.asarray(ndimage.map_coordinates(grey, (samples[..., 1], samples[..., 0]), order=0).max(axis=1))
+    def greys_at(offsets: Array) -> Array:
+        """(ray, offset), and NaN outside the picture."""
+        x, y = (points[:, None] + skull.radii.mean() * offsets[:, None] * normals[:, None]).transpose(2, 0, 1)
+        return np.asarray(ndimage.map_coordinates(grey, (y, x), float, order=0, cval=np.nan))
 
-    on_it = brightest(np.linspace(-0.1, 0.02, 7))
-    beyond = brightest(np.linspace(0.05, 0.17, 4))
-    seen = np.flatnonzero((beyond > 1) | (on_it >= 0.6 * np.percentile(on_it, 80)))
+    on_it = np.nan_to_num(greys_at(np.linspace(-0.1, 0.02, 7)))
+    beyond = greys_at(np.linspace(0.05, 0.17, 4))
+    brightest = np.nan_to_num(beyond).max(axis=1)
+    is_blank = brightest <= 1
+    if is_screen:
+        is_blank |= _is_plain(beyond)
+        on_it[is_blank[:, None] & (np.abs(on_it - brightest[:, None]) <= 1)] = 0  # A white margin is no bone.
+    bone = on_it.max(axis=1)
+    seen = np.flatnonzero(~is_blank | (bone >= 0.6 * np.percentile(bone, 80)))
     return float(np.diff(seen, append=seen[0] + len(points)).max() - 1) / len(points)
+
+
+def _is_plain(greys: Array) -> Array:
+    """Which of a ring's (ray, sample) have no speckle: one grey, which a neighbour shares. NaN is no sample."""
+    brightest = np.nan_to_num(greys).max(axis=1)
+    darkest = np.nan_to_num(greys, nan=255).min(axis=1)
+    is_even = (brightest - darkest <= 1) & (np.isfinite(greys).sum(axis=1) > 1)
+    is_like_next = is_even & np.roll(is_even, -1) & (np.abs(brightest - np.roll(brightest, -1)) <= 1)
+    return np.asarray(is_like_next | np.roll(is_like_next, 1))
 
 
 def _look(picture: Pyramid2D, network: Runner, centre: Array, span: float) -> HeadCandidate:

@@ -97,7 +97,7 @@ def measure_plane(
     else:
         sized = PlaneHead(head)
         if circumference:
-            sized = _sized_head(picture, pixel_mm, model, head, _LONGEST_GAP_IF_KNOWN)
+            sized = _sized_head(picture, pixel_mm, model, head, is_known=True)
         maps = read_brain(picture, model.brain, sized.ellipse)
         probability = float(expit(maps.head_log_odds))
 
@@ -159,7 +159,7 @@ def _checked_head(
     It has sizes only if the scene and skull networks agree on its outline. The less it looks like a head, the more
     closely they must agree: an early fetus's amniotic cavity looks a little like one.
     """
-    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse, _LONGEST_GAP)
+    sized = _sized_head(picture, pixel_mm, model, candidate.ellipse, is_known=False)
     if disagreement(sized.ellipse, candidate.ellipse) > _CLOSE_AGREEMENT:
         candidate = look_closely(picture, model.scene, sized.ellipse)
     maps = read_brain(picture, model.brain, sized.ellipse)
@@ -171,16 +171,16 @@ def _checked_head(
     return sized, maps, float(expit(log_odds - needed))
 
 
-def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse, most_gap: float) -> PlaneHead:
-    """The skull's edge and its sizes, or only an ellipse if they cannot be trusted."""
+def _sized_head(picture: Pyramid2D, pixel_mm: float, model: PlaneModel, rough: Ellipse, is_known: bool) -> PlaneHead:
+    """The skull's edge and its sizes, or only an ellipse if they cannot be trusted. is_known: it was found in 3-D."""
     fit = fit_skull_edge(picture, model.skull, rough)
     ellipse = fit.ellipse
     if not fit.settled or fit.errors[0] > _MOST_SKULL_ERROR * ellipse.radii.mean():
         return PlaneHead(rough, refusal=_UNCLEAR)
     if _in_picture(ellipse.outline(64)[0], picture.grey.shape).mean() < _LEAST_SKULL_IN_PICTURE:
         return PlaneHead(rough, refusal=_CUT_OFF)
-    gap = longest_gap(picture.grey, ellipse)
-    if gap > most_gap:
+    gap = longest_gap(picture.grey, ellipse, is_screen=not is_known)
+    if gap > (_LONGEST_GAP_IF_KNOWN if is_known else _LONGEST_GAP):
         return PlaneHead(ellipse, refusal=_CUT_OFF)
     if ellipse.radii[1] < _FLATTEST * ellipse.radii[0]:
         return PlaneHead(ellipse, refusal="seen, but too flat: are the pixels square?")
