@@ -17,7 +17,8 @@ from sonostream.engine.jit import kernel
 from sonostream.engine.picture.layout import Layout, LayoutState
 from sonostream.engine.picture.pixels import MIN_SIDE_PX
 
-PLANE_GAP_MM = 1.0  # The volume bridges three times this, and a beam is no thinner.
+_WIDEST_GAP_MM = 1.55  # The volume bridges twice this, and a 3-D probe's beam is no thinner.
+_FAN_GAP_MM = 1.0  # At half depth. A fan's planes part by up to twice this.
 _EAGER_SCANS = 3
 _LEARN_EVERY = 8
 _BLANK_LEVEL = 4
@@ -87,12 +88,13 @@ class PlaneCutter:
         fan = self._side.fit.region.fan if self._side else None
         if fan is None:
             slices = self.shape[0]
-            count = min(math.ceil((slices - 1) * z_mm / PLANE_GAP_MM) + 1, slices)
+            widest_step = max(int(_WIDEST_GAP_MM / z_mm), 1)
+            count = math.ceil((slices - 1) / widest_step) + 1
             return [_tilted(0.0, z, 0.0, aspect=1.0) for z in np.linspace(0, slices - 1, count).round()]
         first, last = np.radians(fan.angles_deg)
         near, far = fan.radius_px
         arc_mm = (last - first) * (near + far) / 2 * y_mm
-        count = math.ceil(arc_mm / PLANE_GAP_MM)
+        count = math.ceil(arc_mm / _FAN_GAP_MM)
         angles = first + (np.arange(count) + 0.5) / count * (last - first)
         apex_z, apex_y = fan.apex_px
         return [_tilted(angle, apex_z, apex_y, aspect=y_mm / z_mm) for angle in angles]
