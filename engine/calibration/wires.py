@@ -16,7 +16,7 @@ from sonostream.engine.calibration.image_fit import PoseTrack, best_lag_s, can_s
 from sonostream.engine.calibration.phantom import NWire
 from sonostream.engine.calibration.result import Calibration, held_out_errors
 from sonostream.engine.calibration.spots import affine_misses, best_pattern
-from sonostream.engine.calibration.wiring import WireReadings, require_wired_as_defined
+from sonostream.engine.calibration.wiring import WireReadings, require_true_size, require_wired_as_defined
 from sonostream.engine.errors import SonostreamError
 
 LEAST_FRAMES = 15
@@ -95,8 +95,10 @@ def calibrate_on_wires(sweep: WireSweep, patterns: Sequence[NWire], validation: 
             len(crossings.pixels), lambda fitted, held: _misses_mm(crossings.of(held), _fit(crossings.of(fitted)))
         )
     else:
-        tested = _labelled(validation.views, labelling.patterns).crossings(validation.track, lag_s)
+        validated = _labelled(validation.views, labelling.patterns)
+        tested = validated.crossings(validation.track, lag_s)
         _require_frames(len(tested.pixels), len(validation.views), "validation sweep")
+        require_true_size(_readings(validated, validation.track, lag_s))
         errors_mm = _misses_mm(tested, axes)
     is_read = errors_mm.max(axis=1) < _MISREAD_MM
     if is_read.mean() < _LEAST_READ_SHARE or errors_mm[is_read].mean() > LARGEST_ERROR_MM:
@@ -183,19 +185,23 @@ def _mirrored_error_mm(labellings: list[_Labelling], best: _Labelling, track: Po
     return min(errors_mm)
 
 
-def _require_wiring(labelling: _Labelling, track: PoseTrack, patterns: Sequence[NWire], lag_s: float) -> None:
+def _readings(labelling: _Labelling, track: PoseTrack, lag_s: float) -> WireReadings:
+    """What the frames say of the slanted wires, without the frames that are misread."""
     crossings = labelling.crossings(track, lag_s)
     worst_mm = _misses_mm(crossings, _fit(crossings)).max(axis=1)
     is_read = worst_mm <= _OUTLIER_IN_MEDIANS[0] * np.median(worst_mm)
-    readings = WireReadings(
+    return WireReadings(
         pixels=crossings.pixels[is_read],
         in_phantom=labelling.in_phantom[is_read],
         in_probe=crossings.points_mm[is_read],
         rotations=track.poses[labelling.indices[is_read], :3, :3],
     )
+
+
+def _require_wiring(labelling: _Labelling, track: PoseTrack, patterns: Sequence[NWire], lag_s: float) -> None:
     slanted = [pattern.ends[1].tolist() for pattern in patterns]
     numbered = {slanted.index(pattern.ends[1].tolist()) + 1: pattern for pattern in labelling.patterns}
-    require_wired_as_defined(readings, numbered)
+    require_wired_as_defined(_readings(labelling, track, lag_s), numbered)
 
 
 def _is_as_listed(labelling: _Labelling, patterns: Sequence[NWire]) -> bool:

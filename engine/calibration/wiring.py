@@ -14,6 +14,7 @@ _LARGEST_ASPECT = 1.4
 _CLEAR_GAIN = 0.7
 _EXPLAINED_MM = 1.0
 _HALF_A_HOLE_MM = 2.5  # The holes of fCal phantoms are 5 mm apart.
+_LARGEST_SCALE_ERROR = 0.08  # A real sweep of a phantom that is defined rightly has come out 6.6% off.
 
 
 def require_even_pixels(image_to_probe: Matrix, stated_mm: tuple[float, float] | None) -> None:
@@ -61,18 +62,38 @@ class _Suspicion(NamedTuple):
 
 
 def require_wired_as_defined(readings: WireReadings, patterns: Mapping[int, NWire]) -> None:
-    """Refuse a sweep that fits far better if a wire ends in another hole, or the layers lie otherwise.
+    """Refuse a sweep that fits far better if a wire ends in another hole, or with other layers, or at another size.
 
     patterns: the Ns in the readings' order, by their number in the definition.
     """
     defined_mm, _ = readings.fitted(np.zeros((*readings.pixels.shape, 0)))
     slants = [_other_slant(readings, index, *numbered) for index, numbered in enumerate(patterns.items())]
     likeliest = min(*slants, _other_layers(readings, next(iter(patterns.values()))))
+    require_true_size(readings, rival_mm=likeliest.error_mm)
     is_explained = likeliest.error_mm < min(_CLEAR_GAIN * defined_mm, _EXPLAINED_MM)
     if is_explained and likeliest.size_mm > _HALF_A_HOLE_MM:
         raise SonostreamError(
             f"The phantom seems not to be wired as it is defined. The error of {defined_mm:.1f} mm falls to "
             f"{likeliest.error_mm:.1f} mm if {likeliest.text} by {likeliest.size_mm:.0f} mm. Check its holes."
+        )
+
+
+def require_true_size(readings: WireReadings, rival_mm: float = np.inf) -> None:
+    """Refuse a sweep that fits far better with the whole phantom at another size. The tracker's motion is the ruler.
+
+    rival_mm: the error that the best other explanation leaves.
+    """
+    defined_mm, _ = readings.fitted(np.zeros((*readings.pixels.shape, 0)))
+    shifts = np.broadcast_to(np.eye(3), (*readings.pixels.shape, 3))
+    error_mm, unknowns = readings.fitted(np.concatenate([readings.in_phantom[..., None], shifts], axis=3))
+    if error_mm > min(_CLEAR_GAIN * defined_mm, _EXPLAINED_MM, rival_mm):
+        return
+    excess = 1 / (1 + unknowns[0]) - 1
+    if abs(excess) > _LARGEST_SCALE_ERROR:
+        raise SonostreamError(
+            f"The phantom's definition seems about {abs(excess):.0%} too {'large' if excess > 0 else 'small'}, by "
+            f"the tracker's motion. At the other size, the error of {defined_mm:.1f} mm falls to {error_mm:.1f} mm. "
+            "Measure the phantom, and compare it with its definition."
         )
 
 

@@ -340,3 +340,11 @@ def test_wires_that_are_no_n_are_refused():
         NWire(ends[[1, 0, 2]])
     with pytest.raises(SonostreamError, match="must be slanted"):
         NWire(ends[[0, 0, 2]])
+
+
+@pytest.mark.parametrize(("scale", "cause"), [(1.12, r"1\d% too large"), (0.88, r"1\d% too small")])
+def test_a_phantom_that_is_defined_at_another_size_is_refused(scanned, scale, cause):
+    bench, frames = scanned
+    patterns = [NWire(scale * pattern.ends) for pattern in bench.phantom.patterns]
+    with pytest.raises(SonostreamError, match=cause):
+        wires(bench, frames[::2], patterns).result()
