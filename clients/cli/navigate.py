@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sonostream.stream.protocol import Navigation
 
 MarkupsArgument = Annotated[
-    list[Path] | None, typer.Argument(metavar="MARKUPS", help="3D Slicer's .mrk.json files, drawn on the CT.")
+    list[Path] | None, typer.Argument(metavar="MARKUPS", help="3D Slicer's .mrk.json or .fcsv files, drawn on the CT.")
 ]
 
 

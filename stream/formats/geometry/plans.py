@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.navigation.figures import Landmark, Point, Screw, as_point
+from sonostream.stream.formats.geometry.fcsv import read_fcsv
 from sonostream.stream.formats.geometry.markups import Markup, read_nodes
 from sonostream.stream.protocol import MAX_MARKUPS
 
@@ -66,10 +67,7 @@ def read_landmarks(paths: str | Path | Iterable[str | Path]) -> list[Landmark]:
 
 def _nodes(paths: str | Path | Iterable[str | Path]) -> dict[Path, list[Markup]]:
     files = [Path(paths)] if isinstance(paths, str | Path) else list(dict.fromkeys(map(Path, paths)))
-    for file in files:
-        if file.suffix.lower() == ".fcsv":
-            raise SonostreamError(f"{file} is in Slicer's old format. Open it in Slicer, and save it as .mrk.json.")
-    by_file = {file: read_nodes(file) for file in files}
+    by_file = {file: [read_fcsv(file)] if file.suffix.lower() == ".fcsv" else read_nodes(file) for file in files}
     nodes = [node for own in by_file.values() for node in own]
     if sum(len(node.points) for node in nodes if node.kind in ("Line", "Fiducial")) > 3 * MAX_MARKUPS:
         raise SonostreamError(f"A case takes at most {MAX_MARKUPS} screws and {MAX_MARKUPS} landmarks.")
