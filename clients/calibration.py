@@ -110,9 +110,8 @@ def pivot_from(path: Path, tool: str, config: Config, options: PoseOptions) -> t
     return found[0]
 
 
-def known_tip_mm(tool: str, config: Config) -> Array:
+def known_tip_mm(name: TransformName, config: Config) -> Array:
     """Where the configuration puts a tool's tip, in its marker's frame."""
-    name = TransformName(f"{tool}Tip", tool)
     tip_to_tool = Chain(name, config).at(Pose({}, time_s=0))
     if tip_to_tool is None:
         raise SonostreamError(f"The configuration has no {name}. Run calibrate-pivot first.")

@@ -24,7 +24,12 @@ PosesArgument = Annotated[
     Path | None,
     typer.Argument(metavar="POSES", help="A pose table, a PLUS sequence or a recording. Without one, it runs live."),
 ]
-StylusOption = Annotated[str, typer.Option("--tool", metavar="NAME", help="The stylus's marker, as in NAMEToTracker.")]
+StylusOption = Annotated[
+    str | None,
+    typer.Option(
+        "--tool", metavar="NAME", help="The stylus's marker, as in NAMEToTracker. By default a PLUS file's, or Stylus."
+    ),
+]
 OutputOption = Annotated[
     Path | None,
     typer.Option(
@@ -70,7 +75,7 @@ def calibrate_pivot(
     path: PosesArgument = None,
     config: ConfigOption = None,
     output: OutputOption = None,
-    tool: StylusOption = "Stylus",
+    tool: StylusOption = None,
     spin: Annotated[
         Path | None, typer.Option(metavar="POSES", help="Poses in which it spins about its shaft, to find that too.")
     ] = None,
@@ -87,11 +92,14 @@ def calibrate_pivot(
     from sonostream.engine.calibration.feeds import ToolFeed
     from sonostream.engine.calibration.guides import PivotGuide
     from sonostream.engine.calibration.pivot import with_shaft
+    from sonostream.stream.formats.configurations.plus_frames import read_frames
 
     path = poses.path or path
     _check_mode(path, poses, choices)
     results.check_destination(output, config, path, spin)
     known = options.load_config(config, lag_s=None)
+    frames = read_frames(config)
+    tool = tool or frames.pivoted.end
     reading = poses.options
     live = None
     if path:
@@ -109,7 +117,7 @@ def calibrate_pivot(
     if spin:
         result = replace(result, matrix=with_shaft(result.matrix, tool_poses(spin, tool, known, reading)[0]))
 
-    name = TransformName(f"{tool}Tip", tool)
+    name = frames.tip_of(tool)
     new = results.NewTransform(
         name, result, lambda old: with_transform(old, name, result.matrix), "The stylus's tilt, in degrees", "poses"
     )
@@ -125,13 +133,14 @@ def calibrate_phantom(
     config: Annotated[Path, typer.Option("--config", help="The PLUS device-set XML that defines the phantom.")],
     path: PosesArgument = None,
     output: OutputOption = None,
-    tool: StylusOption = "Stylus",
+    tool: StylusOption = None,
     as_json: JsonOption = False,
     *,
     poses: Poses,
     choices: LiveChoices,
 ) -> None:
     """Find a phantom's pose, from a stylus that touches its landmarks in order."""
+    import msgspec
     import numpy as np
 
     from sonostream.clients.calibration import known_tip_mm, tool_poses
@@ -141,6 +150,7 @@ def calibrate_phantom(
     from sonostream.engine.calibration.chains import with_tip, with_transform
     from sonostream.engine.calibration.feeds import ToolFeed
     from sonostream.engine.calibration.guides import TouchGuide
+    from sonostream.stream.formats.configurations.plus_frames import read_frames
     from sonostream.stream.formats.configurations.plus_phantom import read_phantom
 
     path = poses.path or path
@@ -148,25 +158,32 @@ def calibrate_phantom(
     results.check_destination(output, config, path)
     points_mm = read_phantom(config).landmarks
     known = options.load_config(config, lag_s=None)
+    frames = read_frames(config)
+    tip_name = frames.tip_of(tool) if tool else frames.touching
+    tool = tip_name.end
+
+    def at_phantom(own: "Config") -> "Config":
+        return msgspec.structs.replace(own, reference_frame=frames.phantom_marker or own.reference_frame)
+
     live = None
     if path:
-        tip_mm = known_tip_mm(tool, known)
-        matrices, times_s = tool_poses(path, tool, known, poses.options, needs_reference=True)
+        tip_mm = known_tip_mm(tip_name, known)
+        matrices, times_s = tool_poses(path, tool, at_phantom(known), poses.options, needs_reference=True)
         if times_s is None:
             raise SonostreamError(f"{path} has no times, so a touch cannot be told from a movement. Add a time column.")
         found = landmarks.calibrate_phantom(matrices, times_s, tip_mm, points_mm)
     else:
 
         def start(own: "Config") -> TouchGuide:
-            return TouchGuide(ToolFeed(tool, own, needs_reference=True), known_tip_mm(tool, own), points_mm)
+            feed = ToolFeed(tool, at_phantom(own), needs_reference=True)
+            return TouchGuide(feed, known_tip_mm(tip_name, own), points_mm)
 
         live = LiveCalibration(choices.server, choices.probe, tool, known, start)
         found = guided(live, choices, PHANTOM).found()
         known = live.known
 
-    name = TransformName("Phantom", known.reference_frame)
-    tip_name = TransformName(f"{tool}Tip", tool)
-    if moved_mm := np.linalg.norm(found.tip_mm - known_tip_mm(tool, known)):
+    name = TransformName(frames.phantom, at_phantom(known).reference_frame)
+    if moved_mm := np.linalg.norm(found.tip_mm - known_tip_mm(tip_name, known)):
         terminal.note(
             f"The touches contradict {tip_name}: the tip lies {moved_mm:.1f} mm from there, at "
             f"{results.millimetres(found.tip_mm.tolist())}. That tip was used, and replaces it in any output."
@@ -207,7 +224,12 @@ def calibrate_probe(
     add_to: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The configuration to add it to, in place of --config.")
     ] = None,
-    tool: Annotated[str, typer.Option(metavar="NAME", help="The probe's marker, as in NAMEToTracker.")] = "Probe",
+    tool: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The probe's marker, as in NAMEToTracker. By default a PLUS file's, or Probe."
+        ),
+    ] = None,
     as_json: JsonOption = False,
     *,
     poses: Poses,
@@ -220,6 +242,7 @@ def calibrate_probe(
     from sonostream.engine.calibration.chains import with_probe_calibration
     from sonostream.engine.calibration.guides import Guide, TipGuide, WireGuide
     from sonostream.engine.tracking.transforms import pixel_size
+    from sonostream.stream.formats.configurations.plus_frames import read_frames
     from sonostream.stream.formats.configurations.plus_phantom import has_phantom, read_phantom
 
     _check_mode(sweep, poses, choices._replace(probe=None))
@@ -228,7 +251,10 @@ def calibrate_probe(
     _check_probe_options(sweep, validate, validate_poses, output, depth_mm)
     known = options.load_config(source, poses.options.lag_s)
     phantom = read_phantom(config) if config and not stylus and has_phantom(config) else None
-    collecting = _collecting(phantom, tool, stylus or "Stylus")
+    frames = read_frames(config)
+    tool = tool or frames.probe
+    tip_name = frames.tip_of(stylus) if stylus else frames.touching
+    collecting = _collecting(phantom, frames.phantom, tool, tip_name)
     live = None
     if sweep:
         _check_depth(known, tool, depth_mm)
@@ -294,14 +320,16 @@ def _check_depth(config: "Config", tool: str, depth_mm: float | None) -> None:
         raise SonostreamError(f"{error} {advice}") from error
 
 
-def _collecting(phantom: "CalibrationPhantom | None", probe: str, stylus: str) -> "Callable[[Config], Any]":
+def _collecting(
+    phantom: "CalibrationPhantom | None", phantom_frame: str, probe: str, tip_name: TransformName
+) -> "Callable[[Config], Any]":
     """What makes a collector from a configuration: of the phantom's wires, or else of the stylus's tip."""
     from sonostream.engine.calibration.collectors import TipCollector, WireCollector
 
     if phantom:
-        return lambda config: WireCollector(probe, phantom.patterns, config)
-    terminal.note(f"With no --config that defines a phantom, it looks for the tip of {stylus} in the image.")
-    return lambda config: TipCollector(probe, stylus, config)
+        return lambda config: WireCollector(probe, phantom.patterns, config, phantom_frame)
+    terminal.note(f"With no --config that defines a phantom, it looks for the tip of {tip_name.end} in the image.")
+    return lambda config: TipCollector(probe, tip_name.end, config, tip_name.start)
 
 
 def _collected(path: Path, reading: "Reading", collecting: "Callable[[Config], Any]") -> Any:

@@ -42,6 +42,7 @@ from sonostream.simulators.lab.patient import USUAL_LANDMARK, USUAL_SCREW, Simul
 from sonostream.simulators.replay import paced
 from sonostream.stream.control import Control
 from sonostream.stream.formats.configurations.config_file import write_config
+from sonostream.stream.formats.configurations.plus_frames import CalibrationFrames
 from sonostream.stream.formats.geometry.plans import read_landmarks, read_plan
 from sonostream.stream.formats.volumes.ct import read_ct
 from sonostream.stream.formats.volumes.images import read_volume
@@ -95,7 +96,7 @@ class DemoCase:
 
         def on_landmarks(config: Config) -> TouchGuide:
             feed = ToolFeed("Stylus", config, needs_reference=True)
-            return TouchGuide(feed, known_tip_mm("Stylus", config), bench.phantom.landmarks)
+            return TouchGuide(feed, known_tip_mm(CalibrationFrames().touching, config), bench.phantom.landmarks)
 
         def on_wires(config: Config) -> WireGuide:
             return WireGuide(WireCollector("Probe", bench.phantom.patterns, config))

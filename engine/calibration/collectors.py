@@ -107,15 +107,15 @@ class ImageCollector(ABC, Generic[_View]):
 
 
 class WireCollector(ImageCollector[WireView]):
-    """A sweep of an N-wire phantom. probe: the name of the probe's marker."""
+    """A sweep of an N-wire phantom. probe, phantom: the names of the probe's marker and of the phantom's frame."""
 
-    def __init__(self, probe: str, patterns: Sequence[NWire], config: Config) -> None:
+    def __init__(self, probe: str, patterns: Sequence[NWire], config: Config, phantom: str = "Phantom") -> None:
         if not 2 <= len(patterns) <= MAX_PATTERNS:
             raise SonostreamError(
                 f"The phantom has {len(patterns)} patterns of the type NWire; it needs 2 to {MAX_PATTERNS}."
             )
         hint = f"Has the phantom been calibrated, and is the probe's marker called {probe}?"
-        super().__init__(TransformName("Phantom", probe), config, hint)
+        super().__init__(TransformName(phantom, probe), config, hint)
         self.patterns = patterns
         self._picture_tests = picture_tests(patterns)
         self._stated_pixel_mm = config.pixel_mm
@@ -146,11 +146,12 @@ class WireCollector(ImageCollector[WireView]):
 
 
 class TipCollector(ImageCollector[TipView]):
-    """A sweep of a stylus's tip. probe, stylus: the names of their markers."""
+    """A sweep of a stylus's tip. probe, stylus: the names of their markers. tip: its frame, if not STYLUSTip."""
 
-    def __init__(self, probe: str, stylus: str, config: Config) -> None:
-        super().__init__(TransformName(f"{stylus}Tip", probe), config, hint="Has the stylus been calibrated?")
-        self._tip_to_marker = Chain(TransformName(f"{stylus}Tip", stylus), config)
+    def __init__(self, probe: str, stylus: str, config: Config, tip: str | None = None) -> None:
+        tip = tip or f"{stylus}Tip"
+        super().__init__(TransformName(tip, probe), config, hint="Has the stylus been calibrated?")
+        self._tip_to_marker = Chain(TransformName(tip, stylus), config)
 
     def sweep(self) -> TipSweep:
         """What has been gathered so far."""

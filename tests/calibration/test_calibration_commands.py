@@ -234,3 +234,39 @@ def test_a_phantom_that_is_commented_out_is_none(tmp_path):
     path = tmp_path / "bench.xml"
     path.write_text("<PlusConfiguration><!-- <PhantomDefinition/> --></PlusConfiguration>")
     assert not has_phantom(path)
+
+
+def test_the_frames_keep_the_names_that_a_plus_file_gives_them(command, tmp_path):
+    names = {
+        "StylusToTracker": "PointerToTracker",
+        "ProbeToTracker": "L14ToTracker",
+        "ReferenceToTracker": "TankToTracker",
+    }
+
+    def renamed(events):
+        for event in events:
+            yield replace(event, transforms={names[name]: pose for name, pose in event.transforms.items()}, statuses={})
+
+    bench = CalibrationBench(Equipment(seed=4, noise_mm=0.08))
+    write_recording(tmp_path / "pivot.mha", renamed(list(bench.pivoting())[::4]))
+    write_recording(tmp_path / "touches.mha", renamed(list(bench.touching())[::3]))
+    write_recording(tmp_path / "wires.mha", renamed(bench.scanning(24)))
+    elements = """
+        <VolumeReconstruction ReferenceCoordinateFrame="Tracker"/>
+        <vtkPivotCalibrationAlgo ObjectMarkerCoordinateFrame="Pointer" ObjectPivotPointCoordinateFrame="Point"/>
+        <vtkPlusPhantomLandmarkRegistrationAlgo
+            PhantomCoordinateFrame="Wires" ReferenceCoordinateFrame="Tank" StylusTipCoordinateFrame="Point"/>
+        <vtkPlusProbeCalibrationAlgo
+            ImageCoordinateFrame="US" ProbeCoordinateFrame="L14" PhantomCoordinateFrame="Wires"/>
+    """
+    content = phantom_content(PHANTOM).replace(b"<PhantomDefinition>", elements.encode() + b"<PhantomDefinition>")
+    (tmp_path / "bench.xml").write_bytes(content)
+
+    command("calibrate-pivot", "pivot.mha", "--config", "bench.xml", "-o", "stylus.xml")
+    command("calibrate-phantom", "touches.mha", "--config", "stylus.xml", "-o", "phantom.xml")
+    command("calibrate-probe", "wires.mha", "--config", "phantom.xml", "-o", "probe.toml")
+
+    config = read_config(tmp_path / "probe.toml")
+    assert set(config.transforms) == {"PointToPointer", "WiresToTank", "USToL14"}
+    assert config.image_frame == "US"
+    assert_places_the_image(config.transforms["USToL14"], bench)

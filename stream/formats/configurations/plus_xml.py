@@ -13,6 +13,10 @@ from sonostream.engine.config import MEAN_DISTANCE_IN_SIGMAS
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.picture.pixels import MAX_SIDE_PX
 
+PROBE_CALIBRATION = "ProbeCalibrationAlgo"
+PHANTOM_CALIBRATION = "PhantomLandmarkRegistrationAlgo"
+PIVOT_CALIBRATION = "PivotCalibrationAlgo"
+
 _LARGEST_ERROR_MM = 5.0
 _USUAL_FAN_RADIUS_PX = 500.0
 
@@ -20,11 +24,10 @@ _USUAL_FAN_RADIUS_PX = 500.0
 def config_fields(content: str) -> dict[str, Any]:
     """The fields of a `Config`, from the file's text."""
     root = parse_root(content)
-    fields: dict[str, Any] = {}
+    image_frame = frame_name(root, "Image", "VolumeReconstruction", PROBE_CALIBRATION)
+    fields: dict[str, Any] = {"image_frame": image_frame, "reference_frame": _reference_frame(root)}
     reconstruction = root.find(".//VolumeReconstruction")
     if reconstruction is not None:
-        fields["image_frame"] = reconstruction.get("ImageCoordinateFrame", "").strip() or None
-        fields["reference_frame"] = reconstruction.get("ReferenceCoordinateFrame", "").strip() or None
         spacing_mm = _sizes(reconstruction, "OutputSpacing", 3)
         fields["spacing_mm"] = min(spacing_mm) if spacing_mm else None
         fields["clip_px"] = _clip_px(reconstruction)
@@ -38,7 +41,7 @@ def config_fields(content: str) -> dict[str, Any]:
     transforms = root.findall(".//CoordinateDefinitions/Transform")
     transforms = [element for element in transforms if element.get("Status", "OK").strip().upper() == "OK"]
     fields["transforms"] = _matrices(transforms)
-    fields["calibration_error_mm"] = _calibration_error_mm(transforms, fields.get("image_frame") or "Image")
+    fields["calibration_error_mm"] = _calibration_error_mm(transforms, image_frame or "Image")
     return {key: value for key, value in fields.items() if value is not None}
 
 
@@ -54,6 +57,24 @@ def parse_root(content: str) -> Element:
     if root.tag != "PlusConfiguration":
         raise SonostreamError(f"Its root element is {root.tag}, not the PlusConfiguration of a PLUS device-set file.")
     return root
+
+
+def frame_name(root: Element, role: str, *tags: str) -> str | None:
+    """The `ROLECoordinateFrame` of the first of these elements that has one, under any PLUS version's prefix."""
+    for tag in tags:
+        for prefix in ("", "vtkPlus", "vtkIGSIO", "vtk"):
+            element = root.find(f".//{prefix}{tag}")
+            if element is not None and (name := element.get(f"{role}CoordinateFrame", "").strip()):
+                return name
+    return None
+
+
+def _reference_frame(root: Element) -> str | None:
+    """The volume's, or else the calibrations'. A tank may do without a marker, which says nothing of a patient."""
+    of_calibrations = frame_name(root, "Reference", PROBE_CALIBRATION, PHANTOM_CALIBRATION, PIVOT_CALIBRATION)
+    if of_calibrations == "Tracker":
+        of_calibrations = None
+    return frame_name(root, "Reference", "VolumeReconstruction") or of_calibrations
 
 
 def transform_name(element: Element) -> str | None:
