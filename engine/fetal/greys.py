@@ -5,10 +5,8 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.picture.pixels import GreyScale, check_layout
+from sonostream.engine.picture.tints import coloured_share, luminance
 
-_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
-_COLOURED = 0.15  # The range of a pixel's channels, as a share of the brightest one.
-_LIT = 0.1  # Of the picture's brightest value.
 _TINTED_SHARE = 0.3  # Of the echoes. Doppler colour and drawn marks cover less.
 _STRIDE = 3
 _BLACK_PERCENTILE = 1
@@ -30,19 +28,13 @@ def plane_grey(pixels: Array) -> Array:
     if pixels.dtype != np.uint8:
         pixels = _from_black(pixels)
     if pixels.ndim == 3 and is_tinted(pixels):
-        pixels = np.rint(pixels @ _LUMINANCE).astype(pixels.dtype)
+        pixels = luminance(pixels)
     return GreyScale()(pixels)
 
 
 def is_tinted(colours: Array) -> bool:
     """Whether much of the speckle is coloured. A screen's plain panels do not count."""
-    brightest = colours[::_STRIDE, ::_STRIDE].max(axis=2)
-    darkest = colours[::_STRIDE, ::_STRIDE].min(axis=2)
-    is_coloured = brightest - darkest > _COLOURED * brightest
-    is_echo = brightest > _LIT * brightest.max()
-    is_echo &= brightest != np.roll(brightest, 1, axis=0)
-    is_echo &= brightest != np.roll(brightest, 1, axis=1)
-    return bool(np.count_nonzero(is_echo & is_coloured) > _TINTED_SHARE * np.count_nonzero(is_echo))
+    return coloured_share(colours[::_STRIDE, ::_STRIDE]) > _TINTED_SHARE
 
 
 def _from_black(pixels: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import UnusableFrameError
+from sonostream.engine.picture.tints import coloured_share, find_tint, is_speckle, without_tint
 
 PIXEL_TYPES = ("uint8", "uint16", "int16")
 MIN_SIDE_PX = 16
@@ -11,6 +12,11 @@ MAX_SIDE_PX = 4096
 
 _HOT_SHARE = 0.0003
 _OVERLAY_SHARE = 0.05
+_SAMPLES_PER_SIDE = 48
+_TINTED_SHARE = 0.75  # Of the echoes. A wide Doppler box can colour half of them.
+_NEGATIVE_SHARE = 0.1  # Of the echoes.
+_DARKEST_PERCENTILE = 10  # Of the negative echoes. The rim of a padded margin may be darker.
+_DEEPEST_NOISE = 0.25  # How far noise reaches below a black of zero, as a share of the brightest echo.
 
 
 def check_layout(shape: tuple[int, ...], dtype: str) -> None:
@@ -26,10 +32,31 @@ def check_layout(shape: tuple[int, ...], dtype: str) -> None:
     raise UnusableFrameError("malformed", problem)
 
 
-def darkest_channel(pixels: Array) -> Array:
-    """The least of red, green and blue. It keeps grey as it is and dims Doppler colour, which is no echo."""
+def one_channel(pixels: Array) -> Array:
+    """The echoes of (rows, columns, channels) pixels, in the same number type. A tint is undone, and Doppler dimmed."""
     if pixels.shape[2] == 1:
         return pixels[..., 0]
+    colours = pixels[..., :3]
+    if coloured_share(_samples(colours)) < _TINTED_SHARE:
+        return _darkest_channel(colours)
+    spare_bits = 0
+    narrow = colours
+    if colours.dtype != np.uint8:
+        spare_bits = max(int(_samples(colours).max()).bit_length() - 8, 0)
+        narrow = (colours >> spare_bits).clip(0, 255).astype(np.uint8)
+    tint = find_tint(_samples(narrow))
+    if tint is None:
+        return _darkest_channel(colours)
+    return np.asarray(without_tint(narrow, tint).astype(pixels.dtype) << spare_bits)
+
+
+def _samples(pixels: Array) -> Array:
+    down, across = (max(side // _SAMPLES_PER_SIDE, 1) for side in pixels.shape[:2])
+    return pixels[::down, ::across]
+
+
+def _darkest_channel(pixels: Array) -> Array:
+    """The least of red, green and blue. It keeps grey as it is and dims Doppler colour, which is no echo."""
     return np.minimum(np.minimum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
 
 
@@ -56,19 +83,33 @@ class GreyScale:
             check_layout(pixels.shape, pixels.dtype.name)
             self._checked_layout = layout
         if pixels.ndim == 3:
-            pixels = darkest_channel(pixels)
+            pixels = one_channel(pixels)
         if pixels.dtype != np.uint8:
             pixels = self._narrowed(pixels)
         return np.ascontiguousarray(pixels)
 
     def _narrowed(self, pixels: Array) -> Array:
         if pixels.dtype.kind == "i":
-            pixels = np.maximum(pixels, 0)
+            pixels = _above_black(pixels)
         if int(pixels.max()) >> self.bits:
             while self.bits < 16 and _echoes_exceed(pixels, self.bits):
                 self.bits += 2
             pixels = np.minimum(pixels, min((1 << self.bits) - 1, np.iinfo(pixels.dtype).max))
         return (pixels >> (self.bits - 8)).astype(np.uint8)
+
+
+def _above_black(pixels: Array) -> Array:
+    """Signed pixels with black at zero. If many echoes lie well below zero, black is the low end of their bits."""
+    samples = _samples(pixels)
+    if samples.min() >= 0:
+        return np.asarray(np.maximum(pixels, 0))
+    echoes = samples[is_speckle(samples)]
+    is_negative = echoes < -_DEEPEST_NOISE * echoes.max(initial=0)
+    if np.count_nonzero(is_negative) <= _NEGATIVE_SHARE * echoes.size:
+        return np.asarray(np.maximum(pixels, 0))
+    depth = -int(np.percentile(echoes[is_negative], _DARKEST_PERCENTILE))
+    black = -(1 << (depth - 1).bit_length())
+    return np.asarray((pixels.astype(np.int32) - black).clip(0).astype(np.uint16))
 
 
 def _echoes_exceed(pixels: Array, bits: int) -> bool:

@@ -13,7 +13,7 @@ from sonostream.engine.arrays import Array
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Drop, Frame, Pose, Scan
-from sonostream.engine.picture.pixels import check_layout, darkest_channel
+from sonostream.engine.picture.pixels import check_layout, one_channel
 from sonostream.engine.volume.dense import Volume
 from sonostream.stream.formats.sequences.header import SLICE_DIRECTIONS, read_header
 from sonostream.stream.formats.sweeps.sweep import (
@@ -106,7 +106,7 @@ class SequenceFile(Sweep):
                 yield Drop("invalid_image", "The scanner marked the image as invalid.")
                 continue
             if image.ndim == 4:
-                image = np.array([darkest_channel(plane) for plane in image])
+                image = np.array([one_channel(plane) for plane in image])
             voxels = np.ascontiguousarray(reorient_scan(image, self.orientation))
             yield Scan(Volume(voxels, np.eye(4)), pose.transforms, pose.time_s, pose.statuses)
 

@@ -8,7 +8,7 @@ import numpy as np
 from sonostream.engine.arrays import Array
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.events import Frame
-from sonostream.engine.picture.pixels import darkest_channel
+from sonostream.engine.picture.pixels import one_channel
 from sonostream.stream.formats.sweeps import pictures
 from sonostream.stream.formats.sweeps.sweep import USUAL_FPS, Sweep
 
@@ -70,5 +70,5 @@ def _with_dimensions(pixels: Array, dimensions: int) -> Array:
     if pixels.ndim == dimensions:
         return pixels
     if dimensions == 2:
-        return darkest_channel(pixels)
+        return one_channel(pixels)
     return np.repeat(pixels[..., None], 3, axis=2)
