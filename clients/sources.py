@@ -59,7 +59,9 @@ class OpenedSweep:
         self.configured = bool(reading.config or self.recording or changes)
         self.contradiction = ""
         self._scale_warning = ""
-        if not self.recording and reading.pixel_mm is None:
+        if not self.sweep.fits_header:
+            self._compare_given_size()
+        elif not self.recording and reading.pixel_mm is None:
             self._compare_pixel_sizes(stated)
         if self.contradiction and strict:
             raise SonostreamError(f"Cannot use {path}. {self.contradiction}")
@@ -105,6 +107,14 @@ class OpenedSweep:
             self._scale_warning = pixel_size.check_pixel_size(stated.pixel_mm, self.config)
         except pixel_size.PixelSizeError as error:
             self.contradiction = f"{error} If the file is wrong, give the true size with --pixel-mm."
+
+    def _compare_given_size(self) -> None:
+        try:
+            given_mm = pixel_size.size_to_trust(self.sweep, self.config)
+            self.config = pixel_size.with_nearest_depth(self.config, given_mm)
+            self._scale_warning = pixel_size.check_pixel_size(given_mm, self.config, is_given=True)
+        except pixel_size.PixelSizeError as error:
+            self.contradiction = str(error)
 
 
 def _open(path: Path, reading: Reading) -> Sweep:

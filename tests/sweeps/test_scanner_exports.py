@@ -293,3 +293,28 @@ def test_a_damaged_cine_video_or_picture_is_read_or_refused(tmp_path, samples, s
     with suppress(SonostreamError):
         holds_volumes(path)
         assert all(frame.pixels.ndim in (2, 3) for frame in open_sweep(path))
+
+
+def shrunk(tmp_path):
+    """Frames of half the size that their header describes. Their pixels are 0.2 mm."""
+    return saved(cine(IMAGES, [region((10, 4, 95, 63), 0.1)]), tmp_path / "a.dcm")
+
+
+def test_a_cine_that_was_shrunk_under_its_header_is_refused(tmp_path):
+    path = shrunk(tmp_path)
+    assert open_sweep(path).config == Config()
+    with pytest.raises(SonostreamError, match="shrunk or cropped"):
+        OpenedSweep(path)
+    with pytest.raises(SonostreamError, match="shrunk or cropped"):
+        opened(path, Config(calibration(0.1)))
+    with pytest.raises(SonostreamError, match="shrunk or cropped"):
+        with_poses(open_sweep(path), tmp_path / "poses.csv", Config(calibration(0.1)))
+
+
+def test_a_shrunk_cine_takes_its_true_size_and_a_calibration_for_that(tmp_path):
+    path = shrunk(tmp_path)
+    config = opened(path, Config(calibration(0.2)), pixel_mm=0.2).config
+    assert config.pixel_mm == (0.2, 0.2)
+    assert config.clip_px is None
+    with pytest.raises(SonostreamError, match=r"You gave a pixel size of 0\.2 mm, but the calibration has 0\.1 mm"):
+        opened(path, Config(calibration(0.1), pixel_mm=(0.2, 0.2)))

@@ -20,7 +20,7 @@ from sonostream.stream.formats.poses.table import PoseTable
 from sonostream.stream.formats.sequences.reader import SequenceFile
 from sonostream.stream.formats.sweeps.opening import SEQUENCES, open_sweep
 from sonostream.stream.formats.sweeps.picture_folder import PictureFolder
-from sonostream.stream.formats.sweeps.pixel_size import check_pixel_size, is_for_stored_pixels
+from sonostream.stream.formats.sweeps.pixel_size import check_pixel_size, is_for_stored_pixels, size_to_trust
 from sonostream.stream.formats.sweeps.sweep import Sweep
 from sonostream.stream.recording.playback import RecordedSweep
 
@@ -55,7 +55,7 @@ def with_poses(
     possible = msgspec.structs.replace(config, depths=())
     if any(depth.has_marks for depth in config.depths):
         possible = config
-    check_pixel_size(sweep.config.pixel_mm, possible)
+    check_pixel_size(size_to_trust(sweep, config), possible, is_given=not sweep.fits_header)
     return PosedSweep(sweep, Path(poses), config, options or PoseOptions())
 
 

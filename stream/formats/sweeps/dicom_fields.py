@@ -72,7 +72,12 @@ def holds_slices(header: Dataset) -> bool:
 
 
 def stated_config(header: Dataset) -> Config:
-    """The pixel size and the imaged area, from the largest B-mode region or else from the pixel spacing."""
+    """The pixel size and the imaged area, from the largest B-mode region or else from the pixel spacing.
+
+    Neither holds for a picture that was shrunk or cropped under its header.
+    """
+    if not all(panel.fits for panel in panels(header)):
+        return Config()
     regions = _tissue_regions(header)
     if not regions:
         return Config(pixel_mm=_pixel_spacing_mm(header))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sonostream.engine.config import Config
 from sonostream.engine.errors import SonostreamError
 from sonostream.engine.tracking.transforms import TransformGraph
+from sonostream.stream.formats.sweeps.sweep import Sweep
 
 PixelSize = tuple[float, float]
 
@@ -18,6 +19,22 @@ _REFUSE_ABOVE = 0.06
 
 class PixelSizeError(SonostreamError):
     """A file and a calibration disagree on the pixel size."""
+
+
+def size_to_trust(sweep: Sweep, config: Config) -> PixelSize | None:
+    """The pixel size that a calibration must agree with: the file's, unless its frames no longer fit its header.
+
+    Then the configuration must give it, since a calibration for the scanner's own screen would misplace every echo.
+    """
+    if sweep.fits_header:
+        return sweep.config.pixel_mm
+    if config.pixel_mm is None:
+        raise PixelSizeError(
+            "The frames are smaller than the image that their header describes. They were shrunk or cropped, so "
+            "neither the header's pixel size nor a calibration for the scanner's screen may hold. Export them at "
+            "full size, or give their true size with --pixel-mm, or as pixel_mm in the configuration."
+        )
+    return config.pixel_mm
 
 
 def calibrated_sizes(config: Config) -> list[PixelSize]:
@@ -40,9 +57,10 @@ def with_nearest_depth(config: Config, stated_mm: PixelSize | None) -> Config:
     return replace(config, transforms=config.transforms | depth.transforms, depths=(depth,))
 
 
-def check_pixel_size(stated_mm: PixelSize | None, config: Config) -> str:
+def check_pixel_size(stated_mm: PixelSize | None, config: Config, is_given: bool = False) -> str:
     """Refuse a calibration that was made at another depth or zoom than the file states.
 
+    is_given: whether the user stated the size, in the file's place.
     Returns a warning, which is empty if the two agree or either is unknown.
     """
     sizes = calibrated_sizes(config)
@@ -52,7 +70,8 @@ def check_pixel_size(stated_mm: PixelSize | None, config: Config) -> str:
     difference = _difference(nearest_mm, stated_mm)
     if difference <= _WARN_ABOVE:
         return ""
-    message = f"The file states a pixel size of {_shown(stated_mm)}, but the calibration has {_shown(nearest_mm)}."
+    source = "You gave" if is_given else "The file states"
+    message = f"{source} a pixel size of {_shown(stated_mm)}, but the calibration has {_shown(nearest_mm)}."
     if difference <= _REFUSE_ABOVE:
         return f"{message} The calibration's is used."
     raise PixelSizeError(f"{message} Use a calibration made at this depth and zoom.")

@@ -60,6 +60,11 @@ class Sweep(ABC):
     _bookmark: tuple[int, Iterator[Frame]] | None = None
     """The index of the frame after the last one that indexing gave, and the frames from there."""
 
+    @property
+    def fits_header(self) -> bool:
+        """False if the frames were shrunk or cropped under their header. `config` then has no pixel size."""
+        return all(panel.fits for panel in self.panels)
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -77,6 +77,8 @@ class PlaneFile:
         self._sweep = opening.open_sweep(path, as_frames=_is_one_slice(path))
         self.kind = self._sweep.kind
         stated_mm = self._sweep.config.pixel_mm
+        if not self._sweep.fits_header:
+            stated_mm = self._sweep.panels[0].pixel_mm  # It still gives the pixels' shape.
         self._size_warning = ""
         self._insets: list[Panel] = []
         if pixel_mm is not None:
