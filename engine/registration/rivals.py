@@ -13,6 +13,8 @@ from sonostream.engine.registration.scan import neighbours
 from sonostream.engine.registration.study import Study, is_near
 
 _MOST_COMPARED = 4
+_FINISHING_STEPS = 16
+_ARRIVED_MM = 1.0
 _PATCH_POINTS = 9
 _SCATTERED = 0.8
 _LEVEL_TURN_DEG = 30.0
@@ -64,6 +66,8 @@ class Rivals:
                 continue
             other_mm = self._misfit_mm(other, points)
             own_lead = lead(points, self._best_mm, other_mm)
+            if self._is_unfinished(other, own_lead):
+                continue
             if study.start is not None and not is_near(other, study.start, points):
                 if not lead(points, other_mm, self._best_mm).exceeds(*limits.CLEAR_LEAD):
                     continue
@@ -127,6 +131,18 @@ class Rivals:
         if len(study.target.bones) > 1:  # Left and right bones change places, and may be copies of each other.
             return own_lead, own_lead.significance > -limits.CLEAR_LEAD[1] or own_lead.ratio > 0.98
         return own_lead, own_lead.ratio > 1
+
+    def _is_unfinished(self, other: BoneLayout, own_lead: Lead) -> bool:
+        """Whether a layout is only the best one, stopped short. A fit creeps along a shaft, and a search is brief."""
+        if self.is_clear(own_lead) or not own_lead.exceeds(*limits.STEADY_LEAD):
+            return False
+        best = self._best
+        main = best.main_bone
+        if main not in other.poses:
+            return False
+        scales_mm = np.full(_FINISHING_STEPS, 1.5 * roughness_mm(best.distances_mm))
+        finished = other.refitted(self._study.target, self._points, scales_mm)
+        return mean_shift_mm(finished.poses[main], best.poses[main], self._points[best.owner == main]) < _ARRIVED_MM
 
     def _misfit_mm(self, layout: BoneLayout, points: Array) -> Array:
         if self._patches is None:

@@ -1,5 +1,7 @@
 """Bumps that only a stretch of shaft follows, which fits the CT in many places. The sweep is the real fibula's."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -8,7 +10,12 @@ from sonostream import Target, read_ct, register
 from sonostream.clients.jobs.job import no_bar
 from sonostream.clients.jobs.sweep_surfaces import read_surfaces
 from sonostream.clients.sources import Reading
+from sonostream.engine.registration.evidence import lead
+from sonostream.engine.registration.judgement import Judgement
+from sonostream.engine.registration.layout import BoneLayout
+from sonostream.engine.registration.limits import CLEAR_LEAD, SAME_POSE_MM
 from sonostream.engine.registration.poses import mean_shift_mm, principal_axes, translation
+from sonostream.engine.registration.study import study
 from sonostream.simulators.registration import faults
 
 
@@ -45,6 +52,18 @@ def test_a_hard_knock_is_suspected_from_half_a_second_of_frames(sweep, fibula):
     result = register(faults.after_pause(sweep, late), fibula)
     assert not result.trusted and result.doubts[0].startswith("The reference marker may have been bumped")
     assert result.checks.moved_at_frame == len(sweep)
+
+
+def test_a_fit_that_stopped_short_along_the_shaft_is_no_rival(sweep, fibula):
+    found = study(sweep, fibula)
+    points = found.fit.cloud.points
+    best = found.fit.best
+    slid = BoneLayout.measured(fibula, points, {0: best.poses[0] @ along(sweep, 2, 8)})
+    short = slid.refitted(fibula, points, np.full(2, 0.6))
+    assert mean_shift_mm(short.poses[0], best.poses[0], points) > SAME_POSE_MM
+    assert not lead(points, best.distances_mm, short.distances_mm).exceeds(*CLEAR_LEAD)
+    fit = dataclasses.replace(found.fit, others=[short, *found.fit.others])
+    assert Judgement(dataclasses.replace(found, fit=fit)).as_one_piece().trusted
 
 
 def test_a_thicker_bone_after_a_pause_is_a_neighbour(sweep, fibula):
