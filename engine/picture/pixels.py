@@ -90,7 +90,7 @@ class GreyScale:
 
     def _narrowed(self, pixels: Array) -> Array:
         if pixels.dtype.kind == "i":
-            pixels = _above_black(pixels)
+            pixels = above_black(pixels)
         if int(pixels.max()) >> self.bits:
             while self.bits < 16 and _echoes_exceed(pixels, self.bits):
                 self.bits += 2
@@ -98,7 +98,7 @@ class GreyScale:
         return (pixels >> (self.bits - 8)).astype(np.uint8)
 
 
-def _above_black(pixels: Array) -> Array:
+def above_black(pixels: Array) -> Array:
     """Signed pixels with black at zero. If many echoes lie well below zero, black is the low end of their bits."""
     samples = _samples(pixels)
     if samples.min() >= 0:

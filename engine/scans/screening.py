@@ -13,7 +13,7 @@ from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import UnusableFrameError
 from sonostream.engine.events import Scan
 from sonostream.engine.geometry.grid import ScanGrid
-from sonostream.engine.picture.pixels import check_layout, read_only
+from sonostream.engine.picture.pixels import above_black, check_layout, read_only
 from sonostream.engine.picture.sameness import is_same_picture
 from sonostream.engine.picture.thumbnail import summarise
 from sonostream.engine.scans.placement import CALIBRATION_RULE, scan_placement
@@ -127,6 +127,8 @@ def _as_grey(voxels: Array) -> Array:
     if voxels.ndim != 3 or len(voxels) < 2:
         raise UnusableFrameError("malformed", f"A scan has shape {voxels.shape}; it must be (slices, rows, columns).")
     check_layout(voxels.shape[1:], "uint8")
+    if voxels.dtype.name == "int16":
+        voxels = above_black(voxels)
     if voxels.dtype != np.uint8:
         levels = np.nan_to_num(voxels.astype(np.float32), posinf=0, neginf=0)
         brightest = float(np.percentile(levels[::2, ::2, ::2], 99.99))

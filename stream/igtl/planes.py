@@ -6,7 +6,7 @@ import numpy as np
 
 from sonostream.engine.arrays import Array, Matrix
 from sonostream.engine.errors import SonostreamError
-from sonostream.engine.picture.pixels import check_layout
+from sonostream.engine.picture.pixels import MIN_SIDE_PX, PIXEL_TYPES, check_layout, one_channel
 from sonostream.stream.igtl.contents import Image
 
 RF_MESSAGE = "The images are RF data, not B-mode. RF data must be scan-converted first."
@@ -30,6 +30,15 @@ class FlatImage(NamedTuple):
 
 def is_volume(image: Image) -> bool:
     return min(image.voxels.shape[:3]) > 1
+
+
+def voxels_of(image: Image) -> Array:
+    """A volume's (slices, rows, columns) echoes. Colour becomes grey as it does in a frame."""
+    _, rows, columns, channels = image.voxels.shape
+    is_colour = channels in (3, 4) and image.voxels.dtype.name in PIXEL_TYPES
+    if not is_colour or min(rows, columns) < MIN_SIDE_PX:
+        return image.voxels[..., 0]
+    return np.array([one_channel(pixels) for pixels in image.voxels])
 
 
 def plane_of(image: Image) -> FlatImage:

@@ -14,7 +14,7 @@ from sonostream.stream.igtl.assembler import LONGEST_NAME, ArrivedImage, Assembl
 from sonostream.stream.igtl.contents import Image
 from sonostream.stream.igtl.cut_names import CutNames
 from sonostream.stream.igtl.framing import NAME_BYTES, Packet
-from sonostream.stream.igtl.planes import RF_MESSAGE, FlatImage, is_volume, plane_of
+from sonostream.stream.igtl.planes import RF_MESSAGE, FlatImage, is_volume, plane_of, voxels_of
 from sonostream.stream.igtl.scans import ScanAssembler
 
 Arrival = Frame | Pose | Drop | Scan
@@ -131,9 +131,7 @@ class Translator:
         if is_volume(image) and not refusal:
             slices, rows, columns, _ = image.voxels.shape
             self.scan = f"{packet.kind} {name}, {columns} x {rows} x {slices} voxels"
-            return self._scans.add_picture(
-                _picture(packet, FlatImage(image.voxels[..., 0], image.matrix), fields, tools)
-            )
+            return self._scans.add_picture(_picture(packet, FlatImage(voxels_of(image), image.matrix), fields, tools))
         if self._image_name is None:
             self._image_name = name
         if name != self._image_name:

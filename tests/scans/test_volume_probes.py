@@ -24,6 +24,8 @@ from sonostream.engine.state import pack_state, unpack_state
 from sonostream.simulators.bone.phantom import rigid
 from sonostream.simulators.plus_server import PlusServer
 from sonostream.simulators.volume_probe import VolumePhantom
+from sonostream.stream.igtl.contents import Image
+from sonostream.stream.igtl.planes import voxels_of
 from sonostream.stream.recording.playback import RecordedSweep
 from sonostream.stream.services.scanner import Bridge
 
@@ -90,6 +92,22 @@ def test_the_third_column_places_the_slices_whatever_the_voxels_type(model, dtyp
     vertices = ridge_surface(compounded(model, [scan])[0].volume.channel()).vertices
     assert np.median(vertices[:, 1]) == pytest.approx(20, abs=0.4)
     assert (vertices[:, 2].min(), vertices[:, 2].max()) == pytest.approx((30, 39.5), abs=2)
+
+
+def test_signed_voxels_may_use_their_whole_range(model):
+    scan = plate_scan()
+    signed = replace(scan, volume=Volume(scan.volume.voxels.astype("i2") - 128, np.eye(4)))
+    expected, found = (compounded(model, [each])[0].volume.snapshot("intensity") for each in (scan, signed))
+    assert np.array_equal(found.voxels, expected.voxels)
+
+
+def test_a_colour_volume_over_openigtlink_keeps_its_echoes_and_not_its_doppler():
+    echoes = plate_scan().volume.voxels[:2]
+    blue = (echoes[..., None] * [0, 1, 1]).astype(np.uint8)
+    assert np.abs(voxels_of(Image(blue, np.eye(4))) - 0.701 * echoes).max() <= 1
+    doppler = np.stack([echoes] * 3, axis=3)
+    doppler[:, 20:30] = (255, 0, 0)
+    assert not voxels_of(Image(doppler, np.eye(4)))[:, 20:30].any()
 
 
 def test_a_calibration_without_a_voxel_size_takes_the_scans_own(model):
