@@ -184,9 +184,10 @@ def test_a_stray_patch_of_nine_frames_changes_nothing(lumbar, one_piece):
         assert result.trusted and lumbar.error_mm(result) < 0.7
 
 
-def test_two_levels_that_fit_two_others_a_little_better_than_their_mirror_image_are_not_trusted(swept):
-    bones = spine(seed=405)
-    scanned, other = (joined({name: bones[name] for name in names}) for names in (("L1", "L2"), ("L4", "L5")))
+@pytest.mark.parametrize(("seed", "levels"), [(405, (("L1", "L2"), ("L4", "L5"))), (903, (("L5",), ("L1",)))])
+def test_levels_that_fit_others_a_little_better_than_their_mirror_image_are_not_trusted(swept, seed, levels):
+    bones = spine(seed=seed)
+    scanned, other = (joined({name: bones[name] for name in names}) for names in levels)
     result = register(swept(scanned, 100), Target(from_mesh(other)))
     assert result.mirror_ratio > 1.12
     assert not result.trusted and "Check the side and the level" in result.doubts[0]
