@@ -62,10 +62,13 @@ def skips(skipped: Mapping[str, int], problems: Mapping[str, str]) -> str:
     return "\n".join(lines)
 
 
-def require_frames(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str]) -> None:
-    """Fail with the reasons if no frame was compounded, unless that is because of a pause alone."""
+def require_frames(compounded: int, skipped: Mapping[str, int], problems: Mapping[str, str], warning: str = "") -> None:
+    """Fail with the reasons if no frame was compounded, unless that is because of a pause alone.
+
+    warning: the sweep's own, which may be the reason, as when a recording ends with a reset.
+    """
     if not compounded and set(skipped) != {"paused"}:
-        raise SonostreamError(fates(compounded, skipped, problems))
+        raise SonostreamError(f"{fates(compounded, skipped, problems)}\n{warning}".rstrip())
 
 
 def fields(values: Mapping[str, Any]) -> str:

@@ -20,10 +20,15 @@ from sonostream.clients.cli.options import (
     UntilOption,
 )
 from sonostream.engine.errors import SonostreamError
+from sonostream.stream.formats.poses.options import PoseOptions
 
 if TYPE_CHECKING:
     from sonostream.clients.batch.paths import InputPaths
     from sonostream.clients.sources import Reading
+
+_NOT_LIVE = (
+    "--config, --lag and the other options for a sweep do not apply live, where the server's own settings count."
+)
 
 
 @grouped(poses=pose_options, batch=Batch)
@@ -94,11 +99,13 @@ def register(
     if target and not all(math.isfinite(value) and abs(value) < 1e5 for value in target):
         raise SonostreamError("--target is a point of the CT, in millimetres.")
     order = LiveOrder(server=server, probe=probe, since_bump=since_bump, lock=lock, output=output, as_json=as_json)
-    has_sweep_options = bool(config or pixel_mm or model or until or poses.path)
+    has_sweep_options = bool(config or pixel_mm or model or until or poses != Poses(None, PoseOptions()))
     if not files:
         if not (current or since_bump or lock is not None):
             raise SonostreamError("Give a CT. For the server's registration, give --current, --lock or --since-bump.")
-        if label or region or start or threshold or image or each_bone or target or has_sweep_options:
+        if has_sweep_options:
+            raise SonostreamError(_NOT_LIVE)
+        if label or region or start or threshold or image or each_bone or target:
             raise SonostreamError("Those options need the CT. Give it again, and the server registers afresh.")
         register_live(order, ct=None)
         return
@@ -106,11 +113,15 @@ def register(
         raise SonostreamError("--current takes no files: it gives the registration that the server already has.")
     refuse_configurations(files)
     *scans, ct = files
-    if scans and ct.name.lower().endswith((".igs.mha", ".igs.nrrd", ".mcap")):
+    if ct.name.lower().endswith((".igs.mha", ".igs.nrrd", ".mcap")):
         raise SonostreamError(f"{ct} is a sweep. Give the scan first and the CT last.")
+    if label and threshold is not None:
+        raise SonostreamError("--label is for a segmented CT, and --threshold for an unsegmented one. Give only one.")
     choice = CtChoice(ct, labels=tuple(map(_label, label)) if label else None, region=region, threshold_hu=threshold)
     if not scans:
-        if batch.asked or has_sweep_options:
+        if has_sweep_options:
+            raise SonostreamError(f"Give the scans, then the CT. {_NOT_LIVE}")
+        if batch.asked:
             raise SonostreamError("Give the scans, then the CT.")
         register_live(order, LiveCt(choice, start=start, each_bone=each_bone, target_mm=target, image=image))
         return
@@ -121,7 +132,7 @@ def register(
 
     def reading(own: "InputPaths") -> "Reading | None":
         if not (poses.path or _is_sweep(own.input)):
-            if own.input.exists() and (until or probe or since_bump):
+            if own.input.exists() and (until or probe or since_bump or poses.options.lag_s):
                 raise SonostreamError(f"{own.input} is not a sweep, so the options for frames do not apply to it.")
             return None
         from sonostream.clients.sources import Reading

@@ -39,7 +39,7 @@ class LiveCt(NamedTuple):
 
 def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
     """Carry out the order, with a new CT if there is one, and show or save the registration that is then in use."""
-    from sonostream.clients.jobs.register import check_transform_output
+    from sonostream.clients.jobs.register import check_pose_folder, check_transform_output
     from sonostream.stream.control import Control
     from sonostream.stream.formats.files.private import private_outputs
     from sonostream.stream.formats.geometry.transform_files import read_transform
@@ -48,6 +48,8 @@ def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
     with private_outputs():
         if order.output and (order.output.suffix or (ct and not ct.each_bone)):
             check_transform_output(order.output, *([ct.choice.ct] if ct else []))
+        elif order.output:
+            check_pose_folder(order.output)
         start = read_transform(ct.start) if ct and ct.start else None
         with Control(order.server) as control:
             case = control.status().case.id  # Ties the request to this case: a CT read slowly cannot join the next.
@@ -60,6 +62,8 @@ def register_live(order: LiveOrder, ct: LiveCt | None) -> None:
             if voxels:
                 control.load_ct_image(voxels)
             bones = _first_results(control, case, only_latest=ct is not None)
+            if order.lock:
+                _require_trust(bones, is_new=ct is not None)
             if order.lock is not None:
                 control.lock_registration(order.lock)
                 bones = _first_results(control, case, only_latest=ct is not None)
@@ -83,6 +87,17 @@ def _first_results(control: "Control", case: str, only_latest: bool) -> "dict[st
             if time.monotonic() > deadline:
                 raise SonostreamError("The server has the CT but no result yet. `sonostream status` will show it.")
             time.sleep(_POLL_S)
+
+
+def _require_trust(bones: "dict[str, LiveRegistration]", is_new: bool) -> None:
+    """Refuse to lock unless a bone is trusted, and say why none is. is_new: this command has loaded the CT."""
+    if any(live.result and live.result.trusted for live in bones.values()):
+        return
+    causes = [" ".join(live.result.doubts) if live.result else live.problem for live in bones.values()]
+    sentences = ["There is no trusted registration to lock.", *dict.fromkeys(causes)]
+    if is_new:
+        sentences.append("The server now has this CT, unlocked.")
+    raise SonostreamError(" ".join(sentences))
 
 
 def _show(bones: "dict[str, LiveRegistration]", order: LiveOrder, keys: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from sonostream.clients import descriptions
 from sonostream.clients.jobs.job import Bar, Job, Outcome, stamp
 from sonostream.engine.errors import SonostreamError
-from sonostream.stream.formats.files.outputs import check_output, keep_inputs, make_folder
+from sonostream.stream.formats.files.outputs import check_output, explained, keep_inputs, make_folder
 from sonostream.stream.formats.files.private import safe_stem
 
 if TYPE_CHECKING:
@@ -71,6 +71,12 @@ def check_transform_output(output: Path | None, *inputs: Path) -> None:
         check_output(output, SUFFIXES)
 
 
+def check_pose_folder(folder: Path) -> None:
+    """Check, before any work is done, that no file has the name of the folder for the bones' transforms."""
+    if folder.exists() and not folder.is_dir():
+        raise SonostreamError(f"Cannot write to the folder {folder}: it is a file.")
+
+
 def saved(result: "Registration", output: Path | None) -> Outcome:
     """Put a registration into words and columns and, given a file, write its transform there."""
     from sonostream.stream.formats.geometry.transform_files import write_transform
@@ -109,10 +115,9 @@ def saved_bones(results: "dict[str, Registration]", output: Path | None, keys: d
             stem += f"-{number}"
         stems.add(stem.casefold())
         path = None
-        if output and result.expected_error_mm is not None:  # A bone that the scan does not reach has no pose to save.
+        if output:
             path = output.with_stem(f"{output.stem}-{stem}") if output.suffix else output / f"{stem}.tfm"
-            make_folder(path.parent)
-        texts.append(f"Bone {descriptions.printable(name)}:\n{saved(result, path).text}")
+        texts.append(f"Bone {descriptions.printable(name)}:\n{_saved_bone(result, path)}")
         bones[keys.get(name, name)] = {"name": name, **msgspec.to_builtins(result)}
     doubts = [f"{name}: {doubt}" for name, result in results.items() for doubt in result.doubts]
     columns = {
@@ -122,6 +127,21 @@ def saved_bones(results: "dict[str, Registration]", output: Path | None, keys: d
         "doubts": " ".join(doubts),
     }
     return Outcome({"bones": bones}, text="\n\n".join(texts), columns=columns)
+
+
+def _saved_bone(result: "Registration", path: Path | None) -> str:
+    """Save one bone's transform, and return the words for it. A bone that the scan does not reach has none."""
+    if path is None:
+        return saved(result, None).text
+    if result.expected_error_mm is not None:
+        make_folder(path.parent)
+        return saved(result, path).text
+    text = saved(result, None).text
+    if path.is_file():  # Beside the other bones' new files, it would pass for this registration's.
+        with explained(path):
+            path.unlink()
+        text += f"\nRemoved {path}, which held an earlier pose."
+    return text
 
 
 def _doubted(result: "Registration", doubt: str) -> "Registration":
@@ -162,6 +182,8 @@ class Register(Job):
 
         if not self.each_bone or (self.output and self.output.suffix):
             check_transform_output(self.output, self.input, self.choice.ct)
+        elif self.output:
+            check_pose_folder(self.output)
         start = read_transform(self.start) if self.start else None
         target = _target(self.choice, bool(self.each_bone), stamp(self.choice.ct))
         scan, note, doubt = self._scan(bar)
@@ -170,6 +192,10 @@ class Register(Job):
             from sonostream.engine.registration.study import study, study_since_bump
 
             found = (study_since_bump if self.since_bump else study)(scan, target, start)
+            if self.since_bump and not found.first_frame:
+                note = (
+                    f"{note}\n--since-bump found no frame at which the marker moved, so it kept every frame.".lstrip()
+                )
             judgement = Judgement(found, self.target_mm)
             if self.each_bone:
                 results = {name: _doubted(result, doubt) for name, result in judgement.of_each_bone().items()}

@@ -42,7 +42,7 @@ def read_surfaces(path: Path, reading: Reading, model: str | Path | None, bar: B
                 kept += filter(None, (frame_surface(plane, event.time_s) for plane in result.planes or [result]))
                 advance()
     if all(frame.paused for frame in kept):
-        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems, source.warning)
     if verdict := pipeline.verdict():
         raise SonostreamError(verdict)
     notes = [source.warning, pipeline.warning]

@@ -256,7 +256,7 @@ class Reconstruct(Job):
                 if isinstance(event, Frame | Scan | Drop) and frames < total:
                     frames += 1
                     advance()
-        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems)
+        descriptions.require_frames(pipeline.compounded, pipeline.skipped, pipeline.problems, source.warning)
         if verdict := pipeline.verdict():
             raise SonostreamError(verdict)
         return pipeline
