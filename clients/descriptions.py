@@ -94,6 +94,8 @@ def registration(result: "Registration") -> str:
             f"and under {result.error_bound_mm:.1f} mm 19 times in 20."
         )
     lines = [verdict, *(f"  {printable(sentence)}" for sentence in (*result.doubts, *result.notes))]
+    if result.checks.moved_at_frame and not result.trusted:
+        lines.append("  `register --since-bump` keeps only the frames since the marker moved.")
     if not result.fitting_share:
         return "\n".join(lines)
     if (moved := result.movement) and (moved.shift_mm or moved.turn_deg):

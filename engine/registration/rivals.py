@@ -20,8 +20,11 @@ _SCATTERED = 0.8
 _LEVEL_TURN_DEG = 30.0
 _WIDER_THAN_A_VERTEBRA_MM = 100.0
 _TIGHT_MM = 0.3
-_WARPED_MM = 0.35
-_WARPED_RATIO = 1.35
+_WARPED_MM = 0.5
+_WARPED_RATIO = 1.3
+_SHORT_CT_WARPED_MM = 0.35
+_SHORT_CT_WARPED_RATIO = 1.35
+_SHORT_CT_RADIUS_MM = 55.0  # It holds two vertebrae at most.
 
 
 class Rivals:
@@ -114,14 +117,12 @@ class Rivals:
 
         A bone of the midline is nearly its own mirror image, so a small lead must do. Not so for a vertebra, unless
         the fit is tight: another level fits it about as well as its mirror image, and the CT may not hold that level.
-        A smooth scan that lies loosely on a vertebra is likely of such a level, so it needs a greater lead than usual.
         """
         study = self._study
         mirrored_mm = self._misfit_mm(study.mirrored, transform_points(MIRROR, self._points))
         own_lead = lead(self._points, self._best_mm, mirrored_mm)
         residual_mm = float(np.median(self._best.distances_mm))
-        is_warped = self._patches is None and residual_mm > _WARPED_MM
-        if self.is_clear(own_lead) and (not is_warped or own_lead.ratio > _WARPED_RATIO):
+        if self.is_clear(own_lead) and not self._is_warped(residual_mm, own_lead):
             return own_lead, True
         width_mm = _width_across_midline_mm(study)
         if width_mm is not None and width_mm <= _WIDER_THAN_A_VERTEBRA_MM:
@@ -131,6 +132,15 @@ class Rivals:
         if len(study.target.bones) > 1:  # Left and right bones change places, and may be copies of each other.
             return own_lead, own_lead.significance > -limits.CLEAR_LEAD[1] or own_lead.ratio > 0.98
         return own_lead, own_lead.ratio > 1
+
+    def _is_warped(self, residual_mm: float, mirror_lead: Lead) -> bool:
+        """Whether a smooth scan lies as loosely as it would on another level. One or two levels match most easily."""
+        if self._patches is not None:
+            return False
+        outline = np.concatenate([bone.outline for bone in self._study.target.bones])
+        if np.linalg.norm(outline - outline.mean(axis=0), axis=1).max() < _SHORT_CT_RADIUS_MM:
+            return residual_mm > _SHORT_CT_WARPED_MM and mirror_lead.ratio <= _SHORT_CT_WARPED_RATIO
+        return residual_mm > _WARPED_MM and mirror_lead.ratio <= _WARPED_RATIO
 
     def _is_unfinished(self, other: BoneLayout, own_lead: Lead) -> bool:
         """Whether a layout is only the best one, stopped short. A fit creeps along a shaft, and a search is brief."""
