@@ -193,4 +193,4 @@ def _built(*records: mcap.McapRecord) -> bytes:
     builder = RecordBuilder()
     for record in records:
         record.write(builder)
-    return builder.end()
+    return bytes(builder.end())
