@@ -25,7 +25,7 @@ def write_video(
         for n, pixels in enumerate(images):
             pixels = np.pad(pixels, [(0, side % 2) for side in pixels.shape], "edge")
             if not n:
-                stream.height, stream.width = pixels.shape
+                stream.codec_context.height, stream.codec_context.width = pixels.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "gray")))
         container.mux(stream.encode())
     return path

@@ -71,8 +71,9 @@ class VideoFile(Sweep):
     def _read_first_picture(self) -> None:
         """Find where the video starts. One that was cut from another may begin with frames that lack their key."""
         with self._opened() as (container, stream):
-            if stream.width:  # Otherwise the size is unknown until a frame is decoded.
-                check_layout((stream.height, stream.width), "uint8")
+            codec = stream.codec_context
+            if codec is not None and codec.width:  # Otherwise the size is unknown until a frame is decoded.
+                check_layout((codec.height, codec.width), "uint8")
             picture = _first_picture(container, stream)
             self._first_stamp = -math.inf if picture.pts is None or _is_avi(container) else picture.pts
             self._stretch = float(stream.sample_aspect_ratio or 1)
