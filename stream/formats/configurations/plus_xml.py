@@ -70,7 +70,10 @@ def frame_name(root: Element, role: str, *tags: str) -> str | None:
 
 
 def _reference_frame(root: Element) -> str | None:
-    """The volume's, or else the calibrations'. A tank may do without a marker, which says nothing of a patient."""
+    """The reference frame that the file names for the volume, or else for its calibrations.
+
+    A calibration's `Tracker` is passed over: a tank may need no marker, while a patient still has one.
+    """
     of_calibrations = frame_name(root, "Reference", PROBE_CALIBRATION, PHANTOM_CALIBRATION, PIVOT_CALIBRATION)
     if of_calibrations == "Tracker":
         of_calibrations = None

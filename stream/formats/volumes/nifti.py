@@ -4,6 +4,8 @@ import gzip
 import itertools
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,13 +29,10 @@ _LABEL_ENTRY = re.compile(rb'<Label\s[^>]*?Key="(\d+)"[^>]*>\s*(?:<!\[CDATA\[)?(
 
 def read_nifti(path: Path, may_be_flat: bool = False) -> StoredImage:
     """Read a .nii or .nii.gz file, or the .hdr of a pair. may_be_flat: take a 2-D image for one slice."""
-    with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-        try:
-            header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
-            file.seek(0)
-            before_voxels = file.read(min(max(int(header["vox_offset"]), 0), _MAX_HEADER_BYTES))
-        except EOFError:
-            raise SonostreamError(CUT_OFF) from None
+    with _opened(path) as file:
+        header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
+        file.seek(0)
+        before_voxels = file.read(min(max(int(header["vox_offset"]), 0), _MAX_HEADER_BYTES))
     voxels = _scaled(_voxel_data(path, header, may_be_flat).read(), header)
     matrix, ambiguity = _position(header, voxels.shape[:0:-1])
     entries = _LABEL_ENTRY.findall(before_voxels)  # A label table in an extension, as TotalSegmentator writes.
@@ -44,11 +43,8 @@ def read_nifti(path: Path, may_be_flat: bool = False) -> StoredImage:
 
 def count_slices(path: Path) -> int:
     """How many 2-D pictures a file holds, by its header alone."""
-    with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-        try:
-            header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
-        except EOFError:
-            raise SonostreamError(CUT_OFF) from None
+    with _opened(path) as file:
+        header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
     return math.prod(int(size) for size in header.get_data_shape()[2:])
 
 
@@ -64,6 +60,16 @@ def write_nifti(file: BinaryIO, volume: Volume, compress: bool) -> None:
     header.set_qform(volume.voxel_to_reference, "unknown" if is_sheared else "scanner")
     header.set_data_offset(header.single_vox_offset)
     write_voxels(file, volume.voxels, GZIP if compress else None, header.binaryblock + _NO_EXTENSIONS)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[gzip.GzipFile | BinaryIO]:
+    """The file's bytes, unpacked. Reading past the end of a compressed one is an error that says so."""
+    with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+        try:
+            yield file
+        except EOFError:
+            raise SonostreamError(CUT_OFF) from None
 
 
 def _header(start: bytes) -> Any:

@@ -12,7 +12,7 @@ from sonostream.engine.errors import SonostreamError
 from sonostream.stream.formats.files.parsing import parsing
 from sonostream.stream.formats.sequences.header import is_single_picture
 from sonostream.stream.formats.sweeps import opening
-from sonostream.stream.formats.sweeps.sweep import Panel
+from sonostream.stream.formats.sweeps.sweep import Panel, Sweep
 from sonostream.stream.formats.sweeps.vendors import is_dicom
 
 _SQUARE = 1e-3
@@ -86,7 +86,7 @@ class PlaneFile:
         elif stated_mm is None:
             raise NoPixelSizeError(f"{path} gives no pixel size.")
         else:
-            _check_stated_size(path, stated_mm, self._sweep.panels)
+            _check_stated_size(path, stated_mm, self._sweep)
             self._size_mm = stated_mm
             self._insets = _at_other_scales(self._sweep.panels)
         width_mm, height_mm = self._size_mm
@@ -121,11 +121,10 @@ class PlaneFile:
 
     def _only_imaged(self, pixels: Array) -> Array:
         """Blank the screen round the images, since it shows the patient's name, and insets of another scale."""
-        panels = self._sweep.panels
-        areas = [panel.area_px for panel in panels]
+        areas = [panel.area_px for panel in self._sweep.panels]
         if clip_px := self._sweep.config.clip_px:
             areas.append(clip_px)
-        if not areas or not all(panel.fits for panel in panels):
+        if not areas or not self._sweep.fits_header:
             return pixels
         blanked = np.full_like(pixels, pixels.min())
         for area in areas:
@@ -143,10 +142,11 @@ class PlaneFile:
         return height_mm * stated_mm[0] / stated_mm[1], height_mm
 
 
-def _check_stated_size(path: Path, stated_mm: tuple[float, float], panels: Sequence[Panel]) -> None:
+def _check_stated_size(path: Path, stated_mm: tuple[float, float], sweep: Sweep) -> None:
     """Refuse a file's own pixel size if it may not be the head's."""
     height_mm = stated_mm[1]
-    if not all(panel.fits for panel in panels):
+    panels = sweep.panels
+    if not sweep.fits_header:
         raise NoPixelSizeError(
             f"{path} is smaller than the image that its header describes. It was shrunk or cropped, so the stated "
             f"pixel size of {height_mm:.4g} mm may no longer hold."
