@@ -176,7 +176,7 @@ def test_live_recorded_and_offline_scans_give_one_volume(serving, model, tmp_pat
         assert control.status().probes["replay"].received == 2
         assert np.array_equal(control.snapshot().voxels, offline.volume.snapshot().voxels)
         assert np.allclose(control.held_volume(2).voxel_to_reference, rigid((0, 0, 0), (0, 0, 52)) @ VOXELS)
-        assert len(control.surfaces().frames) > 12
+        assert len(control.surfaces().frames) == 16  # Eight planes of each scan.
     replayed, _ = compounded(model, RecordedSweep(next(tmp_path.rglob("*.mcap"))).events())
     assert np.array_equal(replayed.volume.snapshot().voxels, offline.volume.snapshot().voxels)
 
