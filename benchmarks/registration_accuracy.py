@@ -3,7 +3,7 @@
     python benchmarks/registration_accuracy.py [faults pauses knocks bound bones levels clouds bump speed] [--plot PNG]
 
 The limits were set on the real fibula and on simulated bones with seeds under 600, and the stated error on the real
-tibia too. The simulated bones here are new to them. The other real shapes served in trials during development.
+tibia too. A few were set on the default simulated bones. The other real shapes served in trials during development.
 FIRST_SEED chooses other bones, and VERBOSE=1 prints each trial that went wrong.
 """
 
